@@ -1,0 +1,62 @@
+"""How close the built model stays to its source."""
+
+from typing import Literal
+
+from edgetpu_pipeline.records.base import Figure, Provenance, Record
+
+
+class OutputFidelity(Record):
+    name: str
+    sqnr: Figure
+    agreement: Figure
+    levels: int
+    collapsed: bool = False
+
+
+class Metric(Record):
+    """A task metric. `drop` is positive when the built model is worse, whichever way the metric runs."""
+
+    name: str
+    against: Literal["labels", "reference"] = "labels"
+    higher_is_better: bool = True
+    reference: Figure | None = None
+    built: Figure
+    drop: Figure | None = None
+    drop_interval: tuple[float, float] | None = None  # Paired, 95 %.
+
+
+class Box(Record):
+    """Corners as shares of the picture's width and height."""
+
+    label: str
+    score: float | None = None
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Answer(Record):
+    """What one model, or the labels, said of a sample."""
+
+    text: str = ""
+    boxes: tuple[Box, ...] = ()
+    mask_png: str | None = None  # Base64; coloured, and clear on the background.
+
+
+class WorstSample(Record):
+    name: str
+    sqnr: Figure
+    picture_jpeg: str | None = None  # Base64.
+    reference: Answer
+    built: Answer
+    truth: Answer | None = None
+
+
+class Accuracy(Record):
+    provenance: Provenance
+    samples: int
+    reference: Literal["float", "quantized", "none"] = "float"  # What the source model is.
+    outputs: tuple[OutputFidelity, ...] = ()
+    metrics: tuple[Metric, ...] = ()  # The first one is gated.
+    worst_samples: tuple[WorstSample, ...] = ()

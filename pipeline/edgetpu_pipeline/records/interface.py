@@ -1,0 +1,28 @@
+"""How an application talks to a built model."""
+
+from typing import Literal
+
+from edgetpu_pipeline.records.base import Record
+from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.records.preprocessing import Preprocessing
+
+
+class TensorInfo(Record):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+    image: Preprocessing | None = None  # Set on an input whose bytes are an image's pixels.
+
+
+class Interface(Record):
+    task: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    tail: Literal["split", "inline", "none"] = "none"
+    tail_outputs: tuple[TensorInfo, ...] = ()  # Of a split tail.
+    transposed_outputs: tuple[int, ...] = ()  # Final outputs that are NHWC where the source's were NCHW.
+    class_names: tuple[str, ...] = ()  # By the model's own class index.
+    boxes: BoxDecoder | None = None
+    consumer: str | None = None

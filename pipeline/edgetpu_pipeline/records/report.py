@@ -1,0 +1,80 @@
+"""The report of one build, as `report.json` stores it."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.records.accuracy import Accuracy
+from edgetpu_pipeline.records.base import Gate, Notice, Record
+from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.records.device import DeviceRun
+from edgetpu_pipeline.records.interface import Interface
+from edgetpu_pipeline.records.mapping import Cost, Mapping
+from edgetpu_pipeline.records.quantization import QuantizationSummary
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
+
+REPORT_FILE = "report.json"
+FORMAT_VERSION = 1
+
+Role = Literal["quantized", "compiled", "co_compiled", "tail", "compiler_log", "labels", "consumer"]
+
+
+class OutputFile(Record):
+    role: Role
+    name: str
+    sha256: str
+    size_bytes: int
+
+
+class InputHashes(Record):
+    """SHA-256 of each thing that went in. `recipe` covers the settings that shape the model, and no paths."""
+
+    model: str
+    recipe: str
+    calibration: str | None = None
+    evaluation: str | None = None
+
+
+class Report(Record):
+    format_version: Literal[1] = 1
+    name: str
+    created: str  # ISO 8601, UTC.
+    passed: bool  # No gate of the build failed, nor did the compiler. A device run has gates of its own.
+    gates: tuple[Gate, ...]
+    notices: tuple[Notice, ...] = ()
+    files: tuple[OutputFile, ...]
+    interface: Interface
+    accuracy: Accuracy | None = None
+    compilation: Compilation
+    cost: Cost
+    device: DeviceRun | None = None
+    source_format: str
+    hashes: InputHashes
+    tools: dict[str, str]
+    recipe: dict[str, Any]
+    rewrites: tuple[AppliedRewrite, ...] = ()
+    quantization: QuantizationSummary
+    mapping: Mapping
+
+    @property
+    def compiled(self) -> bool:
+        return self.compilation.status == "compiled"
+
+    def files_of(self, role: Role) -> tuple[OutputFile, ...]:
+        return tuple(file for file in self.files if file.role == role)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Report":
+        """Read `report.json`, or the one in a build's folder."""
+        file = Path(path, REPORT_FILE) if Path(path).is_dir() else Path(path)
+        try:
+            stored = json.loads(read_bytes(file))
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise InputError(f"{file} has format {version}, from a later release.", "Upgrade edgetpu-pipeline.")
+            return cls.model_validate(stored)
+        except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{file} is not a build's report, or it is damaged.", "Build the model again.") from error

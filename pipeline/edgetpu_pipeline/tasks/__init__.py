@@ -1,0 +1,1 @@
+"""The Invoke tasks: each parses flags, calls one function and prints."""

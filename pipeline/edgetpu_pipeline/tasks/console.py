@@ -1,0 +1,56 @@
+"""The terminal: results on standard output, and one line of progress on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from edgetpu_pipeline.progress import Step, listening
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def show(*renderables: "RenderableType") -> None:
+    """Print results. Strings are never read as markup, so users' names stay text."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+    for renderable in renderables:
+        console.print(renderable, soft_wrap=isinstance(renderable, str))
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A line that is rewritten on a terminal; in a log, a line for each new activity."""
+    with (_live_line if sys.stderr.isatty() else _plain_lines)():
+        yield
+
+
+@contextmanager
+def _plain_lines() -> Iterator[None]:
+    seen: set[str] = set()
+
+    def print_once(step: Step) -> None:
+        if step.activity not in seen:
+            seen.add(step.activity)
+            print(f"{step.activity}...", file=sys.stderr, flush=True)
+
+    with listening(print_once):
+        yield
+
+
+@contextmanager
+def _live_line() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as line:
+        task = line.add_task("Starting", total=None)
+
+        def update(step: Step) -> None:
+            line.update(task, description=step.activity + (f" {step.done}/{step.total}" if step.total else ""))
+
+        with listening(update):
+            yield

@@ -1,0 +1,81 @@
+"""The flags that stand for recipe keys, which several tasks share."""
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.tasks.support import RECIPE, Flag
+
+
+def _shapes_by_name(shapes: list[str]) -> dict[str, str]:
+    by_name = {name: shape.replace("x", ",") for name, _, shape in (text.rpartition("=") for text in shapes)}
+    if len(by_name) < len(shapes):
+        raise InputError("--input-shape is given twice for one input.", "Name each: --input-shape left=1,224,224,3")
+    return by_name
+
+
+MODEL = Flag("model", "A SavedModel folder, or a .keras, .h5, .pb or .tflite file.", "input_path", "model")
+OUT = Flag("out", "The build's folder. Default: build/NAME.", "output_path", "output.folder")
+
+SOURCE_FLAGS = (
+    RECIPE,
+    MODEL,
+    Flag("signature", "The SavedModel signature to build.", key="source.signature"),
+    Flag(
+        "input-shape",
+        "[name=]1,224,224,3 in the source's layout. Repeatable.",
+        "list",
+        "source.input_shapes",
+        convert=_shapes_by_name,
+    ),
+    Flag("inputs", "A frozen graph's input nodes, with commas.", key="source.inputs"),
+    Flag("outputs", "A frozen graph's output nodes, with commas.", key="source.outputs"),
+)
+
+DATA_FLAGS = (
+    Flag("data", "Calibration samples: a folder, .npy, .npz, or file.py:function.", "input_path", "data.calibration"),
+    Flag("eval", "Evaluation samples. Default: a share of --data is set aside.", "input_path", "data.evaluation"),
+    Flag("labels", "The evaluation set's labels, if they do not lie with it.", "input_path", "data.labels"),
+    Flag("class-names", "A file with the model's class names, one a line.", "input_path", "data.class_names"),
+    Flag("label-offset", "Added to each label; 1 where class 0 is background.", key="data.label_offset"),
+    Flag("task", "classification, segmentation, detection, regression or other.", key="task"),
+    Flag("preset", "A named preprocessing convention; see docs/data.md.", key="preprocess.preset"),
+    Flag("mean", "The source sees (pixel - mean) / std. One value, or one per channel.", key="preprocess.mean"),
+    Flag("std", "See --mean. Pixels run from 0 to 255.", key="preprocess.std"),
+    Flag("bgr", "The source expects blue, green, red.", "switch", "preprocess.bgr"),
+    Flag("resize", "stretch, crop or letterbox.", key="preprocess.resize"),
+)
+
+TARGET_FLAGS = (
+    Flag("compiler-version", "Predict for this compiler: 14, 15 or 16.", key="compiler.version"),
+    Flag(
+        "multiple-subgraphs",
+        "Allow several Edge TPU subgraphs (the compiler's -a).",
+        "switch",
+        "compiler.multiple_subgraphs",
+    ),
+)
+
+COMPILER = Flag("compiler", "The path of edgetpu_compiler.", "input_path", "compiler.path")
+REQUIRE_COMPILER = Flag("require-compiler", "Exit with 3 if there is no compiler.", "switch", "compiler.required")
+MAX_ACCURACY_DROP = Flag("max-accuracy-drop", "Gate: points lost. Default: 2.", key="gates.max_accuracy_drop")
+
+BUILD_FLAGS = (
+    *SOURCE_FLAGS,
+    *DATA_FLAGS,
+    OUT,
+    Flag("effort", "fast, default or best.", key="quantize.effort"),
+    Flag(
+        "requantize", "Drop a quantized source's scales, and start from its weights.", "switch", "quantize.requantize"
+    ),
+    Flag("input-type", "uint8 (default) or int8.", key="output.input_type"),
+    Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),
+    Flag("tail", "What must stay off the Edge TPU: split (default), inline or none.", key="output.tail"),
+    Flag("for", "Write what frigate, ultralytics or pycoral reads.", key="output.consumer"),
+    COMPILER,
+    REQUIRE_COMPILER,
+    *TARGET_FLAGS,
+    Flag("min-runtime-version", "Compile for this older Edge TPU runtime.", key="compiler.min_runtime_version"),
+    Flag("segments", "Split the model over this many Edge TPUs.", key="compiler.segments"),
+    Flag("co-compile", "A quantized .tflite that shares the Edge TPU. Repeatable.", "list", "compiler.co_compile"),
+    MAX_ACCURACY_DROP,
+    Flag("max-cpu-operators", "Gate: operators left on the CPU. Default: 0.", key="gates.max_cpu_operators"),
+    Flag("max-streamed-bytes", "Gate: weights that miss the on-chip cache.", key="gates.max_streamed_bytes"),
+)

@@ -1,0 +1,141 @@
+"""Declares a task: its flags, how it ends on an error, and `--container`."""
+
+import inspect
+import keyword
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from edgetpu_pipeline.errors import InputError, PipelineError
+
+if TYPE_CHECKING:
+    from edgetpu_pipeline.recipe import Recipe
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One flag of a task. With a `key`, it overrides that key of the recipe, and the task never sees it."""
+
+    name: str
+    help: str
+    kind: Literal["text", "switch", "list", "integer", "number", "input_path", "output_path"] = "text"
+    key: str | None = None
+    positional: bool = False
+    convert: Callable[[Any], Any] | None = None
+
+    @property
+    def parameter(self) -> str:
+        name = self.name.replace("-", "_")
+        return f"{name}_" if keyword.iskeyword(name) else name
+
+    def parse(self, given: Any) -> Any:
+        if self.kind in ("integer", "number"):
+            try:
+                given = int(given) if self.kind == "integer" else float(given)
+            except ValueError:
+                wanted = "a whole number" if self.kind == "integer" else "a number"
+                raise InputError(f"--{self.name} is {given!r}.", f"Give {wanted}.") from None
+        elif self.kind in ("input_path", "output_path"):
+            if not str(given):
+                raise InputError(f"--{self.name} is empty.", "Give a path, or leave the flag out.")
+            given = Path(given)
+        return self.convert(given) if self.convert else given
+
+
+@dataclass(frozen=True)
+class RecipeFlags:
+    """What `--recipe` and the flags with a key said."""
+
+    path: Path | None
+    overrides: Mapping[str, Any]
+
+    def load(self) -> "Recipe":
+        """The recipe named, else the one that the flags make up, else the demo."""
+        from edgetpu_pipeline.demo import demo_recipe
+        from edgetpu_pipeline.recipe import Recipe
+
+        if self.path is None and "model" in self.overrides:
+            return Recipe.from_keys(self.overrides)
+        return Recipe.load(self.path or demo_recipe(), self.overrides)
+
+
+RECIPE = Flag("recipe", "A recipe.toml, or its folder. Other flags override it.", "input_path")
+_CONTAINER = Flag("container", "Run this task inside the project's image.", "switch")
+
+
+def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Task]:
+    """Make an Invoke task of a function that takes its flags by keyword and returns an exit code.
+
+    A flag that was not given is left to the function's default. With `RECIPE`, the function gets `recipe: RecipeFlags`.
+    """
+
+    def declare(function: Callable[..., int | None]) -> Task:
+        def body(context: Context, *positional: Any, **named: Any) -> None:
+            named |= dict(zip((flag.parameter for flag in flags), positional, strict=False))
+            given = {flag: value for flag in flags if (value := named.get(flag.parameter)) not in (None, False, [])}
+            with _clean_ending():
+                if context.config.run.dry:
+                    raise InputError("--dry is not supported: these tasks run no shell commands.", "Leave it out.")
+                arguments = _arguments(flags, given)
+                code = _in_container(name, given, arguments) if named.get("container") else function(**arguments)
+            if code:
+                raise Exit(code=code)
+
+        body.__doc__, body.__name__ = function.__doc__, function.__name__
+        return _task(name, body, (*flags, _CONTAINER))
+
+    return declare
+
+
+def _task(name: str, body: Callable[..., None], flags: tuple[Flag, ...]) -> Task:
+    either = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    defaults = {flag.parameter: False if flag.kind == "switch" else None for flag in flags}
+    parameters = [inspect.Parameter(parameter, either, default=default) for parameter, default in defaults.items()]
+    body.__signature__ = inspect.Signature([inspect.Parameter("context", either), *parameters])  # type: ignore[attr-defined]
+    return Task(
+        body,
+        name=name,
+        positional=[flag.parameter for flag in flags if flag.positional],
+        iterable=[flag.parameter for flag in flags if flag.kind == "list"],
+        help={flag.parameter: flag.help for flag in flags},
+        auto_shortflags=False,
+    )
+
+
+def _arguments(flags: tuple[Flag, ...], given: Mapping[Flag, Any]) -> dict[str, Any]:
+    parsed = {flag: flag.parse(value) for flag, value in given.items()}
+    arguments = {flag.parameter: value for flag, value in parsed.items() if not flag.key}
+    if RECIPE in flags:
+        arguments["recipe"] = RecipeFlags(parsed.get(RECIPE), {f.key: value for f, value in parsed.items() if f.key})
+    return arguments
+
+
+def _in_container(name: str, given: Mapping[Flag, Any], arguments: Mapping[str, Any]) -> int:
+    from edgetpu_pipeline.tasks.in_container import run_in_container
+
+    return run_in_container(name, given, arguments.get("recipe"))
+
+
+@contextmanager
+def _clean_ending() -> Iterator[None]:
+    try:
+        yield
+    except PipelineError as error:
+        raise Exit(f"error: {error.cause}\n{error.remedy}", error.exit_code) from None
+    except KeyboardInterrupt:
+        raise Exit("Interrupted. Nothing was left half-written.", INTERRUPTED) from None
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has seen enough.
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        remedy = "Check the path, its permissions and the free space."
+        raise Exit(f"error: {error.strerror or error}{where}.\n{remedy}", InputError.exit_code) from None
