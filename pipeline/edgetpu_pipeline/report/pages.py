@@ -1,0 +1,71 @@
+"""Renders the templates. Every value is escaped, so users' names stay text."""
+
+import functools
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
+from jinja2.bccache import Bucket
+from markupsafe import Markup, escape
+
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS
+from edgetpu_pipeline.report import wording
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_BETWEEN_BACKTICKS = re.compile("`([^`]+)`")
+
+
+class _CompiledTemplates(FileSystemBytecodeCache):
+    """Compiling takes far longer than rendering, so the result is kept as Python keeps a module's: if it can be."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            Path(self.directory).mkdir(exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
+def render_page(template: str, **values: Any) -> str:
+    page = _environment().get_template(template).render(values)
+    return page.encode(errors="replace").decode()  # A file's name may hold bytes that are not UTF-8.
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        bytecode_cache=_CompiledTemplates(str(_TEMPLATES / "__pycache__")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(PROVENANCE_WORDS=PROVENANCE_WORDS, asset=_asset)
+    environment.filters.update(
+        amount=wording.amount,
+        byte_size=wording.byte_size,
+        counted=wording.counted,
+        figure_text=wording.figure_text,
+        large_count=wording.large_count,
+        listed=wording.listed,
+        number=wording.number,
+        shape_text=wording.shape_text,
+        spaced=wording.spaced,
+        sentence=lambda text: text[:1].upper() + text[1:],
+        moment=lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
+        with_code=_with_code,
+    )
+    return environment
+
+
+def _asset(name: str) -> Markup:
+    return Markup((_TEMPLATES / name).read_text(encoding="utf-8"))
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(_BETWEEN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text))))

@@ -1,0 +1,52 @@
+"""The one line that says how a build went."""
+
+from typing import Literal
+
+from edgetpu_pipeline.records.base import Gate
+from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.report.wording import listed, spaced
+
+Outcome = Literal["failed", "not_compiled", "passed"]
+
+
+def all_gates(report: Report) -> tuple[Gate, ...]:
+    """The build's gates, then the device's. One that the build could not check gives way to the device's."""
+    on_device = report.device.gates if report.device else ()
+    superseded = {gate.name for gate in on_device}
+    kept = (gate for gate in report.gates if gate.status != "not_checked" or gate.name not in superseded)
+    return (*kept, *on_device)
+
+
+def failed_gates(report: Report) -> tuple[Gate, ...]:
+    return tuple(gate for gate in all_gates(report) if gate.status == "failed")
+
+
+def ran_on_edgetpu(report: Report) -> bool:
+    return report.device is not None and report.device.provenance == "edgetpu"
+
+
+def outcome(report: Report) -> Outcome:
+    if not report.passed or failed_gates(report):
+        return "failed"
+    return "passed" if report.compiled else "not_compiled"
+
+
+def headline(report: Report) -> str:
+    """The verdict, without the model's name."""
+    if outcome(report) == "failed":
+        return _failure(report)
+    if not report.compiled:
+        return "Passed its gates, but not compiled yet."
+    if ran_on_edgetpu(report):
+        return "Passed its gates, and checked on the Edge TPU."
+    return "Passed its gates, compiled and ready to deploy."
+
+
+def _failure(report: Report) -> str:
+    names = list(dict.fromkeys(spaced(gate.name) for gate in failed_gates(report)))
+    gates = f"Failed the {listed(names)} gate{'s' if len(names) > 1 else ''}"
+    if report.compiled or (names and report.compilation.status == "no_compiler"):
+        return f"{gates}."
+    if report.compilation.status == "no_compiler":
+        return "Failed: the compiler is required, and there is none."
+    return f"{gates}, and did not compile." if names else "Quantized, but the compiler failed."
