@@ -80,6 +80,8 @@ def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Ta
 
     def declare(function: Callable[..., int | None]) -> Task:
         def body(context: Context, *positional: Any, **named: Any) -> None:
+            # Invoke switches bytecode off, which would have every run compile the whole package anew.
+            sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
             named |= dict(zip((flag.parameter for flag in flags), positional, strict=False))
             given = {flag: value for flag in flags if (value := named.get(flag.parameter)) not in (None, False, [])}
             with _clean_ending():

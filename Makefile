@@ -1,0 +1,62 @@
+# Sets up an environment in .venv, and calls edgetpu-pipeline. `make help` lists the targets.
+
+PYTHON ?= python3
+VENV ?= .venv
+
+# These reach the shell as variables, never as code, so any character in them stays text.
+override RECIPE := $(value RECIPE)
+override BOARD := $(value BOARD)
+export RECIPE BOARD
+RECIPE_FLAG = $${RECIPE:+--recipe="$$RECIPE"}
+BOARD_FLAG = $${BOARD:+--board="$$BOARD"}
+
+.DEFAULT_GOAL := build
+.PHONY: build test lint deploy rollback nightly help
+
+-include make/container.mk
+
+ifeq ($(CONTAINER),1)
+RUN = $(CONTAINER_RUN) $(EMPTY)
+else
+RUN = $(VENV)/bin/
+INSTALLED = $(VENV)/.installed
+INSTALLED_FOR_TESTS = $(VENV)/.installed-dev
+endif
+
+build: $(INSTALLED) ## Build RECIPE=models/NAME; by default, the demo
+	@$(RUN)edgetpu-pipeline build-edgetpu $(RECIPE_FLAG) $(ARGS)
+
+test: $(INSTALLED_FOR_TESTS) ## Run the tests
+	$(RUN)pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+deploy: $(INSTALLED) ## Check RECIPE on BOARD=user@host, and make it live there
+	@$(RUN)edgetpu-pipeline deploy $(RECIPE_FLAG) $(BOARD_FLAG) $(ARGS)
+
+rollback: $(INSTALLED) ## Return BOARD to the release before
+	@$(RUN)edgetpu-pipeline rollback $(RECIPE_FLAG) $(BOARD_FLAG) $(ARGS)
+
+nightly: $(INSTALLED) ## Build every recipe, and compare each with its baseline
+	@$(RUN)edgetpu-pipeline regress $(BOARD_FLAG) $(ARGS)
+
+help: ## List the targets. CONTAINER=1 runs one in the image; ARGS="..." adds flags
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "%-12s %s\n", $$1, $$2}'
+
+$(VENV)/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "error: Python 3.11 or later is needed. Name one: make PYTHON=python3.12" >&2; exit 3; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	@touch $@
