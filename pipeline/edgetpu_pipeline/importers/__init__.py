@@ -1,0 +1,1 @@
+"""One importer for each source format, and what makes their graphs static and plain."""

@@ -1,0 +1,100 @@
+"""Unpacks tar and zip files, and lets nothing in them reach outside the folder."""
+
+import lzma
+import os
+import shutil
+import tarfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from edgetpu_pipeline.errors import InputError
+
+SUFFIXES = (".zip", ".whl", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+MAX_UNPACKED_BYTES = 64 << 30
+MAX_MEMBERS = 2_000_000
+
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Make `folder`, which must be absent or empty, with the archive's contents. It appears whole or not at all."""
+    partial = folder.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.mkdir(parents=True)
+        # Tar goes first, since a tar that ends with a zip passes for a zip too.
+        (_unpack_tar if tarfile.is_tarfile(archive) else _unpack_zip)(archive, partial)
+        _move_into_place(partial, folder)
+    except tarfile.FilterError as error:
+        raise _unsafe(archive, error.tarinfo.name) from error
+    except _DAMAGE as error:
+        raise InputError(
+            f"{archive.name} is not a whole tar or zip archive: {error}.", "Download it again, and compare the sizes."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"Cannot unpack {archive} into {folder}: {error.strerror or error}.",
+            "Check both paths, and the free space.",
+        ) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _unpack_tar(archive: Path, folder: Path) -> None:
+    with tarfile.open(archive) as tar:
+        _check_members(archive, ((member.name, member.size) for member in tar))
+        for member in tar:
+            if member.issym() and _escapes(os.path.normpath(Path(member.name).parent / member.linkname)):
+                raise _unsafe(archive, member.name)
+        tar.extractall(folder, filter="data")
+
+
+def _unpack_zip(archive: Path, folder: Path) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        _check_members(archive, ((member.filename, member.file_size) for member in zipped.infolist()))
+        for member in zipped.infolist():
+            path = Path(zipped.extract(member, folder))
+            if (member.external_attr >> 16) & 0o100:  # zipfile drops the mark of an executable.
+                path.chmod(0o755)
+
+
+def _check_members(archive: Path, members: Iterable[tuple[str, int]]) -> None:
+    total = 0
+    for count, (name, size) in enumerate(members, start=1):
+        total += size
+        if _escapes(name):
+            raise _unsafe(archive, name)
+        if total > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
+            raise InputError(
+                f"{archive.name} holds over {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files.",
+                "Unpack the part that you need yourself, and give its path.",
+            )
+
+
+def _escapes(name: str) -> bool:
+    path = PureWindowsPath(name)  # The stricter reading: both kinds of slash, and drives.
+    return bool(path.anchor) or ".." in path.parts
+
+
+def _unsafe(archive: Path, name: str) -> InputError:
+    return InputError(
+        f"{archive.name} is unsafe: {name!r} is a device, or leads outside its folder. Nothing was unpacked.",
+        "Get the archive from a source that you trust.",
+    )
+
+
+def _move_into_place(partial: Path, folder: Path) -> None:
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+    try:
+        partial.rename(folder)
+    except OSError:
+        # Another process may have unpacked the same archive meanwhile.
+        if not folder.is_dir() or _listing(folder) != _listing(partial):
+            raise
+
+
+def _listing(folder: Path) -> set[Path]:
+    return {path.relative_to(folder) for path in folder.rglob("*")}

@@ -1,0 +1,24 @@
+"""What every importer returns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.records.base import Notice
+
+Format = Literal["saved_model", "keras", "h5", "graph_def", "tflite"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The user's model, with static shapes.
+
+    `reference` is what accuracy is compared with. That is `graph` itself, except for a model trained with
+    quantization: its reference still rounds as in training, while `graph` only notes the ranges.
+    """
+
+    graph: Graph
+    reference: Graph
+    format: Format
+    quantized: bool
+    notices: tuple[Notice, ...] = ()
