@@ -60,7 +60,7 @@ class PipelineProgram(Program):
     def _cause(self, message: str, task: str | None) -> str:
         if unknown := _UNKNOWN_WORD.fullmatch(message):
             known = self.parser.contexts[task].flags if task else namespace.tasks
-            close = difflib.get_close_matches(unknown[1], list(known), n=1)
+            close = difflib.get_close_matches(unknown[1], list(known), n=1, cutoff=0.45 if task is None else 0.7)
             suggestion = f" Did you mean {close[0]}?" if close else ""
             return f"{unknown[1]} is not {f'a flag of {task}' if task else 'a task'}.{suggestion}"
         if "needed value" in message:
@@ -73,4 +73,7 @@ def _docstring(task: str) -> str:
 
 
 def main() -> None:
-    PipelineProgram(__version__, namespace, _NAME, _NAME).run(sys.argv)
+    try:
+        PipelineProgram(__version__, namespace, _NAME, _NAME).run(sys.argv)
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has seen enough.
