@@ -4,6 +4,9 @@ from typing import Literal
 
 from edgetpu_pipeline.records.base import Record
 
+Resize = Literal["stretch", "crop", "letterbox"]
+Interpolation = Literal["bilinear", "bicubic", "nearest", "area", "lanczos"]
+
 
 class Preprocessing(Record):
     """An application only resizes. `mean`, `std` and `bgr` are the source's; the built model applies them."""
@@ -11,7 +14,10 @@ class Preprocessing(Record):
     height: int
     width: int
     channels: int
-    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
+    resize: Resize = "stretch"
+    interpolation: Interpolation = "bilinear"
+    crop_share: float = 1.0  # How much of the largest centred window a crop keeps, along each side.
+    pad_value: int = 114  # The grey of a letterbox's bars.
     mean: tuple[float, ...] = (0.0,)  # In the order of the source's channels.
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False

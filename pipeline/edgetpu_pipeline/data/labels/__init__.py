@@ -1,0 +1,1 @@
+"""Finds and reads labels, in the forms in which people keep them."""

@@ -1,0 +1,121 @@
+"""Turns a picture into a model's input pixels, and maps boxes and masks back onto the picture.
+
+Calibration, evaluation and the board all use this file, so they see the same pixels. `settings` is a dict with
+height, width, channels, resize, interpolation, crop_share and pad_value. Sizes are (width, height), as in Pillow.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+# Pillow's own numbers, since their names have moved between its releases.
+_FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "area": 4}
+_UPRIGHT_BY_ORIENTATION = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
+_ORIENTATION_TAG = 0x0112
+_DRAFT_MARGIN = 3
+
+
+class Placement(NamedTuple):
+    """Where the whole picture lies in the input, in input pixels. A cropped picture reaches beyond the edges."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+def read_pixels(file: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
+    """An image file's input pixels, and the size of the upright picture."""
+    with Image.open(file) as image:
+        width, height = image.size
+        size = (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+        # A large JPEG decodes much faster at a fraction of its size. The margin keeps the result all but the same.
+        place = placement(size, settings)
+        needed = int(_DRAFT_MARGIN * max(place.width, place.height))
+        image.draft(image.mode, (needed, needed))
+        return to_pixels(upright(image), settings, size), size
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """The picture as a viewer shows it: turned as its EXIF data say, and in 8-bit RGB or grey."""
+    turn: Any = _UPRIGHT_BY_ORIENTATION.get(_orientation(image))
+    image = _eight_bit(image)
+    return image if turn is None else image.transpose(turn)
+
+
+def to_pixels(image: Image.Image, settings: Mapping[str, Any], size: tuple[int, int] | None = None) -> np.ndarray:
+    """uint8 (height, width, channels), in RGB or grey. `size` is the picture's own, if `image` is a reduced copy."""
+    width, height = settings["width"], settings["height"]
+    mode = "L" if settings["channels"] == 1 else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    place = placement(size or image.size, settings)
+    resample = _FILTERS[settings.get("interpolation", "bilinear")]
+    if settings.get("resize") == "letterbox":
+        canvas = Image.new(mode, (width, height), (settings.get("pad_value", 114),) * len(mode))
+        canvas.paste(image.resize((int(place.width), int(place.height)), resample), (int(place.left), int(place.top)))
+    else:
+        left, top = -place.left / place.width * image.width, -place.top / place.height * image.height
+        canvas = image.resize((width, height), resample, (left, top, image.width - left, image.height - top))
+    return np.array(canvas, np.uint8).reshape(height, width, len(mode))
+
+
+def placement(size: tuple[int, int], settings: Mapping[str, Any]) -> Placement:
+    width, height = settings["width"], settings["height"]
+    scales = (width / size[0], height / size[1])
+    if settings.get("resize") == "letterbox":
+        inner_width, inner_height = (max(1, round(side * min(scales))) for side in size)
+        return Placement((width - inner_width) // 2, (height - inner_height) // 2, inner_width, inner_height)
+    if settings.get("resize") == "crop":
+        scale = max(scales) / settings.get("crop_share", 1.0)
+        outer_width, outer_height = max(width, size[0] * scale), max(height, size[1] * scale)
+        return Placement((width - outer_width) / 2, (height - outer_height) / 2, outer_width, outer_height)
+    return Placement(0, 0, width, height)
+
+
+def boxes_on_picture(boxes: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]) -> np.ndarray:
+    """Rows of left, top, right, bottom: from shares of the input to the picture's pixels, clipped to it."""
+    place = placement(size, settings)
+    in_input = np.asarray(boxes, np.float64).reshape(-1, 2, 2) * (settings["width"], settings["height"])
+    shares = (in_input - (place.left, place.top)) / (place.width, place.height)
+    return (np.clip(shares, 0, 1) * size).reshape(-1, 4)
+
+
+def mask_on_picture(
+    mask: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any], shape: tuple[int, ...] | None = None
+) -> np.ndarray:
+    """A map of classes over the input, as one over the picture: of `shape` if given. What a crop cut off is -1."""
+    place = placement(size, settings)
+    height, width = shape or (size[1], size[0])
+    rows = _cells(height, place.top, place.height, settings["height"], mask.shape[0])
+    columns = _cells(width, place.left, place.width, settings["width"], mask.shape[1])
+    bordered = np.pad(mask.astype(np.int32), 1, "constant", constant_values=-1)
+    return bordered[rows + 1][:, columns + 1]
+
+
+def _cells(count: int, start: float, length: float, input_side: int, mask_side: int) -> np.ndarray:
+    """The mask's cell under each of `count` points along one side of the picture; one beyond it for those outside."""
+    in_input = start + (np.arange(count) + 0.5) * length / count
+    return np.clip(np.floor(in_input * mask_side / input_side), -1, mask_side).astype(np.intp)
+
+
+def _orientation(image: Any) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    if hasattr(image, "getexif"):
+        return image.getexif().get(_ORIENTATION_TAG, 1)
+    exif = image._getexif() if hasattr(image, "_getexif") else None  # Before Pillow 6.
+    return (exif or {}).get(_ORIENTATION_TAG, 1)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
+        return Image.fromarray(np.clip(np.rint(np.asarray(image) / 257.0), 0, 255).astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point numbers, whose range is unknown")
+    if image.mode in ("P", "PA"):
+        image = image.convert("RGBA")
+    # Alpha is dropped, as the usual training loaders drop it.
+    return image if image.mode in ("RGB", "L") else image.convert("RGB")
