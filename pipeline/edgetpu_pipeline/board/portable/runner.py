@@ -1,0 +1,313 @@
+"""Runs and times a model on a Coral, and says why when it cannot. One file; it needs Python 3.7 and NumPy 1.16.
+
+python3 runner.py                                   what this machine has
+python3 runner.py MODEL.tflite... [--device usb:0]  the latency of a model, or of its segments
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import importlib
+import json
+import os
+import platform
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+CPU = "cpu"
+ROOT = Path("/")  # Where dev, proc and sys are.
+LIBRARY = {"Darwin": "libedgetpu.1.dylib", "Windows": "edgetpu.dll"}.get(platform.system(), "libedgetpu.so.1")
+USB_IDS = ("1a6e:089a", "18d1:9302")  # Before and after the stick has loaded its firmware.
+REMEDIES = {
+    "interpreter": "Install Coral's python3-pycoral package (not PyPI's pycoral), tflite-runtime or ai-edge-litert.",
+    "library": "Install libedgetpu1-std, built for the same TensorFlow release as the interpreter.",
+    "device": "Plug the Coral in and check --device. An M.2 or PCIe card needs the gasket driver, for /dev/apex_0.",
+    "permission": "Add the user to the group plugdev (USB) or apex (PCIe), log in again, and replug a USB Coral.",
+    "busy": "Stop the program that is using it. A deploy can do that for you: give --stop and --restart.",
+    "version": "Install libedgetpu and the interpreter from one release. On Mendel: sudo apt-get dist-upgrade.",
+    "model": "Build the model again, and deploy the files as they were written.",
+    "inference": "Check the cable and the power supply: a USB Coral draws up to 900 mA. See also dmesg.",
+}
+_VERSION_MESSAGES = re.compile("requires runtime version|custom op handler|Didn't find|builtin_code out of range")
+
+
+class CoralError(Exception):
+    """`kind` is a key of REMEDIES."""
+
+    def __init__(self, kind: str, cause: str) -> None:
+        self.kind, self.cause, self.remedy = kind, cause, REMEDIES[kind]
+        super().__init__(f"{cause} {self.remedy}")
+
+
+# What the machine has
+
+
+def _module(name: str) -> Any:
+    """None also for a pycoral that was built for another Python, and for PyPI's unrelated one."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def _tflite() -> Any:
+    module = _module("tflite_runtime.interpreter") or _module("ai_edge_litert.interpreter")
+    if module is None:
+        raise CoralError("interpreter", f"{sys.executable} has no TFLite interpreter.")
+    return module
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip("\0\n ")
+    except OSError:
+        return ""
+
+
+def _number(path: Path) -> float | None:
+    with suppress(ValueError):
+        return float(_read(path))
+    return None
+
+
+def attached_corals() -> list[dict[str, Any]]:
+    """The Corals that Linux sees, whether or not they can be opened."""
+    corals: list[dict[str, Any]] = [{"type": "pci", "node": str(node)} for node in sorted(ROOT.glob("dev/apex_*"))]
+    for usb in sorted(ROOT.glob("sys/bus/usb/devices/*")):
+        if f"{_read(usb / 'idVendor')}:{_read(usb / 'idProduct')}" in USB_IDS:
+            node = ROOT / "dev/bus/usb" / _read(usb / "busnum").zfill(3) / _read(usb / "devnum").zfill(3)
+            corals.append({"type": "usb", "node": str(node), "mbit_per_second": _number(usb / "speed")})
+    return corals
+
+
+def _chosen_corals(device: str) -> list[dict[str, Any]]:
+    kind, _, index = device.partition(":")
+    corals = [coral for coral in attached_corals() if kind in ("", coral["type"])]
+    return corals[int(index) : int(index) + 1] if index.isdigit() else corals
+
+
+def _holder(node: str) -> str | None:
+    for descriptors in ROOT.glob("proc/[0-9]*/fd"):
+        with suppress(OSError):
+            if any(os.path.realpath(descriptor) == node for descriptor in descriptors.iterdir()):
+                return f"{_read(descriptors.parent / 'comm')} (process {descriptors.parent.name})"
+    return None
+
+
+def _why_no_delegate(device: str) -> CoralError:
+    """libedgetpu has one text for all of its failures, so the machine is asked instead."""
+    nodes = [coral["node"] for coral in _chosen_corals(device)]
+    allowed = [node for node in nodes if os.access(node, os.R_OK | os.W_OK)]
+    if not nodes:
+        return CoralError("device", f"No Coral matches the device {device!r}." if device else "No Coral is attached.")
+    if not allowed:
+        return CoralError("permission", f"This user may not open the Coral at {nodes[0]}.")
+    holder = _holder(allowed[0])
+    state = f"is in use by {holder}" if holder else "does not open; most likely another user's process holds it"
+    return CoralError("busy", f"The Coral at {allowed[0]} {state}.")
+
+
+def _delegate(device: str) -> Any:
+    pycoral = _module("pycoral.utils.edgetpu")
+    options = {"device": device} if device else {}
+    try:
+        return pycoral.load_edgetpu_delegate(options) if pycoral else _tflite().load_delegate(LIBRARY, options)
+    except OSError as error:
+        raise CoralError("library", f"The Edge TPU library does not load: {error}.") from error
+    except ValueError as error:
+        raise _why_no_delegate(device) from error
+
+
+def _runtime_version() -> int | None:
+    label = ""
+    with suppress(OSError, AttributeError):
+        label = _module("pycoral.utils.edgetpu").get_runtime_version()
+    if not label:
+        with suppress(OSError, AttributeError):
+            label = ctypes.CFUNCTYPE(ctypes.c_char_p)(("edgetpu_version", ctypes.CDLL(LIBRARY)))().decode()
+    match = re.search(r"RuntimeVersion\((\d+)\)", label)
+    return int(match[1]) if match else None
+
+
+def _machine() -> str:
+    processor = re.search(r"^model name\s*: (.+)", _read(ROOT / "proc/cpuinfo"), re.MULTILINE)
+    return _read(ROOT / "proc/device-tree/model") or (processor[1] if processor else platform.machine())
+
+
+def survey(device: str = "") -> dict[str, Any]:
+    """Versions, devices, and the problem that keeps a model from running on `device`, if there is one."""
+    problem = None
+    try:
+        _tflite() if device == CPU else _delegate(device.split(",")[0])
+    except CoralError as error:
+        problem = {"kind": error.kind, "cause": error.cause, "remedy": error.remedy}
+    names = [name for name in ("numpy", "pycoral", "tflite_runtime", "ai_edge_litert") if name in sys.modules]
+    versions = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in names}
+    return {
+        "machine": _machine(),
+        "versions": {"python": platform.python_version(), **versions},
+        "paths": {name: getattr(sys.modules[name], "__file__", None) for name in names},
+        "runtime_version": _runtime_version(),
+        "corals": [] if device == CPU else _chosen_corals(device if "," not in device else ""),
+        "problem": problem,
+    }
+
+
+def heat() -> dict[str, Any]:
+    """Degrees Celsius, each None where the machine does not tell. USB Corals never do."""
+
+    def celsius(path: Path) -> float | None:
+        thousandths = _number(path)
+        return None if thousandths is None else thousandths / 1000
+
+    chips = [(celsius(chip / "temp"), celsius(chip / "trip_point0_temp")) for chip in ROOT.glob("sys/class/apex/*")]
+    return {
+        "edgetpu": max((now for now, _ in chips if now is not None), default=None),
+        "cpu": celsius(ROOT / "sys/class/thermal/thermal_zone0/temp"),
+        "throttled": any(now and limit and now >= limit for now, limit in chips),
+    }
+
+
+# Running a model
+
+
+def _interpreter(model: str | bytes, device: str) -> Any:
+    content = model if isinstance(model, bytes) else Path(model).read_bytes()
+    if device != CPU and b"edgetpu-custom-op" not in content:
+        raise CoralError("model", "The model is not compiled for the Edge TPU: it would run on the CPU, unannounced.")
+    delegates = None if device == CPU else [_delegate(device)]
+    try:
+        interpreter = _tflite().Interpreter(model_content=content, experimental_delegates=delegates)
+        interpreter.allocate_tensors()
+    except (ValueError, RuntimeError) as error:
+        kind = "version" if _VERSION_MESSAGES.search(str(error)) else "model"
+        raise CoralError(kind, f"The model does not load: {' '.join(str(error).split())}") from error
+    return interpreter
+
+
+def _devices_for(segments: int, device: str) -> list[str]:
+    devices = device.split(",")
+    if segments > 1 and device in ("", "usb", "pci"):
+        return [f"{device}:{index}" for index in range(segments)]
+    if len(devices) != segments:
+        raise CoralError("device", f"The model needs {segments} Coral(s), and the device choice is {device!r}.")
+    return devices
+
+
+def _pipeline(interpreters: list[Any]) -> Any:
+    module = _module("pycoral.pipeline.pipelined_model_runner")
+    if module is None or _module("pycoral").__version__.startswith("1."):
+        raise CoralError("interpreter", "A model in segments needs pycoral 2.0.")
+    return module.PipelinedModelRunner(interpreters)
+
+
+def _in_order(details: list[Any], names: Sequence[str]) -> list[Any]:
+    """The compiler keeps the tensors' names, but need not keep their order."""
+    by_name = {tensor["name"]: tensor for tensor in details}
+    return [by_name[name] for name in names] if sorted(by_name) == sorted(names) else details
+
+
+class Model:
+    """A model, or the segments of one, on `device`: "" (any Coral), ":N", "usb", "usb:N", "pci", "pci:N" or "cpu".
+
+    Segments take one Coral each: the first ones found, or a list such as "usb:0,pci:0".
+    """
+
+    def __init__(
+        self, files: Sequence[str | bytes], device: str = "", inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    ) -> None:
+        devices = _devices_for(len(files), device)
+        interpreters = [_interpreter(file, chosen) for file, chosen in zip(files, devices)]
+        self._interpreter = interpreters[0]
+        self._pipeline = _pipeline(interpreters) if len(interpreters) > 1 else None
+        self.inputs = _in_order(interpreters[0].get_input_details(), inputs)
+        self.outputs = _in_order(interpreters[-1].get_output_details(), outputs)
+
+    def __call__(self, feed: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Arrays go in and come out by position, in the tensors' own types."""
+        if self._pipeline:
+            by_name = _guarded(self._fed(feed))
+            return [by_name[tensor["name"]].reshape(tensor["shape"]) for tensor in self.outputs]
+        self._interpreter.reset_all_variables()
+        _guarded(self._fed(feed))
+        return [self._interpreter.get_tensor(tensor["index"]) for tensor in self.outputs]
+
+    def time(self, runs: int = 200, seconds: float = 20) -> dict[str, float]:
+        """Milliseconds of inference alone. The first one also sends the weights to the chip, so it is kept apart."""
+        random = np.random.RandomState(12345)
+        infer = self._fed([random.randint(0, 256, tensor["shape"]).astype(tensor["dtype"]) for tensor in self.inputs])
+        times: list[float] = []
+        deadline = time.monotonic() + seconds
+        while len(times) < 2 or (len(times) <= runs and time.monotonic() < deadline):
+            start = time.perf_counter()
+            _guarded(infer)
+            times.append((time.perf_counter() - start) * 1000)
+        percentiles = {f"p{rank}": float(np.percentile(times[1:], rank)) for rank in (50, 90, 99)}
+        return {"runs": len(times) - 1, "first": times[0], **percentiles}
+
+    def _fed(self, feed: Sequence[np.ndarray]) -> Callable[[], Any]:
+        """Set the inputs, and return the function that runs the model on them."""
+        pipeline = self._pipeline
+        if pipeline is None:
+            for tensor, array in zip(self.inputs, feed):
+                self._interpreter.set_tensor(tensor["index"], array)
+            return self._interpreter.invoke
+
+        def through_pipeline() -> Any:
+            pipeline.push({tensor["name"]: np.ascontiguousarray(array) for tensor, array in zip(self.inputs, feed)})
+            return pipeline.pop()
+
+        return through_pipeline
+
+
+def _guarded(infer: Callable[[], Any]) -> Any:
+    try:
+        return infer()
+    except RuntimeError as error:
+        raise CoralError("inference", f"Inference failed: {' '.join(str(error).split())}") from error
+
+
+class Service:
+    """What the host calls during its checks."""
+
+    survey = staticmethod(survey)
+    heat = staticmethod(heat)
+    _model: Model
+
+    def load(self, **arguments: Any) -> None:
+        self._model = Model(**arguments)
+
+    def time(self, runs: int, seconds: float) -> dict[str, float]:
+        return self._model.time(runs, seconds)
+
+    def run(self, feeds: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+        return [self._model(feed) for feed in feeds]
+
+    def close(self) -> None:
+        """The Coral is let go when the process ends."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", help="a model, or its segments in order")
+    parser.add_argument("--device", default="", help="usb, pci, usb:N, pci:N, :N or cpu")
+    parser.add_argument("--runs", type=int, default=200)
+    arguments = parser.parse_args()
+    print(json.dumps(survey(arguments.device), indent=2), flush=True)
+    if arguments.models:
+        try:
+            latency = Model(arguments.models, arguments.device).time(arguments.runs)
+        except (CoralError, OSError) as error:
+            sys.exit(f"error: {error}")
+        print(json.dumps({"device": arguments.device or "edgetpu", "latency_ms": latency, "heat": heat()}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
