@@ -2,6 +2,7 @@
 
 import functools
 import re
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from markupsafe import Markup, escape
 
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS
 from edgetpu_pipeline.report import wording
+from edgetpu_pipeline.report.charts import Axis
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BETWEEN_BACKTICKS = re.compile("`([^`]+)`")
@@ -45,7 +47,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(PROVENANCE_WORDS=PROVENANCE_WORDS, asset=_asset)
+    environment.globals.update(PROVENANCE_WORDS=PROVENANCE_WORDS, Axis=Axis, asset=_asset)
     environment.filters.update(
         amount=wording.amount,
         byte_size=wording.byte_size,
@@ -58,6 +60,7 @@ def _environment() -> Environment:
         spaced=wording.spaced,
         sentence=lambda text: text[:1].upper() + text[1:],
         moment=lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
+        hue=lambda label: zlib.crc32(label.encode(errors="replace")) % 360,
         with_code=_with_code,
     )
     return environment
