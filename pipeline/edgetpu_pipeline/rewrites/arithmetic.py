@@ -1,0 +1,82 @@
+"""Recognizes elementwise operators, and what they do with a constant."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Operator, Tensor
+
+CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
+UNARY = (
+    *CLAMPS,
+    *("RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "ELU", "GELU", "LOGISTIC", "TANH"),
+    *("ABS", "NEG", "SQUARE", "SQRT", "RSQRT", "EXP", "LOG", "SIN", "COS", "FLOOR", "CEIL", "ROUND"),
+    *("QUANTIZE", "DEQUANTIZE", "CAST"),
+)
+BINARY = (
+    *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU"),
+    *("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"),
+)
+ELEMENTWISE = (*UNARY, *BINARY, "ADD_N", "SELECT", "SELECT_V2")
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
+AFFINE = ("ADD", "SUB", "MUL")
+
+
+class Affine(NamedTuple):
+    """x * scale + shift, with one scale and one shift for each index of the last axis."""
+
+    x: Tensor
+    scale: np.ndarray
+    shift: np.ndarray
+
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.scale == 1).all() and not self.shift.any())
+
+
+def is_real(tensor: Tensor) -> bool:
+    """Whether a tensor holds real values in a form that rewrites can compute with, unlike indices or masks."""
+    return tensor.dtype == "float32" or (tensor.is_quantized and tensor.dtype in ("int8", "uint8"))
+
+
+def with_constant(op: Operator | None) -> tuple[Tensor, Tensor] | None:
+    """The computed operand of a binary operator, and the constant one."""
+    if op is None or len(op.inputs) != 2 or len(op.computed_inputs) != 1:
+        return None
+    a, b = op.operands
+    return (b, a) if a.is_constant else (a, b)
+
+
+def uniform(tensor: Tensor) -> float | None:
+    """The value of a constant whose elements are all the same."""
+    if not tensor.is_constant or not tensor.size:
+        return None
+    values = tensor.values.ravel()
+    return float(values[0]) if (values == values[0]).all() else None
+
+
+def applied_to(op: Operator | None, value: float, tolerance: float = 1e-3) -> Tensor | None:
+    """The computed operand of a binary operator whose other operand is about `value`."""
+    if not (operands := with_constant(op)) or (found := uniform(operands[1])) is None:
+        return None
+    return operands[0] if abs(found - value) <= tolerance * abs(value) else None
+
+
+def other_operand(op: Operator, tensor: Tensor) -> Tensor:
+    return op.input(1) if op.input(0) is tensor else op.input(0)
+
+
+def affine(op: Operator | None) -> Affine | None:
+    """An ADD, SUB or MUL with a constant that varies on the last axis at most. Its activation is not included."""
+    if op is None or op.kind not in AFFINE or not (operands := with_constant(op)):
+        return None
+    x, constant = operands
+    if not is_real(x) or x.rank == 0 or x.shape != op.output.shape or constant.size not in (1, *constant.shape[-1:]):
+        return None
+    values = np.broadcast_to(constant.values.ravel(), x.shape[-1]).astype(np.float32)
+    ones, zeros = np.ones_like(values), np.zeros_like(values)
+    if not np.isfinite(values).all():
+        return None
+    if op.kind == "SUB":
+        return Affine(x, ones, -values) if op.input(0) is x else Affine(x, -ones, values)
+    return Affine(x, values, zeros) if op.kind == "MUL" else Affine(x, ones, values)

@@ -1,0 +1,43 @@
+"""A clamp moves into the operator before it, which saves a tensor and spends all 256 levels on what survives.
+
+RELU6(CONV_2D(x))           ->   CONV_2D(x, activation RELU6)
+MINIMUM(RELU(ADD(a, b)), 6) ->   ADD(a, b, activation RELU6)
+"""
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.rewrites.arithmetic import AFFINE, CLAMPS, uniform, with_constant
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
+from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS
+
+# Pools, concatenations and transposed convolutions can hold an activation too, but then they do not map.
+_HOSTS = (*CONVOLUTIONS, "FULLY_CONNECTED", *AFFINE)
+
+
+@rewrite("activations", "A fused activation costs nothing and loses less in 8 bits.", [*CLAMPS, "MAXIMUM", "MINIMUM"])
+def activations(op: Operator, graph: Draft) -> Edit | None:
+    if op.output.dtype != "float32" or not (clamp := _clamp(op)):
+        return None
+    x, (low, high) = clamp
+    host = graph.private_producer(x, *_HOSTS, *CLAMPS)
+    if host is None or x.shape != op.output.shape:
+        return None
+    inner_low, inner_high = ACTIVATION_SPANS[host.kind if host.kind in CLAMPS else host.activation]
+    both = (max(low, inner_low), min(high, inner_high))
+    name = next((name for name, span in ACTIVATION_SPANS.items() if span == both), None)
+    if name is None:
+        return None
+    fused = host.but(kind=name) if host.kind in CLAMPS else host.with_options(fused_activation_function=name)
+    return Edit(op).add(fused.but(outputs=op.outputs))
+
+
+def _clamp(op: Operator) -> tuple[Tensor, Span] | None:
+    if op.kind in CLAMPS:
+        return op.input(0), ACTIVATION_SPANS[op.kind]
+    if not (operands := with_constant(op)) or (bound := uniform(operands[1])) is None:
+        return None
+    return operands[0], (bound, np.inf) if op.kind == "MAXIMUM" else (-np.inf, bound)

@@ -1,0 +1,24 @@
+"""A constant scale or shift after a layer, as batch norm leaves, moves into its weights and bias.
+
+ADD(MUL(CONV_2D(x, w, b), scale), shift)  ->   CONV_2D(x, w * scale, b * scale + shift)
+"""
+
+from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_values, can_rescale, has_weights, output_axis, with_values
+
+
+@rewrite("batch-norm", "A constant scale or shift fits into the weights before it.", AFFINE)
+def batch_norm(op: Operator, graph: Draft) -> Edit | None:
+    if not (line := affine(op)) or not (layer := graph.private_producer(line.x, *WEIGHTED)):
+        return None
+    only_shifts = line.x.is_float and has_weights(layer) and (line.scale == 1).all()
+    if layer.activation != "NONE" or not (only_shifts or can_rescale(layer)):
+        return None
+    weights = layer.input(1)
+    per_output = line.scale.reshape([-1 if axis == output_axis(layer) else 1 for axis in range(weights.rank)])
+    folded = with_values(layer, weights.values * per_output, bias_values(layer) * line.scale + line.shift)
+    return Edit(op).add(folded.with_options(fused_activation_function=op.activation).but(outputs=op.outputs))

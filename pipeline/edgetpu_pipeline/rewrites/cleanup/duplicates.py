@@ -1,0 +1,25 @@
+"""The same movement of the same tensor is made once.
+
+f(TRANSPOSE(x, order), TRANSPOSE(x, order))  ->   t = TRANSPOSE(x, order); f(t, t)
+"""
+
+from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.rewrites.axes import integers
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+
+
+@rewrite("duplicates", "Another operator has the same result.", ["TRANSPOSE", "RESHAPE", "PAD"])
+def duplicates(op: Operator, graph: Draft) -> Edit | None:
+    if op.output in graph.outputs or op.computed_inputs != op.inputs[:1]:
+        return None
+    for twin in graph.consumers(op.input(0)):
+        if twin is not op and twin.kind == op.kind and _result(twin) == _result(op):
+            return Edit(op).forward(op.output, twin.output)
+    return None
+
+
+def _result(op: Operator) -> tuple[object, ...]:
+    parameters = None if op.kind == "RESHAPE" else integers(op.input(1))
+    return op.input(0), parameters, op.output.shape, op.output.quantization

@@ -1,0 +1,107 @@
+"""Operators that work in any layout take the one that needs the fewest transposes around them.
+
+    TRANSPOSE(ADD(RELU(TRANSPOSE(a, to NCHW)), TRANSPOSE(b, to NCHW)), to NHWC)  ->   ADD(RELU(a), b)
+
+All such operators that touch each other form a region, which changes its layout as a whole, and only if fewer
+elements are transposed at its border afterwards. A channels-first network thus loses all its transposes.
+"""
+
+import math
+from collections.abc import Sequence
+
+from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.rewrites.axes import TO_NCHW, Order, inverse, moves_data, order_of, permute
+from edgetpu_pipeline.rewrites.cleanup.flatten import dense_readers
+from edgetpu_pipeline.rewrites.cleanup.relayout import follows, restate
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+
+
+@rewrite("layout", "Transposes are slow, and large ones do not map.", ["TRANSPOSE", "RESHAPE"])
+def layout(op: Operator, graph: Draft) -> Edit | None:
+    if not (order := order_of(op)) or op.input(0).is_constant:
+        return None
+    for start, new_order in ((op.output, inverse(order)), (op.input(0), order)):
+        region = _Region(start, new_order, graph)
+        if region.operators and region.is_closed() and region.gain() > 0:
+            return region.edit(op)
+    return None
+
+
+class _Region:
+    """The tensors that must be transposed by `order` along with `start`, and the operators between them."""
+
+    def __init__(self, start: Tensor, order: Order, graph: Draft) -> None:
+        self.order, self.graph = order, graph
+        self.tensors = {start: None}
+        self.operators: dict[Operator, None] = {}
+        pending = [start]
+        while pending:
+            tensor = pending.pop()
+            for op in (graph.producer(tensor), *graph.consumers(tensor)):
+                if op and op not in self.operators and follows(op, order):
+                    self.operators[op] = None
+                    found = [t for t in (*op.computed_inputs, *op.outputs) if t.rank == len(order)]
+                    pending += [t for t in found if t not in self.tensors]
+                    self.tensors |= dict.fromkeys(found)
+
+    def is_closed(self) -> bool:
+        """False if a transpose leads from the region back into it."""
+        return not any(op.output in self.tensors for tensor in self.tensors for op, _ in self._exits(tensor))
+
+    def gain(self) -> int:
+        return sum(self._gain_at(tensor) for tensor in self.tensors)
+
+    def edit(self, matched: Operator) -> Edit:
+        new = Edit(matched)
+        back = inverse(self.order)
+        moved = {tensor: self._moved(tensor, new) for tensor in self.tensors}
+        for op in sorted(self.operators, key=self.graph.places.__getitem__):
+            restate(op, self.order, moved, new)
+        for tensor in self.tensors:
+            for op, order in self._exits(tensor):
+                new.forward(op.output, new.permuted(moved[tensor], permute(back, order)))
+            if self.graph.producer(tensor) in self.operators:
+                new.permuted(moved[tensor], back, tensor)
+        # The engine drops whatever is left without a reader, the matched operator too.
+        return new if matched.output in new.forwarded else new.add(matched)
+
+    def _moved(self, tensor: Tensor, new: Edit) -> Tensor:
+        producer = self.graph.producer(tensor)
+        if producer in self.operators:
+            return tensor.but(shape=permute(tensor.shape, self.order))
+        if producer and (order := order_of(producer)):
+            return new.permuted(producer.input(0), permute(order, self.order))
+        return new.permuted(tensor, self.order)
+
+    def _exits(self, tensor: Tensor) -> list[tuple[Operator, Order]]:
+        return [(op, order) for op in self.graph.consumers(tensor) if (order := order_of(op))]
+
+    def _gain_at(self, tensor: Tensor) -> int:
+        graph, back, shape = self.graph, inverse(self.order), permute(tensor.shape, self.order)
+        gain = 0
+        for op, order in self._exits(tensor):
+            readers = graph.consumers(op.output)
+            gain += self._cost(tensor.shape, order, op.output, readers)
+            gain -= self._cost(shape, permute(back, order), op.output, readers)
+        outsiders = [op for op in graph.consumers(tensor) if op not in self.operators and not order_of(op)]
+        producer = graph.producer(tensor)
+        if producer in self.operators:
+            return gain - self._cost(shape, back, tensor, outsiders)
+        if producer and (entry := order_of(producer)):
+            source = producer.input(0).shape
+            saved = _elements_moved(source, entry) - self._cost(source, entry, tensor, outsiders)
+            return gain + saved - _elements_moved(source, permute(entry, self.order))
+        return gain - _elements_moved(tensor.shape, self.order)
+
+    def _cost(self, shape: Sequence[int], order: Order, result: Tensor, readers: Sequence[Operator]) -> int:
+        """A transpose is free if nothing needs it, if weights can absorb it, or if the output may stay NHWC."""
+        as_output = result in self.graph.outputs and not (self.graph.channels_first and order == TO_NCHW)
+        as_input = readers and not dense_readers(readers, result, self.graph)
+        return _elements_moved(shape, order) if as_output or as_input else 0
+
+
+def _elements_moved(shape: Sequence[int], order: Order) -> int:
+    """A mere reshape counts as one."""
+    return math.prod(shape) if moves_data(shape, order) else int(permute(shape, order) != tuple(shape))

@@ -1,0 +1,115 @@
+"""What a rewrite puts in place of the operator that it matched."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Builder, Operator, Tensor
+from edgetpu_pipeline.graph.builder import Operand
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites.axes import moves_data
+
+
+class Edit(Builder):
+    """New operators, in place of the matched one and of any other whose result they write.
+
+    A rule works in real values, for float and quantized graphs alike. In a quantized graph, constants are quantized,
+    and each new tensor gets a grid that holds all that its operands can produce.
+    """
+
+    def __init__(self, matched: Operator) -> None:
+        super().__init__(matched.origin)
+        self.forwarded: dict[Tensor, Tensor] = {}
+        self.substituted: dict[Tensor, Tensor] = {}
+        self.notices: list[Notice] = []
+
+    def add(self, *operators: Operator) -> Self:
+        """Take operators as they are, such as a changed copy of the matched one."""
+        self.operators.extend(operators)
+        return self
+
+    def forward(self, old: Tensor, new: Tensor) -> Self:
+        """Whatever read `old` reads `new`, which has the same values. A graph output keeps its name."""
+        self.forwarded[old] = new
+        return self
+
+    def substitute(self, old: Tensor, new: Tensor) -> Self:
+        """`new` takes the place of `old` in the other operators, and among the graph's inputs and outputs."""
+        self.substituted[old] = new
+        return self
+
+    def like(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+        """A new tensor with the type and the grid, or the learned range, of another."""
+        return Tensor(self.name("value"), tensor.shape if shape is None else tuple(shape), *_type_of(tensor))
+
+    def spanning(self, tensor: Tensor, low: float, high: float, shape: Sequence[int] | None = None) -> Tensor:
+        """A new tensor with the type of another, for values from `low` to `high`."""
+        return self.like(tensor, shape).but(quantization=grids.covering(tensor, low, high))
+
+    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """`x` in another shape, with no operator if none is needed."""
+        if x.shape == tuple(shape):
+            return x
+        if x.data is not None:
+            return x.but(shape=tuple(shape), data=x.data.reshape(shape))
+        return self.reshape(x, shape, self.like(x, shape))
+
+    def permuted(self, x: Tensor, order: Sequence[int], out: Tensor | None = None) -> Tensor:
+        """`x` with its axes in another order, by the cheapest means. Only `out` forces an operator."""
+        shape = [x.shape[axis] for axis in order]
+        if x.data is not None:
+            return x.but(shape=shape, data=np.ascontiguousarray(x.data.transpose(order)))
+        if moves_data(x.shape, order):
+            return self.transpose(x, order, out or self.like(x, shape))
+        return self.reshape(x, shape, out) if out else self.shaped(x, shape)
+
+    def sliced(self, x: Tensor, ranges: Sequence[range], out: Tensor | None = None) -> Tensor:
+        """The part of `x` that has one range of indices on each axis."""
+        shape = [len(each) for each in ranges]
+        # An end of -1 would count from the back, so a range that runs down to 0 ends further out.
+        ends = [each.stop if each.stop >= 0 else -size - 1 for each, size in zip(ranges, x.shape, strict=True)]
+        bounds = ([each.start for each in ranges], ends, [each.step for each in ranges])
+        inputs = [x, *(self.constant(values, "int32") for values in bounds)]
+        return self.emit("STRIDED_SLICE", inputs, shape, out or self.like(x, shape))
+
+    def gather(self, x: Tensor, indices: Sequence[int] | np.ndarray, axis: int, out: Tensor | None = None) -> Tensor:
+        shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+        return self.emit("GATHER", [x, self.constant(indices, "int32")], shape, out or self.like(x, shape), axis=axis)
+
+    def on_grid_of(self, x: Tensor, other: Tensor) -> Tensor:
+        """`x` with the scale and zero point of `other`, for kernels that compare or copy stored values."""
+        if not other.is_quantized or _type_of(x) == _type_of(other):
+            return x
+        if x.is_constant:
+            return Tensor.constant(x.name, other.stored(x.values), other.quantization)
+        return self.unary("QUANTIZE", x, self.like(other, x.shape))
+
+    def copy(self, x: Tensor, out: Tensor) -> Self:
+        """Make `out` the values of `x`, whatever their shapes and grids."""
+        return self.forward(out, self.shaped(self.on_grid_of(x, out), out.shape))
+
+    def unary(self, kind: str, x: Tensor, out: Tensor | None = None, **options: Any) -> Tensor:
+        if out is None and x.is_quantized:
+            out = self.like(x).but(quantization=grids.of_unary(kind, x))
+        return super().unary(kind, x, out, **options)
+
+    def binary(self, kind: str, a: Operand, b: Operand, out: Tensor | None = None, activation: str = "NONE") -> Tensor:
+        x = next(operand for operand in (a, b) if isinstance(operand, Tensor))
+        if not x.is_quantized:
+            return super().binary(kind, a, b, out, activation)
+        a, b = (each if isinstance(each, Tensor) else grids.constant(self.constant(each), x) for each in (a, b))
+        out = out or self.spanning(x, *grids.span_of(kind, a, b, activation), np.broadcast_shapes(a.shape, b.shape))
+        if kind in ("MAXIMUM", "MINIMUM"):
+            a, b = self.on_grid_of(a, out), self.on_grid_of(b, out)
+        return super().binary(kind, a, b, out, activation)
+
+    def weights(self, values: np.ndarray, x: Tensor, axis: int | None = 0) -> Tensor:
+        """Weights for an operator that reads `x`. Where they are quantized, `axis` has a scale for each index."""
+        weights = self.constant(values)
+        return grids.weights(weights, x, axis) if x.is_quantized else weights
+
+
+def _type_of(tensor: Tensor) -> tuple[str, Any]:
+    return tensor.dtype, tensor.quantization

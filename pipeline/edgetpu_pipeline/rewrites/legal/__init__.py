@@ -1,0 +1,1 @@
+"""Rewrites toward forms that are proven to map to the Edge TPU."""
