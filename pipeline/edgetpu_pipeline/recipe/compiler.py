@@ -1,19 +1,38 @@
 """The [compiler] section."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any, Self
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+
+COMPILERS = (1, 2, 14, 15, 16)  # Release 14.1 followed 2.1.
+LAST_COMPILER = COMPILERS[-1]
+
+
+def major_version(version: Any) -> int:
+    """The release that `16`, `16.0`, `v14.1` or `2.0.291256449` belongs to."""
+    match = re.fullmatch(r"v?(\d{1,2})(?:\.\d+){0,2}", str(version).strip())
+    if not match or int(match[1]) not in COMPILERS:
+        raise ValueError("should be a release of the compiler: 16.0, 15.0, 14.1, 2.1, 2.0 or 1.0")
+    return int(match[1])
 
 
 class CompilerSection(Section):
     path: Location | None = None
     required: bool = False
-    version: PositiveInt | None = None  # To predict for. By default the installed compiler's, else the last.
+    # To predict for. By default the installed compiler's, else the last.
+    version: Annotated[int, BeforeValidator(major_version)] | None = None
     multiple_subgraphs: bool = False
     min_runtime_version: PositiveInt | None = None
     segments: PositiveInt = 1
     co_compile: Annotated[tuple[Location, ...], Listed] = ()
     timeout_seconds: PositiveInt = 180
     budget_seconds: PositiveInt = 900
+
+    @model_validator(mode="after")
+    def _one_way_to_share(self) -> Self:
+        if self.segments > 1 and self.co_compile:
+            raise ValueError("should have segments or co_compile: one spreads a model out, the other shares a device")
+        return self

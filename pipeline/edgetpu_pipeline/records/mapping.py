@@ -31,7 +31,10 @@ class Mapping(Record):
     operators: tuple[Placement, ...]
     cpu_op_indices: tuple[int, ...]
     unknown_op_indices: tuple[int, ...]
-    cut_op_indices: tuple[int, ...]
+    cut_op_indices: tuple[int, ...]  # On the CPU, with no CPU operator feeding them.
+    culprit_index: int | None = None  # The cut that strands the most.
+    subgraphs: int = 1
+    obstacles: tuple[str, ...] = ()  # Why the compiler would reject the whole file.
     stranded_compute: Figure
     summary: str
 
