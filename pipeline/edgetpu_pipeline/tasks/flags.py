@@ -26,7 +26,9 @@ SOURCE_FLAGS = (
         convert=_shapes_by_name,
     ),
     Flag("inputs", "A frozen graph's input nodes, with commas.", key="source.inputs"),
-    Flag("outputs", "A frozen graph's output nodes, with commas.", key="source.outputs"),
+    Flag("outputs", "The outputs to keep, or a frozen graph's output nodes, with commas.", key="source.outputs"),
+    Flag("custom-objects", "A Python file with a Keras model's custom layers.", "input_path", "source.custom_objects"),
+    Flag("trust-code", "Let a Keras file run the code of its Lambda layers.", "switch", "source.trust_code"),
 )
 
 DATA_FLAGS = (

@@ -1,0 +1,68 @@
+"""Turns the fake quantization of a model trained with it into ranges on float tensors.
+
+x -> QUANTIZE(s, z) -> DEQUANTIZE -> y      becomes      x, with the range (s, z)
+int8 weights(s) -> DEQUANTIZE -> w          becomes      float weights, with the scales s
+"""
+
+from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
+
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether anything is computed in integers. Integer weights alone leave a model a float one."""
+    return any(
+        op.kind not in _CONVERSIONS and any(tensor.is_quantized for tensor in op.computed_inputs)
+        for op in graph.operators
+        if not _only_moves_weights(graph, op)
+    )
+
+
+def with_learned_ranges(graph: Graph) -> Graph:
+    """The graph itself if it has no fake quantization."""
+    ranged: dict[Tensor, Tensor] = {}
+    origins: dict[Tensor, Tensor] = {}
+    removed: list[Operator] = []
+    for op in graph.operators:
+        if (found := _fake_quantized(graph, op)) is None:
+            continue
+        tensor, grid = found
+        tensor = origins.get(tensor, tensor)
+        if op.output in graph.outputs and (tensor in graph.inputs or tensor.is_constant):
+            continue
+        origins[op.output] = tensor
+        name = op.output.name if op.output in graph.outputs else ranged.get(tensor, tensor).name
+        ranged[tensor] = _with_range(tensor, grid).but(name=name)
+        removed.append(op)
+    if all(tensor.is_constant for tensor in ranged):
+        return graph
+    ranged |= {result: ranged[tensor] for result, tensor in origins.items()}
+    return graph.splice(dict.fromkeys(removed, ())).substitute(ranged).pruned()
+
+
+def _only_moves_weights(graph: Graph, op: Operator) -> bool:
+    return all((source := graph.producer(tensor)) and not source.computed_inputs for tensor in op.computed_inputs)
+
+
+def _fake_quantized(graph: Graph, op: Operator) -> tuple[Tensor, Quantization] | None:
+    """If `op` ends a fake quantization: the tensor that is rounded, and the int8 grid that it is rounded to."""
+    if op.kind == "FAKE_QUANT":
+        return op.input(0), Quantization.covering(op.options["min"], op.options["max"])
+    if op.kind != "DEQUANTIZE" or op.input(0).dtype not in ("int8", "uint8") or op.input(0).sparsity:
+        return None
+    stored = op.input(0)
+    rounding = graph.producer(stored)
+    if not stored.quantization or not (stored.is_constant or (rounding and rounding.kind == "QUANTIZE")):
+        return None
+    shift = 128 if stored.dtype == "uint8" else 0
+    zero_points = tuple(zero_point - shift for zero_point in stored.quantization.zero_points)
+    grid = Quantization(stored.quantization.scales, zero_points, stored.quantization.axis)
+    return (rounding.input(0) if rounding else stored), grid
+
+
+def _with_range(tensor: Tensor, grid: Quantization) -> Tensor:
+    if not tensor.is_constant:
+        return tensor.but(quantization=grid)
+    values = grid.dequantize(grid.quantize(tensor.values, "int8"))
+    # TensorFlow 1 trained weights on lopsided grids, which int8 kernels do not take.
+    return Tensor.constant(tensor.name, values, None if any(grid.zero_points) else grid)

@@ -1,0 +1,62 @@
+"""A recipe's model, in whatever format, as a Source."""
+
+import tempfile
+from pathlib import Path
+
+from edgetpu_pipeline import progress
+from edgetpu_pipeline.graph import Graph, load_graph, read_graph
+from edgetpu_pipeline.importers.checks import check_operators, remaining_loops
+from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.importers.keras_file import check_code_is_allowed, read_keras_file
+from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned_ranges
+from edgetpu_pipeline.importers.loops import unroll_loops
+from edgetpu_pipeline.importers.naming import with_source_names
+from edgetpu_pipeline.importers.pixel_casts import without_input_casts
+from edgetpu_pipeline.importers.source import Format, Source
+from edgetpu_pipeline.importers.staging.conversion import convert
+from edgetpu_pipeline.importers.static_shapes import with_static_shapes
+from edgetpu_pipeline.importers.tflite import select_interface
+from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Notice
+
+__all__ = ["identify", "import_model"]
+
+
+def import_model(recipe: Recipe) -> Source:
+    """This may run the interpreter on parts of the model, so call it inside `isolation.isolated`."""
+    format = identify(recipe.model)
+    progress.announce(f"Reading {recipe.model.name}")
+    if format == "tflite":
+        graph = select_interface(load_graph(recipe.model), recipe.source)
+    else:
+        graph = _from_tensorflow(recipe, format)
+    check_operators(graph)
+    graph = unroll_loops(with_static_shapes(graph))
+    notices = remaining_loops(graph)
+    if is_quantized(graph):
+        return Source(graph, graph, format, quantized=True, notices=notices)
+    reference = without_input_casts(graph)
+    graph = with_learned_ranges(reference)
+    if graph is not reference:
+        notices += (_trained_with_quantization(graph),)
+    return Source(graph, reference, format, quantized=False, notices=notices)
+
+
+def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:
+    if format in ("keras", "h5"):
+        check_code_is_allowed(recipe.model, read_keras_file(recipe.model, format), recipe.source)
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (recipe.model, format, recipe.source, Path(scratch))
+        content, staged = isolated(f"Converting {recipe.model.name}", convert, *work, fresh=True)
+    return with_source_names(read_graph(content), staged)
+
+
+def _trained_with_quantization(graph: Graph) -> Notice:
+    count = sum(1 for tensor in graph.tensors if tensor.quantization and not tensor.is_constant)
+    return Notice(
+        code="learned_ranges",
+        message=f"The model was trained with quantization, and brings the ranges of {count} activations.",
+        remedy="They are kept, and the others are calibrated. --requantize calibrates them all.",
+        level="info",
+    )

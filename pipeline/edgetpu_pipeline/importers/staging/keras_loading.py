@@ -1,0 +1,89 @@
+"""Loads a Keras file with the Keras that wrote it."""
+
+import contextlib
+import importlib
+import os
+import re
+import runpy
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.importers.keras_file import KerasFile, missing_definition, read_keras_file
+from edgetpu_pipeline.importers.source import Format
+from edgetpu_pipeline.recipe.source import SourceSection
+
+_OPTIMIZATION_WRAPPERS = {
+    "QuantizeLayer",
+    "QuantizeWrapper",
+    "QuantizeWrapperV2",
+    "PruneLowMagnitude",
+    "ClusterWeights",
+}
+_UNKNOWN_OBJECT = re.compile(r"(?:Unknown [\w ]+: |Could not locate \w+ |activation function identifier: )'?(\w+)")
+
+
+def load_keras_model(path: Path, format: Format, options: SourceSection, scratch: Path) -> Any:
+    file = read_keras_file(path, format)
+    # This also decides what `tf.keras` means in the user's own definitions.
+    os.environ["TF_USE_LEGACY_KERAS"] = "0" if file.is_keras_3 else "1"
+    keras = importlib.import_module("keras" if file.is_keras_3 else "tf_keras")
+    definitions = _run_definitions(options.custom_objects) if options.custom_objects else {}
+    with _optimization_scopes(path, file), keras.utils.custom_object_scope(definitions):
+        try:
+            named = _with_suffix(path, f".{format}", scratch)
+            return keras.models.load_model(str(named), compile=False, safe_mode=not options.trust_code)
+        except Exception as error:  # Keras, and any layer's code, may raise anything.
+            raise explain_failure(path, "load", error) from error
+
+
+def explain_failure(path: Path, verb: str, error: Exception) -> InputError:
+    if unknown := _UNKNOWN_OBJECT.findall(str(error)):
+        return missing_definition(path, unknown[-1])
+    # Keras wraps the error of a layer in one that quotes the whole model.
+    reason = " ".join(re.sub(r"\x1b\[\d+m", "", str(error).rpartition("Exception encountered: ")[2]).split())
+    return InputError(
+        f"Keras cannot {verb} {path}: {reason[:400]}",
+        "Export a SavedModel where the model was trained, and give that: it does not depend on a version of Keras.",
+    )
+
+
+def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:
+    """Keras goes by the suffix, though its older releases wrote HDF5 under any name."""
+    if path.is_dir() or path.suffix == suffix:
+        return path
+    return Path(shutil.copyfile(path, scratch / f"model{suffix}"))
+
+
+def _run_definitions(file: Path) -> dict[str, Any]:
+    sys.path.insert(0, str(file.parent))
+    sys.dont_write_bytecode = True
+    try:
+        names = runpy.run_path(str(file), run_name=file.stem)
+    except (Exception, SystemExit) as error:  # It is the user's own code.
+        raise InputError(
+            f"Running {file} failed: {type(error).__name__}: {error}",
+            "--custom-objects takes a Python file that defines or imports the model's layers and functions.",
+        ) from error
+    return {name: value for name, value in names.items() if callable(value)}
+
+
+@contextlib.contextmanager
+def _optimization_scopes(path: Path, file: KerasFile) -> Iterator[None]:
+    """Make known the wrappers of quantization-aware training, pruning and clustering, if the model has any."""
+    if not file.class_names() & _OPTIMIZATION_WRAPPERS:
+        yield
+        return
+    try:
+        import tensorflow_model_optimization as tfmot
+    except ImportError as error:
+        raise ToolError(
+            f"{path} has layers from tensorflow-model-optimization, which is not installed.",
+            "Run `pip install tensorflow-model-optimization`, or give the model as a SavedModel.",
+        ) from error
+    with tfmot.quantization.keras.quantize_scope(), tfmot.sparsity.keras.prune_scope():
+        with tfmot.clustering.keras.cluster_scope():
+            yield

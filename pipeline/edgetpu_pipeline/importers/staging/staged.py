@@ -1,0 +1,36 @@
+"""A source in the one form that the converter is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgetpu_pipeline.importers.source import Format
+from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
+from edgetpu_pipeline.recipe.source import SourceSection
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A SavedModel with one signature. It has no order of its own, so `inputs` and `outputs` give the source's."""
+
+    folder: Path
+    signature: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    output_nodes: tuple[str, ...]  # What computes each output. The converter does not keep these names.
+
+
+def stage(path: Path, format: Format, options: SourceSection, folder: Path, *, whole_api: bool = False) -> Staged:
+    """Write the source into the empty `folder`. `whole_api` says that the caller will `import tensorflow`."""
+    is_keras = format in ("keras", "h5")
+    start_tensorflow(whole=whole_api or is_keras)
+    if is_keras:
+        from edgetpu_pipeline.importers.staging.keras_model import stage_keras
+
+        return stage_keras(path, format, options, folder)
+    if format == "graph_def":
+        from edgetpu_pipeline.importers.staging.graph_def import stage_graph_def
+
+        return stage_graph_def(path, options, folder)
+    from edgetpu_pipeline.importers.staging.saved_model import stage_saved_model
+
+    return stage_saved_model(path, options, folder)

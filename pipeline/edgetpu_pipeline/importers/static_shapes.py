@@ -1,0 +1,97 @@
+"""Makes every shape static, and turns arithmetic on shapes into constants.
+
+    x [?,7,7,8] -> SHAPE -> STRIDED_SLICE -> PACK -> RESHAPE(x)      becomes      x [1,7,7,8] -> RESHAPE(x, [1,392])
+
+The interpreter does the inference: one run gives every shape, and every value that follows from shapes alone.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.importers.interface import Shape
+
+MAX_INPUT_ELEMENTS = 1 << 28
+
+_READS_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
+_VARIES = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "CUSTOM")
+_SHAPED_BY_DATA = ("WHERE", "UNIQUE", "WHILE", "IF")
+# The first input that decides the result's shape by its values.
+_FIRST_SIZE_INPUT = {
+    **dict.fromkeys(("RANGE", "FILL"), 0),
+    **dict.fromkeys(("RESHAPE", "SLICE", "STRIDED_SLICE", "TILE", "BROADCAST_TO", "TOPK_V2", "PAD", "PADV2"), 1),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 1),
+}
+
+
+def with_static_shapes(graph: Graph, resized: Mapping[Tensor, Shape] | None = None) -> Graph:
+    """Only shapes that depend on the input's values stay open."""
+    graph = graph.substitute({tensor: tensor.but(shape=shape) for tensor, shape in (resized or {}).items()})
+    _check_sizes(graph)
+    foldable, unsettled = _classify(graph)
+    settled = [tensor for op in graph.operators for tensor in op.outputs if tensor not in unsettled]
+    if resized or foldable or _has_stale_shapes(graph, settled):
+        values = _run_once(graph, settled)
+        constants = {tensor for op in foldable for tensor in op.outputs}
+        changes = {
+            tensor: tensor.but(shape=value.shape, data=value if tensor in constants else None)
+            for tensor, value in values.items()
+        }
+        graph = graph.splice(dict.fromkeys(foldable, ())).substitute(changes).pruned()
+    still_open = [t for t in graph.tensors if t.shape_signature and t not in unsettled]
+    return (
+        graph.substitute({tensor: tensor.but(shape_signature=None) for tensor in still_open}) if still_open else graph
+    )
+
+
+def _check_sizes(graph: Graph) -> None:
+    for tensor in graph.inputs:
+        if not 0 < tensor.size <= MAX_INPUT_ELEMENTS:
+            raise InputError(
+                f"The input {graph.public_name(tensor)!r} has {tensor.size:,} elements, in the shape {tensor.shape}.",
+                f"It may have from 1 to {MAX_INPUT_ELEMENTS:,}. Check --input-shape.",
+            )
+
+
+def _classify(graph: Graph) -> tuple[list[Operator], set[Tensor]]:
+    """The operators that compute from shapes alone, and the tensors whose shapes depend on the data."""
+    foldable: list[Operator] = []
+    from_shapes: set[Tensor] = set()
+    unsettled: set[Tensor] = set()
+    for op in graph.operators:
+        unknown = [tensor for tensor in op.computed_inputs if tensor not in from_shapes]
+        sizes = op.inputs[_FIRST_SIZE_INPUT.get(op.kind, len(op.inputs)) :]
+        if op.kind in _SHAPED_BY_DATA or any(t in unsettled or t in sizes for t in unknown):
+            unsettled.update(op.outputs)
+        elif op.kind in _VARIES or any(tensor in graph.outputs for tensor in op.outputs):
+            continue
+        elif op.kind in _READS_ONLY_THE_SHAPE or (op.computed_inputs and not unknown):
+            foldable.append(op)
+            from_shapes.update(op.outputs)
+    return foldable, unsettled
+
+
+def _has_stale_shapes(graph: Graph, settled: list[Tensor]) -> bool:
+    """A file holds 1 in each open dimension. That is right for an open batch, and else has to be worked out."""
+    return any(-1 in tensor.shape_signature[1:] for tensor in settled if tensor.shape_signature) or any(
+        tensor.shape_signature and not tensor.shape for tensor in graph.inputs
+    )
+
+
+def _run_once(graph: Graph, tensors: list[Tensor]) -> dict[Tensor, np.ndarray]:
+    probe = graph.but(outputs=tuple(tensors)).pruned()
+    # XNNPACK is the only one to know MediaPipe's operators; the others say more clearly what does not fit.
+    has_custom = any(op.custom_code for op in probe.operators)
+    try:
+        interpreter = Interpreter(probe, "xnnpack" if has_custom else "builtin")
+        values = interpreter([np.zeros(tensor.shape, tensor.dtype) for tensor in graph.inputs])
+    except (RuntimeError, ValueError) as error:
+        shapes = " and ".join(",".join(map(str, tensor.shape)) for tensor in graph.inputs)
+        raise InputError(
+            f"The model cannot run on an input of {shapes}: {' '.join(str(error).split())[:300]}",
+            "Check --input-shape. Networks that halve their input several times often need a multiple of 32.",
+        ) from error
+    return dict(zip(tensors, values, strict=True))
