@@ -1,0 +1,142 @@
+"""Convolutions and Dense layers seen alike: a matrix of weights, applied to patches of the input."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.quantize.kernels import WEIGHTED
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A patch lists the taps of the window in turn, and under each tap the input channels.
+
+    A depthwise layer has one group of rows for each input channel, and a group sees only its own channel.
+    """
+
+    op: Operator
+
+    @property
+    def input_position(self) -> int:
+        return 2 if self.op.kind == "TRANSPOSE_CONV" else 0
+
+    @property
+    def bias_position(self) -> int:
+        return 3 if self.op.kind == "TRANSPOSE_CONV" else 2
+
+    @property
+    def input(self) -> Tensor:
+        return self.op.input(self.input_position)
+
+    @property
+    def weights(self) -> Tensor:
+        return self.op.input(1)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.op.kind == "DEPTHWISE_CONV_2D"
+
+    @property
+    def is_dense(self) -> bool:
+        return self.op.kind == "FULLY_CONNECTED"
+
+    @property
+    def channel_axis(self) -> int:
+        return 3 if self.is_depthwise else 0
+
+    @property
+    def channels(self) -> int:
+        return self.weights.shape[self.channel_axis]
+
+    @property
+    def depth(self) -> int:
+        """The number of values under one tap."""
+        return self.weights.shape[1] if self.is_dense else self.input.shape[3]
+
+    @property
+    def takes_bias(self) -> bool:
+        """A transposed convolution is given none, since that would raise its version."""
+        return self.op.kind != "TRANSPOSE_CONV" or self.op.optional_input(3) is not None
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """One row for each output channel."""
+        values = self.weights.values
+        return values.reshape(-1, self.channels).T if self.is_depthwise else values.reshape(self.channels, -1)
+
+    @property
+    def bias(self) -> np.ndarray:
+        bias = self.op.optional_input(self.bias_position)
+        return np.zeros(self.channels, np.float32) if bias is None else bias.values.reshape(-1)
+
+    def shaped(self, matrix: np.ndarray) -> np.ndarray:
+        """A matrix in the layout of the operator's weights."""
+        return np.ascontiguousarray(matrix.T if self.is_depthwise else matrix).reshape(self.weights.shape)
+
+    def spread(self, per_channel: np.ndarray) -> np.ndarray:
+        """A value for each of the input's channels, laid out to broadcast against the matrix."""
+        if self.is_depthwise:
+            return np.repeat(per_channel, self.channels // len(per_channel))[:, None]
+        return np.tile(per_channel, self.weights.size // self.channels // len(per_channel))[None, :]
+
+    def with_tensors(self, weights: Tensor, bias: Tensor | None) -> Operator:
+        inputs = self.op.with_input(1, weights).inputs[: self.bias_position]
+        return self.op.but(inputs=(*inputs, bias) if bias else inputs)
+
+    def with_values(self, matrix: np.ndarray, bias: np.ndarray) -> Operator:
+        """The float operator with other weights. A scale learned for the old ones no longer applies."""
+        name = self.weights.name
+        weights = Tensor.constant(name, self.shaped(matrix).astype(np.float32, copy=False))
+        return self.with_tensors(
+            weights, Tensor.constant(f"{name}/bias", bias.astype(np.float32)) if self.takes_bias else None
+        )
+
+    @cached_property
+    def taps(self) -> np.ndarray:
+        """For each output position and tap, the position that it reads in the input; -1 in the padding."""
+        if self.is_dense:
+            return np.arange(self.input.size // self.depth)[:, None]
+        batch, height, width, _ = self.input.shape
+        rows, columns = self._reads(1, "h")[:, None, :, None], self._reads(2, "w")[None, :, None, :]
+        within = rows * width + columns + (np.arange(batch) * height * width).reshape(-1, 1, 1, 1, 1)
+        return np.where((rows < 0) | (columns < 0), -1, within).reshape(-1, rows.shape[2] * columns.shape[3])
+
+    @property
+    def reads_padding(self) -> bool:
+        return not self.is_dense and bool((self._reads(1, "h") < 0).any() or (self._reads(2, "w") < 0).any())
+
+    @property
+    def tap_shares(self) -> np.ndarray:
+        """For each tap, the share of the output positions at which it falls on the input."""
+        if self.is_dense:
+            return np.ones(1, np.float32)
+        rows, columns = ((self._reads(axis, side) >= 0).mean(0) for axis, side in ((1, "h"), (2, "w")))
+        return np.outer(rows, columns).ravel().astype(np.float32)
+
+    def _reads(self, axis: int, side: str) -> np.ndarray:
+        """Along one axis, the index that each output position reads at each tap; -1 where there is none."""
+        options = self.op.options
+        size, count, window = self.input.shape[axis], self.op.output.shape[axis], self.weights.shape[axis]
+        stride, dilation = options[f"stride_{side}"], options.get(f"dilation_{side}_factor", 1)
+        outputs, offsets = np.arange(count)[:, None], np.arange(window) * dilation
+        if self.op.kind == "TRANSPOSE_CONV":
+            padding = max((-(-count // stride) - 1) * stride + window - count, 0) * (options["padding"] == "SAME")
+            reads, remainder = np.divmod(outputs + padding // 2 - offsets, stride)
+            reads[remainder != 0] = -1
+        else:
+            reads = outputs * stride + offsets - max((count - 1) * stride + offsets[-1] + 1 - size, 0) // 2
+        return np.where((reads >= 0) & (reads < size), reads, -1)
+
+
+def layer_of(op: Operator) -> Layer | None:
+    """The layer, if `op` applies constant weights to a computed input."""
+    if op.kind not in WEIGHTED:
+        return None
+    layer = Layer(op)
+    return layer if layer.weights.is_constant and layer.weights.is_float and not layer.input.is_constant else None
+
+
+def layers_of(graph: Graph) -> list[Layer]:
+    return [layer for op in graph.operators if (layer := layer_of(op))]

@@ -1,0 +1,96 @@
+"""Writes the int8 graph, once every grid and every layer's weights are settled."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
+from edgetpu_pipeline.quantize.grids import Grids, span
+from edgetpu_pipeline.quantize.kernels import COMPARISONS, WEIGHTED, UnsupportedOperatorError, kernel_of, real_outputs
+from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.quantize.limits import constant_grid
+from edgetpu_pipeline.quantize.weights import MOST_BIAS_STEPS, MOST_STEPS, IntegerWeights
+
+
+def lower(graph: Graph, grids: Grids, weights: Mapping[Operator, IntegerWeights]) -> Graph:
+    """Activations keep their names. QUANTIZE operators appear only where a kernel needs another grid."""
+    lowering = _Lowering(grids)
+    for op in graph.operators:
+        lowering.add(op, weights.get(op))
+    return graph.but(
+        inputs=tuple(map(lowering.integer, graph.inputs)),
+        outputs=tuple(map(lowering.integer, graph.outputs)),
+        operators=tuple(lowering.operators),
+        unused_tensors=(),
+    )
+
+
+class _Lowering:
+    def __init__(self, grids: Grids) -> None:
+        self.operators: list[Operator] = []
+        self._grids = grids
+        self._made: dict[tuple[Tensor, Quantization], Tensor] = {}
+
+    def integer(self, tensor: Tensor, grid: Quantization | None = None) -> Tensor:
+        """`tensor` in int8, on its own grid or on another."""
+        if not tensor.is_float:
+            return tensor
+        own = constant_grid(tensor) if tensor.is_constant else self._grids[tensor]
+        grid = grid or own
+        if (tensor, grid) not in self._made:
+            data = grid.quantize(tensor.values, "int8") if tensor.is_constant else None
+            made = tensor.but(dtype="int8", quantization=grid, data=data, recorded_range=None)
+            if grid != own and not tensor.is_constant:
+                made = made.but(name=f"{tensor.name}/requantized")
+                self._requantize(self.integer(tensor), made)
+            self._made[tensor, grid] = made
+        return self._made[tensor, grid]
+
+    def add(self, op: Operator, weights: IntegerWeights | None) -> None:
+        if op.kind in WEIGHTED and op.output.is_float:
+            op = self._with_integer_weights(Layer(op), weights)
+        shared = self._grids[op.output] if kernel_of(op).shares_grid and real_outputs(op) else None
+        inputs = tuple(tensor and self.integer(tensor, shared) for tensor in op.inputs)
+        if op.kind in COMPARISONS and any(t and t.quantization and t.quantization.scale >= 1 for t in inputs):
+            raise UnsupportedOperatorError(op, "compares values that span 255 or more, which its int8 kernel cannot")
+        outputs = [self.integer(tensor) for tensor in op.outputs]
+        written = [
+            tensor.but(name=f"{tensor.name}/shared", quantization=shared)
+            if shared and tensor.is_quantized and tensor.quantization != shared
+            else tensor
+            for tensor in outputs
+        ]
+        self.operators.append(op.but(inputs=inputs, outputs=tuple(written)))
+        for source, target in zip(written, outputs, strict=True):
+            if source is not target:
+                self._requantize(source, target)
+
+    def _requantize(self, source: Tensor, target: Tensor) -> None:
+        origin = next((op.origin for op in reversed(self.operators) if source in op.outputs), source.name)
+        builder = Builder(origin)
+        builder.unary("QUANTIZE", source, target)
+        self.operators.extend(builder.operators)
+
+    def _with_integer_weights(self, layer: Layer, weights: IntegerWeights | None) -> Operator:
+        name = layer.weights.name
+        if weights is None:
+            stored = self.integer(layer.weights, self._symmetric_grid(layer.weights))
+        else:
+            scales = tuple(weights.scales[:1] if layer.is_dense else weights.scales)
+            grid = Quantization(scales, (0,) * len(scales), layer.channel_axis)
+            stored = Tensor.constant(name, layer.shaped(weights.steps), grid)
+        if not layer.takes_bias:
+            return layer.with_tensors(stored, None)
+        input_grid = self.integer(layer.input).quantization
+        assert input_grid and stored.quantization
+        bias_scales = np.array(stored.quantization.scales) * input_grid.scale
+        steps = np.rint((weights.bias if weights else layer.bias) / bias_scales)
+        bias = np.clip(steps, -MOST_BIAS_STEPS, MOST_BIAS_STEPS).astype(np.int32)
+        bias_grid = Quantization(tuple(bias_scales), (0,) * len(bias_scales))
+        return layer.with_tensors(stored, Tensor.constant(f"{name}/bias", bias, bias_grid))
+
+    def _symmetric_grid(self, tensor: Tensor) -> Quantization:
+        """Kernels take the zero point of weights to be 0, even where the weights are computed."""
+        grid = constant_grid(tensor) if tensor.is_constant else self._grids[tensor]
+        low, high = span(grid)
+        return grid if grid.zero_point == 0 else Quantization.of(max(-low, high) / MOST_STEPS)

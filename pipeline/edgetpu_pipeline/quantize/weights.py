@@ -1,0 +1,46 @@
+"""A layer's weights as 8-bit steps, at scales that keep its bias and its multiplier within the kernel's bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgetpu_pipeline.quantize.grids import Grids
+from edgetpu_pipeline.quantize.layers import Layer
+
+MOST_STEPS = 127
+MOST_BIAS_STEPS = 2**30  # Half the accumulator; the other half is for the products.
+_LEAST_MULTIPLIER = 2.0**-24
+
+
+@dataclass(frozen=True)
+class IntegerWeights:
+    """`steps` is the layer's matrix in int8, with one of `scales` for each row. The bias is still real."""
+
+    steps: np.ndarray
+    scales: np.ndarray
+    bias: np.ndarray
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.steps * self.scales[:, None]
+
+
+def weight_scales(layer: Layer, matrix: np.ndarray, grids: Grids) -> np.ndarray:
+    """One scale for each row. They are all alike in a Dense layer: TFLite 2.5 misreads it otherwise."""
+    input_scale, output_scale = grids[layer.input].scale, grids[layer.op.output].scale
+    unity = output_scale / input_scale  # The scale at which the kernel's multiplier is 1.
+    if learned := layer.weights.quantization:
+        scales = np.broadcast_to(np.array(learned.scales), layer.channels)
+    else:
+        scales = np.maximum(matrix.max(1), -matrix.min(1)).astype(np.float64) / MOST_STEPS
+    # A bias too large even at unity saturates the output, and still does so when it is cut down.
+    for_bias = np.minimum(np.abs(layer.bias.astype(np.float64)) / input_scale / (MOST_BIAS_STEPS / 2), unity / 2)
+    scales = np.maximum(np.maximum(scales, for_bias), unity * _LEAST_MULTIPLIER)
+    return (np.full_like(scales, scales.max()) if layer.is_dense else scales).astype(np.float32)
+
+
+def nearest_weights(layer: Layer, grids: Grids) -> IntegerWeights:
+    matrix = layer.matrix
+    scales = weight_scales(layer, matrix, grids)
+    steps = np.rint(matrix / scales[:, None])
+    return IntegerWeights(np.clip(steps, -MOST_STEPS, MOST_STEPS, out=steps).astype(np.int8), scales, layer.bias)
