@@ -52,3 +52,6 @@ class EvaluateSection(Section):
     metric: Location | None = None
     higher_is_better: bool = True  # Of `metric`.
     output: str | None = None  # The one that the labels describe, where a model has several.
+    box_layout: Literal["yolov8", "yolov5", "nms_free", "ssd", "fastestdet"] | None = None
+    box_units: Literal["pixels", "normalized"] | None = None
+    box_classes: PositiveInt | None = None

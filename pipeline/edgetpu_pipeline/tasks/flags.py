@@ -37,12 +37,15 @@ DATA_FLAGS = (
     Flag("labels", "The evaluation set's labels, if they do not lie with it.", "input_path", "data.labels"),
     Flag("class-names", "A file with the model's class names, one a line.", "input_path", "data.class_names"),
     Flag("label-offset", "Added to each label; 1 where class 0 is background.", key="data.label_offset"),
+    Flag("label-columns", "The label's column(s) in a table, with commas.", key="data.label_columns"),
+    Flag("ignore-value", "A mask value that is not scored. Default: 255.", key="data.ignore_value"),
     Flag("task", "classification, segmentation, detection, regression or other.", key="task"),
     Flag("preset", "A named preprocessing convention; see docs/data.md.", key="preprocess.preset"),
     Flag("mean", "The source sees (pixel - mean) / std. One value, or one per channel.", key="preprocess.mean"),
     Flag("std", "See --mean. Pixels run from 0 to 255.", key="preprocess.std"),
     Flag("bgr", "The source expects blue, green, red.", "switch", "preprocess.bgr"),
     Flag("resize", "stretch, crop or letterbox.", key="preprocess.resize"),
+    Flag("arrays", "What arrays hold, if unclear: pixels, normalized or values.", key="preprocess.arrays"),
 )
 
 TARGET_FLAGS = (

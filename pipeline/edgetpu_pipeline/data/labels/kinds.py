@@ -1,6 +1,7 @@
 """The kinds of label that a sample can have."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,14 +29,31 @@ class Boxes:
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """A class for each pixel, which is read only when it is needed."""
+    """A class for each pixel, or a regression's value for each, which is read only when it is needed."""
 
     stored: Path | ArrayRow
-    digest: str
+    digest: str = ""
 
 
 # A class, by the model's own index; the values that a regression should give; boxes; or a mask.
 Label = int | tuple[float, ...] | Boxes | Mask
+
+
+@dataclass(frozen=True)
+class FoundLabels:
+    """A label, or None, for each sample of a listing. Classes are still numbered as the labels number them."""
+
+    task: str
+    origin: Path
+    labels: Sequence[Label | None]
+    names: Mapping[int, str] = field(default_factory=dict)
+    numbered: bool = True  # False where the labels only name their classes, which were then numbered in sorted order.
+
+
+def numbered_by_name(names: Sequence[str | None]) -> tuple[dict[str, int], dict[int, str]]:
+    """Numbers for names in sorted order, as Keras and torchvision give them; and the way back."""
+    ordered = dict(enumerate(sorted({name for name in names if name is not None})))
+    return {name: number for number, name in ordered.items()}, ordered
 
 
 def label_digest(label: Label | None) -> str:

@@ -76,9 +76,9 @@ def placement(size: tuple[int, int], settings: Mapping[str, Any]) -> Placement:
 
 
 def boxes_on_picture(boxes: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]) -> np.ndarray:
-    """Rows of left, top, right, bottom: from shares of the input to the picture's pixels, clipped to it."""
+    """Rows of left, top, right, bottom: from the input's pixels to the picture's, clipped to it."""
     place = placement(size, settings)
-    in_input = np.asarray(boxes, np.float64).reshape(-1, 2, 2) * (settings["width"], settings["height"])
+    in_input = np.asarray(boxes, np.float64).reshape(-1, 2, 2)
     shares = (in_input - (place.left, place.top)) / (place.width, place.height)
     return (np.clip(shares, 0, 1) * size).reshape(-1, 4)
 

@@ -1,0 +1,79 @@
+"""Looks through the samples for what would spoil a calibration, or flatter an evaluation."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.parts import ImageFile, reading_image
+from edgetpu_pipeline.data.samples import Sample, Samples
+from edgetpu_pipeline.data.text import few
+from edgetpu_pipeline.files import sha256
+from edgetpu_pipeline.progress import track
+from edgetpu_pipeline.records.base import Notice
+
+FEW_SAMPLES = 50
+
+
+def audit(dataset: Dataset) -> tuple[Notice, ...]:
+    """This decodes every calibration image, so a corrupt one is an error here, and later passes find them decoded."""
+    notices: list[Notice] = []
+    if dataset.evaluation:
+        _check_headers(dataset.evaluation)
+    if dataset.calibration:
+        notices += _calibration_notices(dataset.calibration)
+    if dataset.calibration and dataset.evaluation:
+        notices += _overlap_notices(dataset.calibration, dataset.evaluation)
+    return tuple(notices)
+
+
+def _check_headers(samples: Samples) -> None:
+    """A file that is no image at all should not have to wait for the evaluation."""
+    for part in (part for entry in samples.entries for part in entry.parts if isinstance(part, ImageFile)):
+        with reading_image(part.path):
+            Image.open(part.path).close()
+
+
+def _calibration_notices(samples: Samples) -> Iterator[Notice]:
+    constant = []
+    alike = defaultdict(list)
+    for sample in track(samples, "Reading the calibration samples", len(samples)):
+        alike[sha256(b"".join(array.tobytes() for array in sample.arrays))].append(sample.name)
+        if _is_constant(sample, samples):
+            constant.append(sample.name)
+    if constant:
+        message = f"{len(constant)} of {len(samples)} calibration samples are blank: {few(sorted(constant))}."
+        yield Notice(code="constant_samples", message=message, remedy="Replace them with real samples.")
+    if groups := sorted(sorted(names) for names in alike.values() if len(names) > 1):
+        message = (
+            f"{len(samples) - len(alike)} of {len(samples)} calibration samples are duplicates: "
+            f"{groups[0][1]} is the same as {groups[0][0]}."
+        )
+        yield Notice(code="duplicate_samples", message=message, remedy="Remove the copies: they add nothing.")
+    if len(alike) < FEW_SAMPLES:
+        message = f"Calibration has too few samples: only {len(alike)} different one(s)."
+        remedy = "Give a hundred or more, which cover what the model will see."
+        yield Notice(code="few_samples", message=message, remedy=remedy)
+
+
+def _is_constant(sample: Sample, samples: Samples) -> bool:
+    """One value throughout, or one colour. The bars of a letterbox do not count as a second."""
+    for array, spec in zip(sample.arrays, samples.inputs, strict=True):
+        points = array.reshape(-1, spec.image.channels if spec.image else 1)
+        if spec.image and spec.image.resize == "letterbox":
+            points = points[(points != spec.image.pad_value).any(axis=1)]
+        if array.size == 1 or not np.array_equal(points[1:], points[:-1]):
+            return False
+    return True
+
+
+def _overlap_notices(calibration: Samples, evaluation: Samples) -> Iterator[Notice]:
+    calibrated = {entry.digest for entry in calibration.entries}
+    if shared := [entry.name for entry in evaluation.entries if entry.digest in calibrated]:
+        message = (
+            f"The sets overlap: {len(shared)} of {len(evaluation)} evaluation samples also calibrate: {few(shared)}."
+        )
+        remedy = "Keep the two sets apart, or the accuracy will look better than it is."
+        yield Notice(code="evaluation_overlap", message=message, remedy=remedy)

@@ -1,0 +1,128 @@
+"""Reads class names: one a line, numbered lines, JSON, a YOLO data.yaml, a label map, or from inside a model."""
+
+import ast
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from edgetpu_pipeline.data.folders import contents
+from edgetpu_pipeline.data.splits import YAML_SUFFIXES
+from edgetpu_pipeline.data.text import read_json, read_text, read_yaml
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Graph
+
+MAX_CLASSES = 100_000
+
+_USUAL_FILE = re.compile(
+    r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.names|data(set)?\.ya?ml|class[_-]?names\.json",
+    re.IGNORECASE,
+)
+_NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
+_LABEL_MAP_ITEM = re.compile(r"item\s*:?\s*\{([^{}]*)\}")
+
+
+def read_class_names(file: Path) -> tuple[str, ...]:
+    """By class number. A number that the file skips has the name ""."""
+    suffix = file.suffix.lower()
+    if suffix == ".json" or suffix in YAML_SUFFIXES:
+        numbered = _from_structure(read_json(file) if suffix == ".json" else read_yaml(file))
+    else:
+        numbered = _from_text(read_text(file))
+    if not numbered:
+        raise InputError(f"{file} has no class names.", "List one name a line, in the order of the model's classes.")
+    if not 0 <= min(numbered) <= max(numbered) < MAX_CLASSES:
+        raise InputError(f"{file} numbers a class outside 0 to {MAX_CLASSES - 1}.", "Use the model's own numbers.")
+    return _in_order(numbered)
+
+
+def nearby_class_names(folders: Iterable[Path]) -> tuple[str, ...]:
+    """From the first file with a usual name, such as classes.txt or data.yaml."""
+    for folder in folders:
+        for file in contents(folder)[1]:
+            if _USUAL_FILE.fullmatch(file.name) and not _lists_samples(file):
+                return read_class_names(file)
+    return ()
+
+
+def embedded_class_names(graph: Graph) -> tuple[str, ...]:
+    """From the archive that TFLite's metadata writer, or Ultralytics, appends to a model."""
+    with suppress(zipfile.BadZipFile, ValueError, SyntaxError, RecursionError):
+        archive = zipfile.ZipFile(io.BytesIO(graph.envelope.archive))
+        for name in archive.namelist():
+            text = archive.read(name).decode()
+            if text.startswith("{"):
+                numbered = _from_structure(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
+            else:
+                numbered = _from_text(text) if "label" in name.lower() else {}
+            if numbered and max(numbered) < MAX_CLASSES:
+                return _in_order(numbered)
+    return ()
+
+
+def _in_order(numbered: dict[int, str]) -> tuple[str, ...]:
+    return tuple(numbered.get(number, "") for number in range(max(numbered) + 1))
+
+
+def _lists_samples(file: Path) -> bool:
+    """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
+    text = read_text(file)
+    if file.suffix.lower() in YAML_SUFFIXES:
+        return "names" not in text
+    words = text.split()
+    repeats = len(set(words)) < len(words) and all(word.isdecimal() for word in words)
+    return not words or repeats or bool(re.search(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", text, re.IGNORECASE))
+
+
+def _from_text(text: str) -> dict[int, str]:
+    if items := _LABEL_MAP_ITEM.findall(text):
+        return _from_label_map(items)
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("# ")]
+    matches = [_NUMBERED_LINE.fullmatch(line) for line in lines]
+    headed = len(lines) > 2 and not matches[0] and bool(re.match(r'"?(id|index|class_?id|#)\W', lines[0], re.I))
+    numbered = {int(match[1]): _unquoted(match[2]) for match in matches if match}
+    # Names may begin with a number, as `20 km/h` does. Class numbers count up from the start.
+    if len(numbered) == len(lines) - headed and min(numbered, default=0) <= 1:
+        return numbered
+    return dict(enumerate(map(_unquoted, lines)))
+
+
+def _unquoted(name: str) -> str:
+    return next(csv.reader([name]))[0] if name[0] == '"' == name[-1] else name
+
+
+def _from_label_map(items: list[str]) -> dict[int, str]:
+    """TensorFlow's label maps count from 1, and its detectors from 0."""
+    numbered = {}
+    for item in items:
+        fields = dict(re.findall(r"""(\w+)\s*:\s*["']?([^"'\n]+)""", item))
+        if (number := fields.get("id", "").strip(" ,\r")).isdecimal() and int(number):
+            numbered[int(number) - 1] = fields.get("display_name", fields.get("name", ""))
+    return numbered
+
+
+def _from_structure(stored: Any) -> dict[int, str]:
+    if isinstance(stored, dict):
+        inner = next((stored[key] for key in ("names", "id2label", "classes", "labels") if key in stored), None)
+        stored = inner if isinstance(inner, dict | list) else stored
+    if isinstance(stored, list):
+        stored = dict(enumerate(stored))
+    if not isinstance(stored, dict):
+        return {}
+    if all(type(number) is int for number in stored.values()):  # Keras's class_indices.
+        return {number: str(name) for name, number in stored.items()}
+    if all(str(number).isdecimal() for number in stored):
+        numbered = {int(number): _one_name(name) for number, name in stored.items()}
+        return numbered if any(numbered.values()) else {}
+    return {}
+
+
+def _one_name(name: Any) -> str:
+    """ImageNet's index gives ["n01440764", "tench"]."""
+    words = name if isinstance(name, list) else [name]
+    return " ".join(str(word).strip() for word in words if isinstance(word, str | int))

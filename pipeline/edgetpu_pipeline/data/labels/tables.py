@@ -1,0 +1,137 @@
+"""Labels in a table: a CSV or text file with a row for each sample, or a JSON object from name to label."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from edgetpu_pipeline.data.labels.matching import NameIndex
+from edgetpu_pipeline.data.text import few, read_json, read_text
+from edgetpu_pipeline.errors import InputError
+
+Cells = tuple[str, ...]
+Row = list[str]
+
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class_name", "target", "category")
+
+
+def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list[Cells | None] | None:
+    """Each sample's label cells, or None if the file names no sample.
+
+    The delimiter and the column of file names are those under which most rows name a sample. So a header is optional,
+    and titles, comments and totals fall away by themselves.
+    """
+    index = NameIndex(names)
+    readings = _readings(file)
+    scores = {
+        (reading, column): count
+        for reading, rows in enumerate(readings)
+        for column, count in _matches_by_column(rows, index).items()
+    }
+    if not scores:
+        return None
+    reading, key_column = max(scores, key=lambda choice: scores[choice])
+    rows = readings[reading]
+    matched = [(index.find(row[key_column]) if key_column < len(row) else None, row) for row in rows]
+    body = [(sample, row) for sample, row in matched if sample is not None]
+    chosen = _label_columns(file, _header(rows, body[0][1], key_column), [row for _, row in body], key_column, columns)
+    labels: list[Cells | None] = [None] * len(names)
+    for sample, row in body:
+        cells = tuple(row[column] if column < len(row) else "" for column in chosen)
+        if labels[sample] not in (None, cells):
+            raise InputError(f"{file} gives {names[sample]} two different labels.", "Keep one row for each sample.")
+        labels[sample] = cells if all(cells) else None
+    return labels
+
+
+def read_column(file: Path, count: int) -> list[Cells | None] | None:
+    """Labels that go by position, one a line; None unless the file has exactly one for each sample."""
+    lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
+    if len(lines) == count + 1 and _heading(lines[0]) in _LABEL_HEADINGS:
+        lines = lines[1:]
+    return [(line,) for line in lines] if len(lines) == count else None
+
+
+def _readings(file: Path) -> list[list[Row]]:
+    if file.suffix.lower() == ".json":
+        return [_json_rows(read_json(file))]
+    text = read_text(file)
+    try:
+        return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text]
+    except csv.Error as error:
+        raise InputError(f"{file} is not a table: {error}.", "Check its quotes.") from error
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return [cells for row in reader if any(cells := [cell.strip() for cell in row])]
+
+
+def _json_rows(stored: object) -> list[Row]:
+    if isinstance(stored, dict):
+        return [[name, *map(_cell, label if isinstance(label, list) else [label])] for name, label in stored.items()]
+    records = [record for record in stored if isinstance(record, dict)] if isinstance(stored, list) else []
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return [header, *([_cell(record.get(key)) for key in header] for record in records)]
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple[int, int]]:
+    """How many samples a column names by their whole file name, and how many in any way.
+
+    The first counts most, since a column of row numbers or classes matches the stems of 0.jpg, 1.jpg and so on.
+    """
+    found: dict[int, dict[int, bool]] = {}
+    for row in rows:
+        for column, cell in enumerate(row if len(row) > 1 else ()):
+            if (sample := index.find(cell)) is not None:
+                found.setdefault(column, {})[sample] = bool(PurePosixPath(cell).suffix)
+    return {column: (sum(samples.values()), len(samples)) for column, samples in found.items()}
+
+
+def _header(rows: Sequence[Row], first_match: Row, key_column: int) -> Row:
+    """The last row, before those of files, that is as wide as they are and has words where they have numbers."""
+    for row in reversed(rows[: next(number for number, row in enumerate(rows) if row is first_match)]):
+        named = key_column < len(row) and re.search(r"\.\w{3,4}$|\d$", row[key_column])
+        if not named and len(row) >= len(first_match) and sum(map(bool, row)) > 1:
+            return [_heading(cell) for cell in row]
+    return []
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip('"# ').casefold())
+
+
+def _label_columns(file: Path, header: Row, rows: Sequence[Row], key_column: int, stated: Sequence[str]) -> list[int]:
+    if stated:
+        if missing := [name for name in stated if _heading(name) not in header]:
+            raise InputError(
+                f"{file} has no column {missing[0]!r}.", f"Its columns are: {few(header, 12) or 'unnamed'}."
+            )
+        return [header.index(_heading(name)) for name in stated]
+    if {"xmin", "ymin"} <= set(header) and max(Counter(row[key_column] for row in rows).values()) > 1:
+        raise InputError(f"{file} is a table of boxes.", "Export the boxes as COCO JSON, YOLO text or Pascal VOC XML.")
+    headed = [header.index(name) for name in _LABEL_HEADINGS if name in header and header.index(name) != key_column]
+    if headed:
+        _check_width(file, header, rows)
+        return headed[:1]
+    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell} - {key_column})
+    # pandas writes its row numbers under an empty heading.
+    others = [column for column in filled if not header or column >= len(header) or header[column]]
+    if not others:
+        raise InputError(f"{file} names the samples, but gives them no labels.", "Add a column named `label`.")
+    return others
+
+
+def _check_width(file: Path, header: Row, rows: Sequence[Row]) -> None:
+    if wide := next((row for row in rows if any(row[len(header) :])), None):
+        raise InputError(
+            f"A row of {file} has more cells than the header: {few(wide, 6)}.",
+            "Put quotes round a label that holds the delimiter, and write decimals with a point.",
+        )

@@ -1,0 +1,45 @@
+"""Reads the text, JSON and YAML files that describe a data set."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import read_bytes
+
+MAX_TEXT_BYTES = 1 << 30  # COCO's largest annotation file has under half of this.
+
+
+def read_text(path: Path) -> str:
+    if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is over 1 GiB.", "Give a file that describes only the samples in use.")
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
+    return text
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.", "Mend it, or export it again.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Every value stays text, so that a class named `no` or `007` keeps its name."""
+    import yaml
+
+    try:
+        return yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Mend that line.") from error
+
+
+def few(items: Any, shown: int = 3) -> str:
+    """The first of some names or numbers, for a message."""
+    names = [str(item)[:60] for item in items]
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
