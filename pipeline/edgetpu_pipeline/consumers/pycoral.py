@@ -1,0 +1,87 @@
+"""pycoral's adapters. They run one file, copy raw pixels into it, and read its outputs by position."""
+
+from dataclasses import dataclass
+
+from edgetpu_pipeline.consumers.base import Consumer, File
+from edgetpu_pipeline.consumers.box_outputs import ssd_decoder, with_ssd_outputs
+from edgetpu_pipeline.graph import Graph, Quantization
+from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.rewrites.tail.join import bind_tail, with_quantized_outputs
+from edgetpu_pipeline.rewrites.tail.region import maker
+
+_EXAMPLE = '''\
+"""Needs pycoral from Coral's own packages. The one on PyPI is an unrelated project."""
+
+import sys
+
+from PIL import Image
+from pycoral.adapters import {adapters}
+from pycoral.utils.edgetpu import make_interpreter
+
+interpreter = make_interpreter({path!r})
+interpreter.allocate_tensors()
+image = Image.open(sys.argv[1]).convert({mode!r}).resize(({width}, {height}))
+pixels = common.input_tensor(interpreter)
+pixels.flat = bytearray(image.tobytes())
+del pixels  # The interpreter will not run while its buffers are held.
+interpreter.invoke()
+print({reading})
+'''
+_READINGS = {
+    "classify": "classify.get_classes(interpreter, top_k=5)",
+    "detect": "detect.get_objects(interpreter, score_threshold=0.4)",
+    "segment": "segment.get_output(interpreter)",
+}
+
+
+@dataclass(frozen=True)
+class Pycoral(Consumer):
+    title = "pycoral"
+    input_types = ("uint8",)
+    output_types = ("uint8",)  # Its segmentation adapter casts to uint8, which would wrap int8.
+    tails = ("inline", "none")
+
+    @property
+    def boxes(self) -> BoxDecoder | None:
+        return self.subject.boxes and ssd_decoder(self.subject.boxes)
+
+    def adapt(self, source: Graph) -> Graph:
+        return with_ssd_outputs(source, self.subject.boxes) if self.subject.boxes else source
+
+    @property
+    def _adapter(self) -> str:
+        if self.subject.boxes:
+            return "detect"
+        return "segment" if sum(size > 1 for size in self.subject.output_shapes[0]) > 1 else "classify"
+
+    def _bound(self, tail: Graph, body: Graph) -> Graph:
+        """The segmentation adapter would cut float scores down to whole numbers, so they become bytes again."""
+        bound = bind_tail(tail, body)
+        scores = bound.outputs[0]
+        if self._adapter != "segment" or not scores.is_float or scores.rank != 4:
+            return bound
+        last = maker(scores, bound)
+        while last and last.kind.startswith("RESIZE"):
+            scores = last.input(0)
+            last = maker(scores, bound)
+        if last and last.kind in ("LOGISTIC", "SOFTMAX"):
+            return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: Quantization.of(1 / 255)})
+        grid = bound.inputs[0].quantization if last is None and len(bound.inputs) == 1 else None
+        return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: grid} if grid else {})
+
+    def _label(self, index: int, name: str) -> str:
+        return f"{index} {name}"  # Unnumbered, a name that starts with a number would be misread.
+
+    def _files(self) -> tuple[File, ...]:
+        image = self.subject.inputs[0].image
+        if image is None:
+            return super()._files()
+        example = _EXAMPLE.format(
+            adapters=", ".join(sorted(("common", self._adapter))),
+            path=self.subject.compiled_name,
+            mode="RGB" if image.channels == 3 else "L",
+            width=image.width,
+            height=image.height,
+            reading=_READINGS[self._adapter],
+        )
+        return (*super()._files(), ("consumer", f"{self.subject.name}_pycoral.py", example.encode()))

@@ -1,0 +1,1 @@
+"""Mends a quantized model that old runtimes would refuse or misread, with no float source and no data."""

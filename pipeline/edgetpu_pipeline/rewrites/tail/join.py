@@ -1,0 +1,41 @@
+"""Fits a float tail to a finished body, as a file of its own or at the end of the body's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
+from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.tail.tuning import tune_for_board
+
+
+def bind_tail(tail: Graph, body: Graph) -> Graph:
+    """A tail that takes the body's outputs as they come: in their order, types and scales."""
+    builder = Builder()
+    inputs = tuple(output.but() for output in body.outputs)
+    real = {}
+    for given, wanted in zip(inputs, tail.inputs, strict=True):
+        real[wanted] = given
+        if given.is_quantized:
+            real[wanted] = builder.unary("DEQUANTIZE", given, wanted.but(name=f"{wanted.name}/real"))
+    tail = tail.substitute(real)
+    bound = tail.but(inputs=inputs, operators=(*builder.operators, *tail.operators))
+    return set_versions(tune_for_board(bound).with_unique_names())
+
+
+def inline_tail(body: Graph, bound_tail: Graph) -> Graph:
+    """One graph, with the tail's operators last."""
+    tail = bound_tail.substitute(dict(zip(bound_tail.inputs, body.outputs, strict=True)))
+    named = tuple((tail.public_name(tensor), tensor.name) for tensor in tail.outputs)
+    signatures = tuple(replace(each, outputs=named) for each in body.envelope.signatures)
+    subgraphs = body.envelope.subgraphs or tail.envelope.subgraphs  # Each half has all of the source's, or none.
+    envelope = replace(body.envelope, signatures=signatures, subgraphs=subgraphs)
+    whole = body.but(outputs=tail.outputs, operators=(*body.operators, *tail.operators), envelope=envelope)
+    return whole.with_unique_names()
+
+
+def with_quantized_outputs(bound_tail: Graph, dtype: str, grids: Mapping[Tensor, Quantization]) -> Graph:
+    """For programs that cannot read floats: the outputs in `grids` become integers, under the same names."""
+    builder = Builder()
+    quantized = {y: builder.unary("QUANTIZE", y, y.but(dtype=dtype, quantization=grid)) for y, grid in grids.items()}
+    outputs = tuple(quantized.get(y, y) for y in bound_tail.outputs)
+    return bound_tail.but(outputs=outputs, operators=(*bound_tail.operators, *builder.operators)).with_unique_names()

@@ -1,0 +1,55 @@
+"""The end of a model: the operators that come after its last layers. Only these may go to the tail."""
+
+from collections.abc import Iterator
+
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
+
+# These move values about, or change their type, and compute nothing.
+REARRANGING = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE"})
+SLICING = frozenset({"SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"})
+JOINING = frozenset({"CONCATENATION", "PACK"})
+ARITHMETIC = frozenset({"ADD", "SUB", "MUL", "DIV"})
+
+_PRODUCTS = frozenset({"CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})
+_LAYERS = _PRODUCTS | {
+    *("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE", "SVDF", "LSTM", "RNN"),
+    *(f"{direction}DIRECTIONAL_SEQUENCE_{cell}" for direction in ("UNI", "BI") for cell in ("LSTM", "RNN")),
+}
+
+
+def trailing_operators(graph: Graph) -> tuple[Operator, ...]:
+    """Those that no layer depends on, in order. A graph without layers has no end to speak of."""
+    layers = [op for op in graph.operators if is_layer(op, graph)]
+    leading = graph.upstream(tensor for op in layers for tensor in op.outputs)
+    return tuple(op for op in graph.operators if op not in leading) if layers else ()
+
+
+def is_layer(op: Operator, graph: Graph) -> bool:
+    """Whether an operator is heavy compute, which is what the Edge TPU is for."""
+    if op.kind == "WHILE":  # A loop of layers, as against one that suppresses boxes.
+        body = graph.envelope.subgraphs[op.options["body_subgraph_index"] - 1]
+        return any(inner.kind in _LAYERS for inner in body.operators)
+    return op.kind in _LAYERS and not averages_bins(op, graph)
+
+
+def averages_bins(op: Operator, graph: Graph) -> bool:
+    """A softmax times one vector is the mean of a distribution: box decoding (DFL), though written as a layer."""
+    if op.kind not in _PRODUCTS or len(op.computed_inputs) != 1:
+        return False
+    weights = next(tensor for tensor in op.operands if tensor.is_constant)
+    softmax = maker(op.computed_inputs[0], graph)
+    return softmax is not None and softmax.kind == "SOFTMAX" and weights.size == softmax.output.shape[-1]
+
+
+def lineage(tensor: Tensor, graph: Graph) -> Iterator[Tensor]:
+    """A tensor, then those that it was rearranged or sliced from."""
+    yield tensor
+    while (op := graph.producer(tensor)) and op.kind in REARRANGING | SLICING and op.computed_inputs:
+        tensor = op.computed_inputs[0]
+        yield tensor
+
+
+def maker(tensor: Tensor, graph: Graph) -> Operator | None:
+    """The operator that computed a tensor's values, however they were moved about since."""
+    *_, first = lineage(tensor, graph)
+    return graph.producer(first)

@@ -1,0 +1,114 @@
+"""Cuts a model in two: a body for the Edge TPU, and a float tail that turns its outputs into the source's.
+
+before:  ... -> CONV_2D -> RESHAPE -> CONCATENATION -> box decoding -> y
+body:    ... -> CONV_2D
+tail:    RESHAPE -> CONCATENATION -> box decoding -> y
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
+from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, Cause, find_causes
+from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
+from edgetpu_pipeline.rewrites.tail.region import ARITHMETIC, JOINING, REARRANGING, SLICING, trailing_operators
+
+_HEAD_KINDS = REARRANGING | SLICING | JOINING | {"LOGISTIC", "SOFTMAX", "TANH"}
+_CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The tail's inputs are the body's outputs, in order. It is float, whatever the body is."""
+
+    body: Graph
+    tail: Graph | None = None
+    applied: tuple[AppliedRewrite, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+def split_tail(graph: Graph, target: Target, feeds: Feeds = ()) -> Split:
+    """For float and quantized graphs. A model that needs no tail is its own body."""
+    graph, narrowing = widen_narrow_channels(graph, trailing_operators(graph), feeds)
+    trailing = trailing_operators(graph)
+    causes = find_causes(graph, trailing, target, feeds) | dict.fromkeys(narrowing, MIXED_RANGES)
+    if not causes:
+        return Split(graph)
+    body, tail = _cut(graph, _tail_operators(graph, set(trailing), causes))
+    return Split(body, dequantize(tail), _applied(graph, causes))
+
+
+def _tail_operators(graph: Graph, trailing: Collection[Operator], causes: Mapping[Operator, Cause]) -> set[Operator]:
+    """The causes, what leads up to them and is no use on the Edge TPU, and all that follows."""
+    heads = graph.downstream(op for op, cause in causes.items() if cause.is_head)
+    taken: set[Operator] = set()
+    pending = list(graph.downstream(causes))
+    while pending:
+        op = pending.pop()
+        taken.add(op)
+        for tensor in op.computed_inputs:
+            before = graph.producer(tensor)
+            if before is None or before not in trailing:
+                continue
+            if op in heads and before not in heads and _belongs_to_head(before):
+                heads.add(before)
+                pending.append(before)
+            elif before not in taken and before.kind in REARRANGING:
+                pending.append(before)
+        pending += [after for tensor in op.outputs for after in graph.consumers(tensor) if after not in taken]
+    return taken
+
+
+def _belongs_to_head(op: Operator) -> bool:
+    """Not so a layer's own activation, such as swish, nor a residual sum or a pooling."""
+    return op.kind in _HEAD_KINDS or (op.kind in ARITHMETIC and len(op.computed_inputs) == 1)
+
+
+def _cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
+    tail_operators = [op for op in graph.operators if op in in_tail]
+    written = {tensor for op in tail_operators for tensor in op.outputs}
+    wanted = (*(tensor for op in tail_operators for tensor in op.computed_inputs), *graph.outputs)
+    crossing = [tensor for tensor in dict.fromkeys(wanted) if tensor not in written and not tensor.is_constant]
+
+    # A graph's input cannot be its output too, so what merely passes through either half is copied.
+    in_body, in_front = Builder(), Builder()
+    inner = {tensor: tensor.but(name=f"{tensor.name}_body") for tensor in crossing if tensor in graph.outputs}
+    handed = []
+    for tensor in crossing:
+        if tensor in graph.inputs:
+            inner[tensor] = in_body.reshape(tensor, tensor.shape, tensor.but(name=f"{tensor.name}_body"))
+        handed.append(inner.get(tensor, tensor))
+        if tensor in inner:
+            in_front.reshape(inner[tensor], tensor.shape, tensor)
+    renamed = {old: new for old, new in inner.items() if old not in graph.inputs}
+    body_operators = [op.substitute(renamed) for op in graph.operators if op not in in_tail] + in_body.operators
+    body = Graph(graph.inputs, tuple(handed), tuple(body_operators), graph.name, _body_envelope(graph, body_operators))
+    envelope = Envelope(signatures=graph.envelope.signatures[:1], subgraphs=_subgraphs(graph, tail_operators))
+    tail = Graph(tuple(handed), graph.outputs, (*in_front.operators, *tail_operators), "tail", envelope)
+    return body.pruned(), tail
+
+
+def _body_envelope(graph: Graph, operators: Sequence[Operator]) -> Envelope:
+    """TFLite's metadata describes the source's outputs, which the body does not have."""
+    metadata = tuple(entry for entry in graph.envelope.metadata if entry[0] != "TFLITE_METADATA")
+    signatures = tuple(signature for signature in graph.envelope.signatures if signature.subgraph == 0)
+    return replace(graph.envelope, metadata=metadata, signatures=signatures, subgraphs=_subgraphs(graph, operators))
+
+
+def _subgraphs(graph: Graph, operators: Sequence[Operator]) -> tuple[Graph, ...]:
+    return graph.envelope.subgraphs if any(op.kind in _CONTROL_FLOW for op in operators) else ()
+
+
+def _applied(graph: Graph, causes: Mapping[Operator, Cause]) -> tuple[AppliedRewrite, ...]:
+    """Only the causes that the cut runs along: those after them would be in the tail anyway."""
+    following = graph.downstream(after for op in causes for tensor in op.outputs for after in graph.consumers(tensor))
+    layers: dict[Cause, dict[str, None]] = {}
+    for op in graph.operators:
+        if op in causes and op not in following:
+            layers.setdefault(causes[op], {})[op.origin] = None
+    return tuple(AppliedRewrite(name=c.name, reason=c.reason, layers=tuple(names)) for c, names in layers.items())
