@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.rewrites.axes import SLICES
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, span
 
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 UNARY = (
@@ -20,6 +23,9 @@ BINARY = (
 ELEMENTWISE = (*UNARY, *BINARY, "ADD_N", "SELECT", "SELECT_V2")
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 AFFINE = ("ADD", "SUB", "MUL")
+
+_NEVER_NEGATIVE = ("RELU", "RELU6", "RELU_0_TO_1", "LOGISTIC", "SOFTMAX", "ABS", "SQUARE", "SQUARED_DIFFERENCE", "EXP")
+_WITHIN_THEIR_INPUT = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "REDUCE_MAX", "TRANSPOSE", "RESHAPE", *SLICES)
 
 
 class Affine(NamedTuple):
@@ -80,3 +86,21 @@ def affine(op: Operator | None) -> Affine | None:
     if op.kind == "SUB":
         return Affine(x, ones, -values) if op.input(0) is x else Affine(x, -ones, values)
     return Affine(x, values, zeros) if op.kind == "MUL" else Affine(x, ones, values)
+
+
+def lower_bound(x: Tensor, graph: Draft, depth: int = 8) -> float:
+    """A value that `x` never falls below, from its grid and from the last few operators that made it."""
+    bound, op = span(x)[0], graph.producer(x)
+    if op is None or not depth:
+        return bound
+    bound = max(bound, ACTIVATION_SPANS.get(op.activation, (bound,))[0])
+    if op.kind in _NEVER_NEGATIVE or (op.kind == "MUL" and op.input(0) is op.input(1)):
+        return max(bound, 0.0)
+    if op.kind in _WITHIN_THEIR_INPUT:
+        return max(bound, lower_bound(op.input(0), graph, depth - 1))
+    if op.kind in ("PAD", "SUM") and lower_bound(op.input(0), graph, depth - 1) >= 0:
+        return max(bound, 0.0)
+    if op.kind in ("ADD", "MAXIMUM"):
+        operands = [lower_bound(tensor, graph, depth - 1) for tensor in op.operands]
+        return max(bound, min(sum(operands) if op.kind == "ADD" else max(operands), 1.0))  # An activation may cap it.
+    return bound

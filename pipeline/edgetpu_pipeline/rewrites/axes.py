@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from edgetpu_pipeline.edgetpu import limits
 from edgetpu_pipeline.graph import Operator, Tensor
 
 Order = tuple[int, ...]
@@ -30,17 +31,23 @@ def is_feature_map(tensor: Tensor) -> bool:
     return tensor.rank == 4 and tensor.shape[0] == 1
 
 
-def around(shape: Sequence[int], first: int, last: int | None = None) -> tuple[int, int, int, int]:
-    """A feature map's shape: what precedes the axes `first` to `last`, those axes, and what follows."""
-    stop = (first if last is None else last) + 1
-    parts = (math.prod(shape[:first]), math.prod(shape[first:stop]), math.prod(shape[stop:]))
-    return (1, *parts)
+def map_with_axis(shape: Sequence[int], axis: int) -> tuple[tuple[int, ...], int]:
+    """The nearest shape of rank 4 and batch 1 in which `axis` is still one axis, and where it is in that."""
+    if len(shape) == 4 and shape[0] == 1 and axis > 0:
+        return tuple(shape), axis
+    if axis == len(shape) - 1:
+        return as_feature_map(shape), 3
+    return (1, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])), 2
 
 
 def as_feature_map(shape: Sequence[int]) -> tuple[int, ...]:
-    """The nearest shape of rank 4 and batch 1 with the same last axis."""
-    padded = (1, 1, 1, *shape)
-    return (1, math.prod(padded[:-2]), *padded[-2:])
+    """The nearest shape of rank 4 and batch 1 with the same last axis. One row that is too long is folded."""
+    *outer, width, channels = (1, 1, *shape)
+    height = math.prod(outer)
+    if height == 1 and width * channels > limits.MAX_FLAT_ELEMENTS:
+        height = max(divisor for divisor in range(1, math.isqrt(width) + 1) if width % divisor == 0)
+        width //= height
+    return 1, height, width, channels
 
 
 def integers(tensor: Tensor | None) -> tuple[int, ...] | None:
@@ -127,3 +134,12 @@ def windows(op: Operator) -> list[tuple[int, int]]:
         rates = (options["dilation_h_factor"], options["dilation_w_factor"])
         extents = [(size - 1) * rate + 1 for size, rate in zip(op.input(1).shape[1:3], rates, strict=True)]
     return list(zip(extents, (options["stride_h"], options["stride_w"]), strict=True))
+
+
+def along(x: Tensor, axis: int, indices: range) -> list[range]:
+    """Ranges that take `indices` of one axis, and all of the others."""
+    return [indices if each == axis else range(size) for each, size in enumerate(x.shape)]
+
+
+def resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -17,15 +17,22 @@ class Draft:
     """Answers the same questions as a `Graph`, and knows what the rewrites are for.
 
     `feeds` are a few samples in real values. `channels_first` says that the source took NCHW images.
+    `refused_kinds` are those that a real compiler refused, whatever the rules say.
     """
 
     def __init__(
-        self, graph: Graph, target: Target | None = None, feeds: Feeds = (), channels_first: bool = False
+        self,
+        graph: Graph,
+        target: Target | None = None,
+        feeds: Feeds = (),
+        channels_first: bool = False,
+        refused_kinds: Collection[str] = (),
     ) -> None:
         self.source = graph
         self.target = target or Target()
         self.feeds = feeds
         self.channels_first = channels_first
+        self.refused_kinds = refused_kinds
         self.inputs, self.outputs = graph.inputs, graph.outputs
         # For each operator, the index in the source of the one that it stems from.
         self.places: dict[Operator, int] = {}
@@ -59,6 +66,8 @@ class Draft:
 
     def status(self, op: Operator) -> str:
         """Whether an operator maps, is refused or is unknown, once it is quantized and has its lowest version."""
+        if op.kind in self.refused_kinds:
+            return "refused"
         if op not in self._statuses:
             self._statuses[op] = judge(op, self.target, as_quantized=True).status
         return self._statuses[op]

@@ -9,7 +9,7 @@ from edgetpu_pipeline.graph import Builder, Operator, Tensor
 from edgetpu_pipeline.graph.builder import Operand
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.rewrites import grids
-from edgetpu_pipeline.rewrites.axes import moves_data
+from edgetpu_pipeline.rewrites.axes import moves_data, resized
 
 
 class Edit(Builder):
@@ -75,7 +75,7 @@ class Edit(Builder):
         return self.emit("STRIDED_SLICE", inputs, shape, out or self.like(x, shape))
 
     def gather(self, x: Tensor, indices: Sequence[int] | np.ndarray, axis: int, out: Tensor | None = None) -> Tensor:
-        shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+        shape = resized(x.shape, axis, len(indices))
         return self.emit("GATHER", [x, self.constant(indices, "int32")], shape, out or self.like(x, shape), axis=axis)
 
     def on_grid_of(self, x: Tensor, other: Tensor) -> Tensor:
@@ -104,6 +104,20 @@ class Edit(Builder):
         if kind in ("MAXIMUM", "MINIMUM"):
             a, b = self.on_grid_of(a, out), self.on_grid_of(b, out)
         return super().binary(kind, a, b, out, activation)
+
+    def scaled(self, x: Tensor, factor: float, out: Tensor | None = None) -> Tensor:
+        return x if out is None and factor == 1 else self.binary("MUL", x, factor, out)
+
+    def joined(self, parts: Sequence[Tensor], axis: int, out: Tensor) -> Self:
+        """Make `out` the concatenation of `parts`, of which there may be just one."""
+        parts = [self.on_grid_of(part, out) for part in parts]
+        if len(parts) == 1:
+            return self.copy(parts[0], out)
+        shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        if shape != out.shape:
+            return self.copy(self.concat(parts, axis, self.like(out, shape)), out)
+        self.concat(parts, axis, out)
+        return self
 
     def weights(self, values: np.ndarray, x: Tensor, axis: int | None = 0) -> Tensor:
         """Weights for an operator that reads `x`. Where they are quantized, `axis` has a scale for each index."""

@@ -45,6 +45,8 @@ def of_unary(kind: str, x: Tensor) -> Quantization | None:
         return Quantization.of(1 / 256, lowest)
     if kind == "TANH":
         return Quantization.of(1 / 128, lowest + 128)
+    if kind == "RSQRT" and x.quantization:
+        return covering(x, 0, max(span(x)[0], x.quantization.scale) ** -0.5)
     if kind in ACTIVATION_SPANS:
         return covering(x, *np.clip(span(x), *ACTIVATION_SPANS[kind]))
     return x.quantization

@@ -6,9 +6,13 @@ from dataclasses import replace
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.rewrites.cleanup.activations import activations
+from edgetpu_pipeline.rewrites.cleanup.attention import attention
 from edgetpu_pipeline.rewrites.cleanup.batch_norm import batch_norm
+from edgetpu_pipeline.rewrites.cleanup.broadcast import broadcast
+from edgetpu_pipeline.rewrites.cleanup.channel_shuffle import channel_shuffle
 from edgetpu_pipeline.rewrites.cleanup.channels_first import nchw_outputs, with_nhwc_inputs, with_nhwc_outputs
 from edgetpu_pipeline.rewrites.cleanup.constants import constants
+from edgetpu_pipeline.rewrites.cleanup.depthwise import depthwise
 from edgetpu_pipeline.rewrites.cleanup.dilation import dilation
 from edgetpu_pipeline.rewrites.cleanup.duplicates import duplicates
 from edgetpu_pipeline.rewrites.cleanup.flatten import flatten
@@ -19,31 +23,119 @@ from edgetpu_pipeline.rewrites.cleanup.mediapipe import mediapipe_transposed_con
 from edgetpu_pipeline.rewrites.cleanup.packed_weights import packed_weights
 from edgetpu_pipeline.rewrites.cleanup.pads import pads
 from edgetpu_pipeline.rewrites.cleanup.past_reshapes import past_reshapes
+from edgetpu_pipeline.rewrites.cleanup.rearrangements import rearrangements
 from edgetpu_pipeline.rewrites.cleanup.reshapes import reshapes
 from edgetpu_pipeline.rewrites.cleanup.transposes import transposes
+from edgetpu_pipeline.rewrites.cleanup.upsampling import upsampling
 from edgetpu_pipeline.rewrites.draft import Draft, Feeds
 from edgetpu_pipeline.rewrites.engine import Rewritten, run
+from edgetpu_pipeline.rewrites.legal.bilinear import bilinear
+from edgetpu_pipeline.rewrites.legal.channel_affine import channel_affine
+from edgetpu_pipeline.rewrites.legal.clamps import clamps
+from edgetpu_pipeline.rewrites.legal.constant_parts import constant_parts
+from edgetpu_pipeline.rewrites.legal.copies import copies
+from edgetpu_pipeline.rewrites.legal.deep_transposes import deep_transposes
 from edgetpu_pipeline.rewrites.legal.dense import dense
+from edgetpu_pipeline.rewrites.legal.division import division
+from edgetpu_pipeline.rewrites.legal.elu import elu
+from edgetpu_pipeline.rewrites.legal.feature_maps import feature_maps
+from edgetpu_pipeline.rewrites.legal.fused_activations import fused_activations
+from edgetpu_pipeline.rewrites.legal.gather import gather
+from edgetpu_pipeline.rewrites.legal.gelu import gelu
+from edgetpu_pipeline.rewrites.legal.grouped_convolution import grouped_convolution
 from edgetpu_pipeline.rewrites.legal.hard_swish import hard_swish
+from edgetpu_pipeline.rewrites.legal.joins import joins
+from edgetpu_pipeline.rewrites.legal.large_average import large_average
+from edgetpu_pipeline.rewrites.legal.leaky_relu import leaky_relu
+from edgetpu_pipeline.rewrites.legal.matmul import matmul
+from edgetpu_pipeline.rewrites.legal.mish import mish
+from edgetpu_pipeline.rewrites.legal.nearest import nearest
+from edgetpu_pipeline.rewrites.legal.padding import padding
+from edgetpu_pipeline.rewrites.legal.pieces import pieces
+from edgetpu_pipeline.rewrites.legal.pixel_shuffle import pixel_shuffle
+from edgetpu_pipeline.rewrites.legal.powers import powers
+from edgetpu_pipeline.rewrites.legal.recurrent import recurrent
+from edgetpu_pipeline.rewrites.legal.reductions import reductions
+from edgetpu_pipeline.rewrites.legal.signs import signs
+from edgetpu_pipeline.rewrites.legal.slices import slices
+from edgetpu_pipeline.rewrites.legal.softplus import softplus
+from edgetpu_pipeline.rewrites.legal.splits import splits
+from edgetpu_pipeline.rewrites.legal.square_root import square_root
+from edgetpu_pipeline.rewrites.legal.sums import sums
+from edgetpu_pipeline.rewrites.legal.unequal_dilation import unequal_dilation
+from edgetpu_pipeline.rewrites.legal.wide_dense import wide_dense
 
 CLEAN_UPS = (
+    # Everything below expects constant weights, shapes and axes.
     packed_weights,
     constants,
     mediapipe_transposed_convolution,
+    # One spelling for each movement, so that the patterns further down stay few.
     reshapes,
     transposes,
     identities,
     duplicates,
-    flatten,
+    broadcast,
+    # What converters took apart is put together before anything moves between its pieces.
+    dilation,
+    depthwise,
+    attention,
+    rearrangements,
+    upsampling,
+    # With ranks back at 4, channels-first stretches can be turned. That brings layers next to what they can absorb.
     layout,
+    flatten,
+    channel_shuffle,
     past_reshapes,
+    # Scales go backwards if they can, since that also works at padded borders. An activation ends such a run.
     batch_norm,
     activations,
     input_scaling,
-    dilation,
     pads,
 )
-RESTATEMENTS = (hard_swish, dense)
+
+RESTATEMENTS = (
+    # Whole activation functions come first, before the rules below take their parts. Mish holds a softplus.
+    gelu,
+    mish,
+    elu,
+    softplus,
+    hard_swish,
+    leaky_relu,
+    # Division takes a square root with it exactly, so it comes before the approximate root.
+    powers,
+    division,
+    square_root,
+    clamps,
+    signs,
+    sums,
+    channel_affine,
+    # Layers. Each of the first three leaves dense layers, or parts of one.
+    recurrent,
+    matmul,
+    wide_dense,
+    dense,
+    grouped_convolution,
+    unequal_dilation,
+    fused_activations,
+    pixel_shuffle,
+    # Sizes. Copies and pieces cost no arithmetic, so they are tried before the other forms of a resize.
+    copies,
+    pieces,
+    nearest,
+    bilinear,
+    reductions,
+    large_average,
+    # Movement and ranks, last, since many of the rules above leave some.
+    padding,
+    gather,
+    splits,
+    slices,
+    joins,
+    constant_parts,
+    deep_transposes,
+    feature_maps,
+)
 
 COMPILER_REMEDIES = ()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -78,3 +79,14 @@ def rearranged(weights: Tensor, data: np.ndarray, channel_axis: int) -> Tensor:
     """The same stored weights in another arrangement, whose output channels are on `channel_axis`."""
     grid = weights.quantization and replace(weights.quantization, axis=channel_axis)
     return weights.but(shape=data.shape, data=np.ascontiguousarray(data), quantization=grid)
+
+
+def settings(conv: Operator) -> dict[str, Any]:
+    """A convolution's options, as `Builder.conv` takes them."""
+    options = conv.options
+    return {
+        "stride": (options["stride_h"], options["stride_w"]),
+        "dilation": (options["dilation_h_factor"], options["dilation_w_factor"]),
+        "padding": options["padding"],
+        "activation": conv.activation,
+    }

@@ -8,11 +8,11 @@ Under SAME a max pool ignores the border, which is the same as a border of zeros
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.rewrites.arithmetic import lower_bound
 from edgetpu_pipeline.rewrites.axes import same_padding, windows
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.grids import span
 from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS
 
 
@@ -30,7 +30,7 @@ def pads(op: Operator, graph: Draft) -> Edit | None:
             return None
         new.pad(x, (widths + op.input(1).data).tolist(), op.output)
         return new
-    if not pads_as_same(op, x, widths) or (op.kind == "MAX_POOL_2D" and not is_never_negative(x, graph)):
+    if not pads_as_same(op, x, widths) or (op.kind == "MAX_POOL_2D" and not lower_bound(x, graph) >= 0):
         return None
     return new.add(op.with_input(0, x).with_options(padding="SAME"))
 
@@ -44,10 +44,3 @@ def pads_as_same(window: Operator, x: Tensor, widths: np.ndarray) -> bool:
         and window.output.shape[axis] == -(-x.shape[axis] // stride)
         for axis, (extent, stride) in enumerate(windows(window), start=1)
     )
-
-
-def is_never_negative(x: Tensor, graph: Draft) -> bool:
-    while op := graph.producer(x, "MAX_POOL_2D", "AVERAGE_POOL_2D", "TRANSPOSE", "RESHAPE", "PAD"):
-        x = op.input(0)
-    op = graph.producer(x)
-    return span(x)[0] >= 0 or (op is not None and bool({op.kind, op.activation} & {"RELU", "RELU6", "LOGISTIC"}))
