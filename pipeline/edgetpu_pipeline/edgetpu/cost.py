@@ -45,7 +45,7 @@ def estimate_cost(graph: Graph, mapping: Mapping, compilation: Compilation | Non
 
 
 def workload(graph: Graph, mapped: list[Operator], streamed_bytes: int) -> Workload:
-    on_cpu = [op for op in dict.fromkeys(graph.operators).keys() - mapped]
+    on_cpu = set(graph.operators).difference(mapped)
     made = {tensor for op in mapped for tensor in op.outputs}
     received = {tensor for op in mapped for tensor in op.computed_inputs if not tensor.is_variable} - made
     returned = made.intersection((*graph.outputs, *(tensor for op in on_cpu for tensor in op.operands)))

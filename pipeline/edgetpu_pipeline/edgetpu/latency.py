@@ -33,9 +33,10 @@ class _Host:
 
 
 # Too few Dev Board figures exist to fit it alone. It shares the terms on which the two hosts are seen to agree.
+# `cpu_macs` is not fitted: it is the pace of Google's CPU-only figures for MobileNet, ResNet and VGG.
 _HOSTS = (
-    _Host("Dev Board", streaming=2.65, cpu_elements=33.0, cpu_macs=0),
-    _Host("desktop with USB 3", streaming=1.88, cpu_elements=4.9, cpu_macs=0),
+    _Host("Dev Board", streaming=2.65, cpu_elements=33.0, cpu_macs=280),
+    _Host("desktop with USB 3", streaming=1.88, cpu_elements=4.9, cpu_macs=70),
 )
 
 
@@ -49,7 +50,8 @@ def _estimate(work: Workload, host: _Host) -> LatencyEstimate:
         "compute": host.edgetpu_macs * work.edgetpu_macs / 1e9,
         "transfer": host.transfer * work.transferred_bytes / 1e6,
         "streaming": host.streaming * work.streamed_bytes / 1e6,
-        "cpu": host.cpu_macs * work.cpu_macs / 1e9 + host.cpu_elements * work.cpu_elements / 1e6,
+        # The fitted term already covers the few convolutions in a tail. The other takes over when many are stranded.
+        "cpu": max(host.cpu_elements * work.cpu_elements / 1e6, host.cpu_macs * work.cpu_macs / 1e9),
     }
     total = sum(terms.values())
     return LatencyEstimate(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgetpu_pipeline.recipe.compiler import LAST_COMPILER, CompilerSection, major_version
+from edgetpu_pipeline.recipe.compiler import COMPILERS, LAST_COMPILER, CompilerSection
 
 _DEFAULT_RUNTIMES = {1: 10, 2: 13, 14: 13, 15: 13, 16: 14}
 
@@ -16,7 +16,8 @@ class Target:
     @classmethod
     def of(cls, section: CompilerSection, installed_version: str | None = None) -> "Target":
         """What the recipe asks for, else the installed compiler, else the last one."""
-        version = section.version or major_version(installed_version or LAST_COMPILER)
+        installed = int(installed_version.partition(".")[0]) if installed_version else LAST_COMPILER
+        version = section.version or max((known for known in COMPILERS if known <= installed), default=COMPILERS[0])
         return cls(version, section.multiple_subgraphs, section.min_runtime_version)
 
     @property

@@ -1,0 +1,71 @@
+"""Finds what the compiler does not say: which operator, and which tensors, a failure is about."""
+
+import re
+from collections.abc import Callable
+
+from edgetpu_pipeline.edgetpu.wording import in_bytes, shape_of
+from edgetpu_pipeline.graph import Envelope, Graph
+from edgetpu_pipeline.records.compiler_log import CompilerLog
+
+_NODE = re.compile(r"Node number (\d{1,9}) \((\w+)\)")
+_TENSORS_NAMED = 3
+_SHRINKAGES = (7 / 8, 3 / 4, 1 / 2)
+
+
+def prefix(graph: Graph, count: int) -> Graph:
+    """The first `count` operators, giving all that the rest of the graph would read."""
+    kept, rest = graph.operators[:count], graph.operators[count:]
+    read_later = {*graph.outputs, *(tensor for op in rest for tensor in op.operands)}
+    read_now = {tensor for op in kept for tensor in op.operands}
+    return Graph(
+        inputs=tuple(tensor for tensor in graph.inputs if tensor in read_now),
+        outputs=tuple(tensor for op in kept for tensor in op.outputs if tensor in read_later),
+        operators=kept,
+        envelope=Envelope(subgraphs=graph.envelope.subgraphs),
+    )
+
+
+def find_failing_operator(graph: Graph, compiles: Callable[[Graph], bool | None]) -> str:
+    """Bisect the prefixes of a graph that fails as a whole. `compiles` gives None when time has run out."""
+    good, bad = 0, len(graph.operators)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        verdict = compiles(prefix(graph, middle))
+        if verdict is None:
+            return f"Time ran out in the search for the cause. It is among operators {good} to {bad - 1}."
+        good, bad = (middle, bad) if verdict else (good, middle)
+    if good == 0:
+        return f"Even the first operator alone fails: {_described(graph, 0)}."
+    return f"The model compiles up to, and fails with, {_described(graph, good)}."
+
+
+def operator_in_log(graph: Graph, log: CompilerLog) -> str:
+    """The layer behind "Node number 31 (CONV_2D) failed to prepare"."""
+    for match in filter(None, map(_NODE.search, log.errors)):
+        index = int(match[1])
+        if index < len(graph.operators) and graph.operators[index].label == match[2]:
+            return f"It is {_described(graph, index)}."
+    return ""
+
+
+def largest_activations(graph: Graph) -> str:
+    largest = sorted(graph.operators, key=lambda op: -op.output.size)[:_TENSORS_NAMED]
+    listed = (f"{op.output.name} ({shape_of(op.output)}, {in_bytes(op.output.size)})" for op in largest)
+    return f"The largest tensors are {', '.join(listed)}."
+
+
+def smaller_inputs(graph: Graph) -> str:
+    """Sizes that the usual strides divide, with how much of each feature map they leave."""
+    image = max((tensor for tensor in graph.inputs if tensor.rank == 4), key=lambda t: t.size, default=None)
+    if image is None:
+        return ""
+    height, width = image.shape[1:3]
+    step = 32 if min(height, width) >= 128 else 8
+    sizes = dict.fromkeys((int(height * f) // step * step, int(width * f) // step * step) for f in _SHRINKAGES)
+    listed = [f"{h}x{w} ({h * w / (height * width):.0%} of the size)" for h, w in sizes if h and w]
+    return f"In place of {height}x{width}, try an input of {' or '.join(listed)}." if listed else ""
+
+
+def _described(graph: Graph, index: int) -> str:
+    op = graph.operators[index]
+    return f"operator {index}, {op.label} in {op.origin}, which gives {shape_of(op.output)}"
