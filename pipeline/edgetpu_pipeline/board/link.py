@@ -63,6 +63,7 @@ class Link:
         self._outbox: queue.Queue[bytes | None] = queue.Queue()
         self._inbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._errors: deque[bytes] = deque(maxlen=50)
+        self._failure: LinkError | None = None
         sources = {"wire": (PORTABLE / "wire.py").read_bytes(), "service": (PORTABLE / f"{name}.py").read_bytes()}
         program = _PROGRAM.format(**sources, name=name, silence=SILENCE_SECONDS, grace=grace).encode()
         self._process = machine.start_python(_BOOTSTRAP.format(size=len(program)))
@@ -72,19 +73,22 @@ class Link:
 
     def call(self, method: str, /, *, patience: float = 0, **arguments: Any) -> Any:
         """`patience` is added to the time-out, for a call that is known to take long."""
+        if self._failure:
+            raise self._failure
         self._outbox.put(wire.encode({"method": method, "arguments": arguments}))
         try:
             answer = self._inbox.get(timeout=self._timeout + patience)
         except queue.Empty:
             self._process.kill()
-            raise LinkError(
+            self._failure = LinkError(
                 f"No answer from {self._where} within {self._timeout + patience:g} s: "
                 "it hangs, or the connection is lost.",
                 "Check the connection, and replug a USB Coral. If the board is only slow, raise --timeout.",
-            ) from None
+            )
+            raise self._failure from None
         if answer is None:
-            self._inbox.put(None)
-            raise self._why_it_ended()
+            self._failure = self._why_it_ended()
+            raise self._failure
         if error := answer.get("error"):
             raise ToolError(f"On {self._where}: {error['cause']}", error["remedy"] or self._last_words())
         return answer["result"]

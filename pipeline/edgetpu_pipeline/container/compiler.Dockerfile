@@ -4,8 +4,5 @@ ARG BASE_IMAGE=debian:12.11-slim
 FROM ${BASE_IMAGE}
 
 COPY compiler /opt/compiler
-# A copy that was unpacked on Windows has lost its execute bits.
-RUN chmod -R a+rx /opt/compiler
-
 USER 65534:65534
 ENTRYPOINT ["/opt/compiler/edgetpu_compiler"]

@@ -46,7 +46,7 @@ def open_engine(purpose: str) -> Iterator[docker.DockerClient]:
             f"{purpose} needs Docker or Podman, and " + ("this user may not use it." if denied else "none answers."),
             "Add the user to the group docker, and log in again."
             if denied
-            else "Install and start Docker. For Podman, Colima or rootless Docker, set DOCKER_HOST to its socket.",
+            else "Install and start Docker. For Podman, set DOCKER_HOST to the socket of `podman system service`.",
         ) from error
     with closing(client):
         try:
@@ -132,16 +132,16 @@ def run_container(
 
 
 def _archive(files: Mapping[str, Path]) -> io.BytesIO:
-    def as_roots(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    def normalized(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if "__pycache__" in member.name.split("/"):
             return None
         member.uid = member.gid = 0
-        member.mode = 0o755 if member.isdir() else member.mode | 0o644
+        member.mode = 0o755  # Any user may run the image, and Windows keeps no execute bits.
         return member
 
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", dereference=True) as archive:
         for name, path in files.items():
-            archive.add(path, name, filter=as_roots)
+            archive.add(path, name, filter=normalized)
     stream.seek(0)
     return stream

@@ -1,14 +1,13 @@
 """Which of the host's folders a container sees. Each keeps its path, so recipes and reports mean the same inside."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 # The host's copy of one of these would hide the image's own.
-_SYSTEM_FOLDERS = frozenset(
-    "/ /bin /dev /etc /lib /lib64 /opt /proc /run /sbin /sys /tmp /usr /usr/bin /usr/lib /usr/local /usr/share /var".split()
-)
+_SYSTEM_PATH = re.compile(r"/(etc|opt|run|tmp|var|usr(/local|/share)?|(dev|proc|sys|(usr/)?(s?bin|lib|lib64))(/.*)?)?")
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,12 @@ def inside(path: PurePath) -> str:
 
 def plan_mounts(inputs: Iterable[Path], outputs: Iterable[Path]) -> list[Mount]:
     """Inputs are read-only, even within a writable folder. Outputs are folders that exist."""
-    present = [path for path in inputs if path.exists()]
-    writable = dict.fromkeys((path for path in outputs), True)
-    wanted = {path: False for path in present if inside(path) not in _SYSTEM_FOLDERS} | writable
+    present = [path for path in inputs if path.exists() and not _is_system(path)]
+    writable = dict.fromkeys(outputs, True)
+    wanted = dict.fromkeys(present, False) | writable
     for path in present:
         for extra in (_surroundings(path), *_link_targets(path)):
-            if inside(extra) not in _SYSTEM_FOLDERS and not any(extra.is_relative_to(output) for output in writable):
+            if not _is_system(extra) and not any(extra.is_relative_to(output) for output in writable):
                 wanted.setdefault(extra, False)
     mounts: dict[Path, bool] = {}
     for path in sorted(wanted):  # Parents come first.
@@ -39,6 +38,10 @@ def plan_mounts(inputs: Iterable[Path], outputs: Iterable[Path]) -> list[Mount]:
         if enclosing != wanted[path]:
             mounts[path] = wanted[path]
     return [Mount(path.resolve(), inside(path), is_writable) for path, is_writable in mounts.items()]
+
+
+def _is_system(path: Path) -> bool:
+    return bool(_SYSTEM_PATH.fullmatch(inside(path)))
 
 
 def _surroundings(path: Path) -> Path:
@@ -57,4 +60,4 @@ def _link_targets(path: Path) -> Iterator[Path]:
     for link in (path, *links):
         target = Path(os.path.realpath(link))
         if target != link and target.exists():
-            yield target if target.is_dir() or inside(target.parent) in _SYSTEM_FOLDERS else target.parent
+            yield target if target.is_dir() or _is_system(target.parent) else target.parent

@@ -44,6 +44,7 @@ class Service:
         self._checksums: dict[str, str] = {}
 
     def open(self, folder: str, create: bool, restart: str | None, timeout: float) -> dict[str, Any]:
+        os.chdir(Path.home())  # Where a relative folder counts from, and commands run.
         self._folder = Path(folder).expanduser().absolute()
         self._current, self._incoming = self._folder / "current", self._folder / "incoming"
         self._releases = self._folder / "releases"

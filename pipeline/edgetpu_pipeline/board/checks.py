@@ -1,0 +1,147 @@
+"""The checks on a device: latency, heat, the task metric and parity, and the gates on them."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgetpu_pipeline.board import parity, survey
+from edgetpu_pipeline.board.answers import Answers, batch_size, collect_answers
+from edgetpu_pipeline.board.link import Link, Machine
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.feeds import Feed, built_feed
+from edgetpu_pipeline.evaluate.accuracy import evaluate
+from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.graph import Graph, read_graph
+from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.progress import announce
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.accuracy import Accuracy
+from edgetpu_pipeline.records.base import Figure, Notice, Provenance
+from edgetpu_pipeline.records.device import DeviceRun, Latency, Parity
+
+_TIMING_SECONDS = 20
+_TAIL_RUNS = 20
+_RANDOM_SAMPLES = 8
+_BYTES_PER_SECOND = 100_000  # The slowest link that a model is waited for.
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A build as the host knows it. Without a dataset, only latency and parity are checked."""
+
+    recipe: Recipe
+    built: Built
+    reference: Graph | None
+    dataset: Dataset | None
+
+    @property
+    def sample_count(self) -> int:
+        """Of the evaluation set."""
+        return len(self.dataset.evaluation or ()) if self.dataset else 0
+
+    def feeds(self) -> Iterator[Feed]:
+        """The evaluation set; failing that, seeded noise, which serves for parity alone."""
+        tensors = read_graph(self.built.model).inputs
+        if self.dataset and self.dataset.evaluation:
+            for sample in self.dataset.evaluation:
+                yield built_feed(sample, self.dataset.inputs, tensors)
+        else:
+            random = np.random.default_rng(0)
+            for _ in range(_RANDOM_SAMPLES):
+                yield tuple(random.integers(0, 256 if t.is_quantized else 2, t.shape).astype(t.dtype) for t in tensors)
+
+
+def preflight(machine: Machine, recipe: Recipe, min_runtime_version: int | None, may_be_busy: bool = False) -> None:
+    announce(f"Checking {machine.name}")
+    with Link(machine, "runner", recipe.board.timeout_seconds) as runner:
+        found = runner.call("survey", device=recipe.board.device or "")
+    survey.check_ready(found, machine.name, min_runtime_version, may_be_busy)
+
+
+def run_checks(
+    machine: Machine, subject: Subject, models: Sequence[str | bytes], tail: str | bytes | None
+) -> DeviceRun:
+    """`models` (one, or its segments) and `tail` are paths on the machine, or the files' contents."""
+    recipe, graph = subject.recipe, read_graph(subject.built.model)
+    device = recipe.board.device or ""
+    provenance: Provenance = "cpu" if device == "cpu" else "edgetpu"
+    with tempfile.TemporaryDirectory(prefix="edgetpu-answers-") as scratch:
+        with Link(machine, "runner", recipe.board.timeout_seconds) as runner:
+            announce("Timing the model")
+            found = runner.call("survey", device=device)  # Now, a USB Coral has its firmware and its full speed.
+            survey.check_ready(found, machine.name, None)
+            _load(runner, models, device, graph)
+            latency = _timed(runner, recipe.board.runs, provenance)
+            heat = [runner.call("heat")]
+            count, size = subject.sample_count or _RANDOM_SAMPLES, batch_size(graph, latency.p50.value)
+            answers = collect_answers(runner, subject.feeds(), count, size, Path(scratch, "answers"))
+            heat.append(runner.call("heat"))
+            tail_latency = _time_tail(runner, tail) if tail else None
+        accuracy, parities, notices = isolated("Scoring the device's answers", _score, subject, answers, provenance)
+    gates = (
+        *accuracy_gates(accuracy, recipe.gates),
+        parity.parity_gate(parities),
+        latency_gate(latency, provenance, recipe.gates),
+    )
+    return DeviceRun(
+        provenance=provenance,
+        device=survey.device_name(found, on_cpu=provenance == "cpu"),
+        latency=latency,
+        tail_latency=tail_latency,
+        temperature=_hottest(heat, provenance),
+        accuracy=accuracy,
+        parity=parities,
+        gates=tuple(gate for gate in gates if gate),
+        notices=(*(survey.slowdowns(found, heat) if provenance == "edgetpu" else ()), *notices),
+        versions=survey.versions(found),
+    )
+
+
+def _load(runner: Link, models: Sequence[str | bytes], device: str, graph: Graph) -> None:
+    runner.call(
+        "load",
+        files=models,
+        device=device,
+        inputs=[tensor.name for tensor in graph.inputs],
+        outputs=[tensor.name for tensor in graph.outputs],
+        patience=sum(map(len, models)) // _BYTES_PER_SECOND,
+    )
+
+
+def _timed(runner: Link, runs: int, provenance: Provenance) -> Latency:
+    times = runner.call("time", runs=runs, seconds=_TIMING_SECONDS, patience=_TIMING_SECONDS)
+    figures = {
+        name: Figure(value=round(times[name], 4), unit="ms", provenance=provenance)
+        for name in ("first", "p50", "p90", "p99")
+    }
+    return Latency(runs=times["runs"], **figures)
+
+
+def _time_tail(runner: Link, tail: str | bytes) -> Latency:
+    """This also proves that the device's own interpreter loads it."""
+    runner.call("load", files=[tail], device="cpu")
+    return _timed(runner, _TAIL_RUNS, "cpu")
+
+
+def _hottest(heat: Sequence[Mapping[str, Any]], provenance: Provenance) -> Figure | None:
+    readings = [reading[provenance] for reading in heat if reading[provenance] is not None]
+    return Figure(value=max(readings), unit="°C", provenance=provenance) if readings else None
+
+
+def _score(
+    subject: Subject, answers: Answers, provenance: Provenance
+) -> tuple[Accuracy | None, tuple[Parity, ...], tuple[Notice, ...]]:
+    announce("Comparing with the CPU")
+    feeds, limit = islice(subject.feeds(), parity.SAMPLES), subject.recipe.gates.max_parity_steps
+    parities = parity.measure_parity(subject.built.model, feeds, answers, provenance, limit)
+    if not (subject.dataset and subject.sample_count):
+        message = "No evaluation samples were used: accuracy is not checked, and parity only on noise."
+        return None, parities, (Notice(code="no_device_samples", message=message, remedy="Give --eval."),)
+    evaluation = evaluate(subject.built, subject.reference, subject.dataset, subject.recipe, answers, provenance)
+    return evaluation.accuracy, parities, tuple(evaluation.notices)

@@ -1,0 +1,87 @@
+"""Compares a device's outputs with the same int8 model's on this CPU, to catch gross faults such as a miscompilation.
+
+The Edge TPU is not bit-exact, and neither are CPU kernel sets among themselves; how far they part depends on the model.
+So the bound is a multiple of the model's own spread between two kernel sets.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from edgetpu_pipeline.data.feeds import Feed
+from edgetpu_pipeline.graph import Tensor, read_graph
+from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.records.base import Figure, Gate, Provenance
+from edgetpu_pipeline.records.device import Parity
+
+SAMPLES = 32
+SPREAD_MULTIPLE = 3
+FLOOR_STEPS = 8.0
+_STEPS_IN_RANGE = 255
+_RANKING = ("TOPK_V2", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "CUSTOM")
+
+
+def measure_parity(
+    model: bytes, feeds: Iterable[Feed], answers: Iterable[Feed], provenance: Provenance, limit: float | None
+) -> tuple[Parity, ...]:
+    """Each output's difference, averaged over the samples. Runs the model: isolate it."""
+    graph = read_graph(model)
+    ranked = any(op.kind in _RANKING for op in graph.operators)
+    usual, other = Interpreter(model, "builtin"), Interpreter(model, "xnnpack")
+    differences, spreads = [], []
+    for feed, answer in zip(feeds, answers, strict=False):
+        expected = usual(feed)
+        differences.append(_steps_apart(graph.outputs, expected, answer, ranked))
+        spreads.append(_steps_apart(graph.outputs, expected, other(feed), ranked))
+    return tuple(
+        Parity(
+            output=tensor.name,
+            samples=len(differences),
+            difference=Figure(value=round(float(difference), 2), unit="steps", provenance=provenance),
+            cpu_spread=Figure(value=round(float(spread), 2), unit="steps", provenance="cpu"),
+            limit=limit or round(max(FLOOR_STEPS, SPREAD_MULTIPLE * float(spread)), 2),
+        )
+        for tensor, difference, spread in zip(graph.outputs, np.mean(differences, 0), np.mean(spreads, 0), strict=True)
+    )
+
+
+def parity_gate(parities: Sequence[Parity]) -> Gate:
+    decidable = [parity for parity in parities if parity.limit < _STEPS_IN_RANGE]
+    if not decidable:
+        message = "Parity is not checked: no output could exceed its bound, which spans the whole range."
+        return Gate(name="parity", status="not_checked", message=message, remedy="Set a lower gates.max_parity_steps.")
+    worst = max(decidable, key=lambda parity: parity.difference.value / parity.limit)
+    failed = worst.difference.value > worst.limit
+    remedy = (
+        "A gap this wide suggests a miscompiled operator, or a runtime that misreads the model. "
+        "If the task metric holds all the same, raise gates.max_parity_steps."
+    )
+    return Gate(
+        name="parity",
+        status="failed" if failed else "passed",
+        figure=worst.difference,
+        limit=worst.limit,
+        message=f"{worst.output} is {worst.difference.value:g} steps from the CPU's; {worst.limit:g} are allowed.",
+        remedy=remedy if failed else "",
+    )
+
+
+def _steps_apart(tensors: Sequence[Tensor], expected: Feed, actual: Feed, ranked: bool) -> list[float]:
+    return [_steps(*output, ranked) for output in zip(tensors, expected, actual, strict=True)]
+
+
+def _steps(tensor: Tensor, expected: np.ndarray, actual: np.ndarray, ranked: bool) -> float:
+    """The largest difference of an 8-bit output. Of one that CPU operators finish, the mean, in 255ths of its range.
+
+    Those operators may choose, as arg-max does, and then a step inside the model moves single values anywhere.
+    """
+    if expected.shape != actual.shape or not np.isfinite(actual).all():
+        return _STEPS_IN_RANGE
+    wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    if ranked:
+        wanted, got = np.sort(wanted), np.sort(got)
+    difference = np.abs(wanted - got)
+    if tensor.is_quantized and expected.itemsize == 1:
+        return float(difference.max())
+    span = max(wanted.max(), got.max(), 0) - min(wanted.min(), got.min(), 0)
+    return float(difference.mean() / span * _STEPS_IN_RANGE) if span else 0.0

@@ -1,0 +1,75 @@
+"""What a release holds: a build's files, checked against its report, and what an application needs to run them."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgetpu_pipeline.errors import GateError, InputError, ToolError
+from edgetpu_pipeline.files import read_bytes, sha256
+from edgetpu_pipeline.records.report import Report
+
+MANIFEST = "model.json"
+_INSTALL_COMPILER = "Get the compiler with `edgetpu-pipeline install-compiler`, and build again."
+_PACKAGE = Path(__file__).parents[1]
+# Shipped as they are, so that an application prepares pixels and decodes boxes as the evaluation did.
+_PROGRAMS = (
+    "board/portable/example.py",
+    "board/portable/runner.py",
+    "data/portable/resize.py",
+    "evaluate/portable/boxes.py",
+)
+
+
+def check_deployable(report: Report) -> None:
+    if failed := [gate for gate in report.gates if gate.status == "failed"]:
+        raise GateError(
+            f"{report.name} is not deployed, because its build failed: {' '.join(gate.message for gate in failed)}",
+            "Mend that, or relax the gate, and build again.",
+        )
+    check_compiled(report)
+
+
+def check_compiled(report: Report, otherwise: str = "") -> None:
+    if not (report.compiled and report.files_of("compiled")):
+        remedy = report.compilation.remedy if report.compilation.status == "failed" else _INSTALL_COMPILER
+        raise ToolError(
+            f"{report.name} is not compiled, so it would run on the CPU and leave the Coral idle.",
+            f"{remedy} {otherwise}".strip(),
+        )
+
+
+def verified_files(report: Report, folder: Path) -> dict[str, bytes]:
+    """The build's files by name. They are read once, so that what is checked is what is sent."""
+    files = {}
+    for file in report.files:
+        path = folder / file.name
+        if path.name != file.name or not path.is_file():
+            raise InputError(f"{path} is missing, though the build's report lists it.", "Build the model again.")
+        files[file.name] = read_bytes(path)
+        if sha256(files[file.name]) != file.sha256:
+            raise InputError(f"{path} has changed since it was built and checked.", "Build the model again.")
+        if file.role == "compiled" and b"edgetpu-custom-op" not in files[file.name]:
+            raise InputError(f"{path} holds nothing for the Edge TPU.", "See why with `inspect`, and build again.")
+    return files
+
+
+def model_names(report: Report, on_cpu: bool) -> list[str]:
+    """The file to run, or its segments in order."""
+    names = [file.name for file in report.files_of("quantized" if on_cpu else "compiled")]
+    return sorted(names, key=lambda name: [int(index) for index in re.findall(r"_segment_(\d+)_of_", name)])
+
+
+def release_files(report: Report, build_files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """All but the report, which joins once it has the board's figures."""
+    manifest = {
+        "format_version": 1,
+        "name": report.name,
+        "edgetpu_models": model_names(report, on_cpu=False),
+        "cpu_models": model_names(report, on_cpu=True),
+        "tail_model": next((file.name for file in report.files_of("tail")), None),
+        "labels": next((file.name for file in report.files_of("labels")), None),
+        **report.interface.model_dump(mode="json"),
+    }
+    programs = {Path(path).name: (_PACKAGE / path).read_bytes() for path in _PROGRAMS}
+    return {**build_files, **programs, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}

@@ -1,0 +1,52 @@
+"""Reads what the runner found on a machine: whether a model can run there, and what will slow it down."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from edgetpu_pipeline.errors import ToolError
+from edgetpu_pipeline.records.base import Notice
+
+Survey = Mapping[str, Any]  # As `survey` in portable/runner.py returns it.
+_USB_3_MBIT_PER_SECOND = 5000
+
+
+def check_ready(survey: Survey, where: str, min_runtime_version: int | None, may_be_busy: bool = False) -> None:
+    if (problem := survey["problem"]) and not (may_be_busy and problem["kind"] == "busy"):
+        raise ToolError(f"On {where}: {problem['cause']}", problem["remedy"])
+    runtime = survey["runtime_version"]
+    if runtime and min_runtime_version and runtime < min_runtime_version:
+        raise ToolError(
+            f"The model needs Edge TPU runtime {min_runtime_version}, and {where} has {runtime}.",
+            "Upgrade it (on Mendel: sudo apt-get update && sudo apt-get dist-upgrade), "
+            f"or build with --min-runtime-version {runtime}.",
+        )
+
+
+def device_name(survey: Survey, on_cpu: bool) -> str:
+    """Names all that latency depends on: the machine, and how the Coral is attached."""
+    links = sorted({_link(coral) for coral in survey["corals"]})
+    unit = "CPU" if on_cpu else "Edge TPU" + (f" on {' and '.join(links)}" if links else "")
+    return f"{survey['machine']}, {unit}"
+
+
+def versions(survey: Survey) -> dict[str, str]:
+    runtime = {"edgetpu_runtime": str(survey["runtime_version"])} if survey["runtime_version"] else {}
+    return {**survey["versions"], **runtime}
+
+
+def slowdowns(survey: Survey, heat: list[Mapping[str, Any]]) -> tuple[Notice, ...]:
+    notices = []
+    if any(_link(coral) == "USB 2" for coral in survey["corals"]):
+        message = "The Coral is on a USB 2 link, which makes models several times slower than USB 3."
+        notices.append(Notice(code="usb_2", message=message, remedy="Use a USB 3 port and cable, if there is one."))
+    if throttled := [reading["edgetpu"] for reading in heat if reading["throttled"]]:
+        message = f"The Edge TPU reached {max(throttled):.0f} °C, where it lowers its clock: the latency is too high."
+        notices.append(Notice(code="throttled", message=message, remedy="Check the fan and the heat sink."))
+    return tuple(notices)
+
+
+def _link(coral: Mapping[str, Any]) -> str:
+    if coral["type"] == "pci":
+        return "PCIe"
+    speed = coral["mbit_per_second"]
+    return "USB" if speed is None else "USB 3" if speed >= _USB_3_MBIT_PER_SECOND else "USB 2"

@@ -1,0 +1,28 @@
+"""A stand-in for Coral's packages, to put on a runner's PYTHONPATH. It runs "compiled" models on the CPU.
+
+The JSON file that CORAL_DOUBLE names says how it behaves; see `settings`.
+"""
+
+import json
+import os
+from pathlib import Path
+
+__version__ = "2.5.0.post1"
+
+DEFAULTS = {
+    "devices": ["usb"],
+    "pycoral": True,
+    "runtime": 14,
+    "fault": None,  # no_library, mismatch, segfault, hang, unplugged, miscompiled, slow or jitter
+    "calls": None,  # A file to note calls in.
+}
+
+
+def settings():
+    return {**DEFAULTS, **json.loads(Path(os.environ["CORAL_DOUBLE"]).read_text())}
+
+
+def note(call):
+    if settings()["calls"]:
+        with Path(settings()["calls"]).open("a") as calls:
+            calls.write(call + "\n")

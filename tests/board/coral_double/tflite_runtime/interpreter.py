@@ -1,0 +1,81 @@
+"""The delegate and the interpreter, with the real ones' error messages."""
+
+import ctypes
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tflite_runtime import note, settings
+
+CUSTOM_OP = b"edgetpu-custom-op"
+
+
+def _real_interpreter():
+    """LiteRT, or else the interpreter inside an old TensorFlow, without the seconds that importing all of it takes."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        import tensorflow as tf
+
+        return tf.lite.Interpreter
+    return Interpreter
+
+
+def load_delegate(library, options=None):
+    state, device = settings(), (options or {}).get("device", "")
+    if state["fault"] == "no_library":
+        raise OSError(f"{library}: cannot open shared object file: No such file or directory")
+    choice = re.fullmatch(r"(usb|pci)?(?::(\d+))?", device)
+    if not choice or len([kind for kind in state["devices"] if choice[1] in (None, kind)]) <= int(choice[2] or 0):
+        raise ValueError(f"Failed to load delegate from {library}\n")
+    note(f"delegate {device}")
+    return device
+
+
+class Interpreter:
+    def __init__(self, model_path=None, model_content=None, experimental_delegates=None):
+        content = model_content or Path(model_path).read_bytes()
+        self._on_coral = bool(experimental_delegates) and CUSTOM_OP in content
+        self._fault = settings()["fault"] if self._on_coral else None
+        self._real = _real_interpreter()(model_content=_unwrapped(content) if self._on_coral else content)
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def allocate_tensors(self):
+        if self._fault == "mismatch":
+            raise RuntimeError(
+                "Internal: Unsupported data type in custom op handler: 0Node number 1 (EdgeTpuDelegateForCustomOp) "
+                "failed to prepare."
+            )
+        self._real.allocate_tensors()
+
+    def invoke(self):
+        print("native chatter on standard output", file=sys.__stdout__, flush=True)
+        if self._fault == "segfault":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if self._fault == "hang":
+            note(f"hanging {os.getpid()}")
+            ctypes.PyDLL(None).sleep(600)  # With the interpreter locked, as native code may hang.
+        if self._fault == "unplugged":
+            raise RuntimeError("Failed to execute request. Transfer on tag 1 failed.")
+        if self._fault == "slow":
+            time.sleep(0.02)
+        self._real.invoke()
+
+    def get_tensor(self, index):
+        array = self._real.get_tensor(index)
+        if self._fault == "miscompiled":
+            return np.roll(array, 1)
+        return array ^ 1 if self._fault == "jitter" and array.itemsize == 1 else array
+
+
+def _unwrapped(content):
+    """The fake compiler keeps the original file inside its custom operator, after a flatbuffer's length."""
+    start = content.index(b"TFL3", 8) - 4
+    return content[start:]

@@ -1,0 +1,111 @@
+"""The SDK calls against podman's real API, and the life of a container against a scripted one."""
+
+import io
+import tarfile
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from edgetpu_pipeline.container import engine
+from edgetpu_pipeline.container.compiler import containerized_compiler
+from edgetpu_pipeline.errors import ToolError
+from tests.container.conftest import BASE
+
+JOB = engine.Job(BASE, ["/no/such/program"], "/")
+
+
+def test_no_engine_is_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
+    with (
+        pytest.raises(ToolError, match="Testing needs Docker or Podman, and none answers"),
+        engine.open_engine("Testing"),
+    ):
+        pass
+
+
+def test_the_compilers_image_is_built_once_for_each_compiler(client, tmp_path):
+    launcher = tmp_path / "edgetpu_compiler"
+    launcher.write_text("one")
+    (tmp_path / "edgetpu_compiler_bin").mkdir()
+    (tmp_path / "edgetpu_compiler_bin/libc.so.6").write_text("library")
+    compiler = containerized_compiler(launcher)
+
+    image = client.images.get(compiler.image)
+    assert image.attrs["Architecture"] == "amd64"
+    assert image.attrs["Config"]["Entrypoint"] == ["/opt/compiler/edgetpu_compiler"]
+    container = client.containers.create(compiler.image)
+    with tarfile.open(fileobj=io.BytesIO(b"".join(container.export()))) as files:
+        for name in ("edgetpu_compiler", "edgetpu_compiler_bin/libc.so.6"):
+            assert files.getmember(f"opt/compiler/{name}").mode & 0o777 == 0o755
+    container.remove()
+
+    assert client.images.get(containerized_compiler(launcher).image).id == image.id
+    launcher.write_text("two")
+    assert containerized_compiler(launcher).image != compiler.image
+
+
+def test_a_failed_image_build_shows_its_output(client, tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM {BASE}\nCOPY absent /\n")
+    with pytest.raises(ToolError, match=r"(?s)did not build.*COPY absent"):
+        engine.build_image(client, "broken", {"Dockerfile": Path(tmp_path, "Dockerfile")}, {})
+
+
+def test_a_container_that_cannot_start_is_an_error_and_is_removed(client):
+    with pytest.raises(ToolError, match="The container engine failed"), engine.open_engine("Testing") as opened:
+        engine.run_container(opened, JOB, print, print)
+    assert client.containers.list(all=True) == []
+
+
+class ScriptedContainer:
+    def __init__(self, script):
+        self.script, self.calls, self.killed = script, [], threading.Event()
+
+    def attach(self, **options):
+        self.calls.append("attach")
+        return self.script(self)
+
+    def start(self):
+        self.calls.append("start")
+
+    def wait(self, timeout=None):
+        return {"StatusCode": 2}
+
+    def kill(self, signal="SIGKILL"):
+        self.calls.append(signal)
+        self.killed.set()
+
+    def remove(self, force):
+        self.calls.append("remove")
+
+    def run(self, *arguments):
+        client = SimpleNamespace(containers=SimpleNamespace(create=lambda *_, **__: self))
+        return engine.run_container(client, JOB, *arguments)
+
+
+def test_output_is_streamed_apart_and_the_exit_code_is_kept():
+    container, output, errors = ScriptedContainer(lambda _: iter([(b"out", None), (None, b"err")])), [], []
+    assert container.run(output.append, errors.append) == 2
+    assert (output, errors, container.calls) == ([b"out"], [b"err"], ["attach", "start", "remove"])
+
+
+def test_ctrl_c_reaches_the_command_and_removes_the_container():
+    def interrupted(container):
+        yield b"working", None
+        raise KeyboardInterrupt
+
+    container = ScriptedContainer(interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        container.run(print, print)
+    assert container.calls[-2:] == ["SIGINT", "remove"]
+
+
+def test_a_time_out_kills_the_container():
+    def endless(container):
+        assert container.killed.wait(60)
+        yield from ()
+
+    container = ScriptedContainer(endless)
+    assert container.run(print, print, 0.01) is None
+    assert container.calls[-2:] == ["SIGKILL", "remove"]
