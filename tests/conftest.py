@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
-    """Tests never see the user's cache, nor a compiler that is installed there."""
+    """Tests never see the user's cache, nor a compiler that is installed there, nor their Docker engine."""
     os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["DOCKER_HOST"] = f"unix://{tmp_path_factory.mktemp('docker')}/absent.sock"
     os.environ.pop("EDGETPU_COMPILER", None)

@@ -13,6 +13,7 @@ from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.report.html import render_report
 
 HTML_FILE = "report.html"
+FAILED_FOLDER = "not_compiled"
 
 
 def check_writable(folder: Path) -> None:
@@ -29,6 +30,12 @@ def previous_report(folder: Path) -> Report | None:
         return Report.load(folder / REPORT_FILE)
     except InputError:
         return None
+
+
+def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
+    """A build that the compiler let down does not replace a good compiled one: it goes in a folder of its own."""
+    previous = previous_report(out) if compiler_is_missed else None
+    return out / FAILED_FOLDER if previous and previous.passed and previous.compiled else out
 
 
 def save_report(report: Report, folder: Path) -> None:

@@ -1,0 +1,209 @@
+"""The stages in order: import, rewrite and quantize, compile, evaluate, gate, report."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgetpu_pipeline import outputs
+from edgetpu_pipeline.cache import StageCache, fingerprint
+from edgetpu_pipeline.consumers.base import Delivery, File
+from edgetpu_pipeline.data.audit import audit
+from edgetpu_pipeline.edgetpu.compiler import Compiler, find_compiler
+from edgetpu_pipeline.edgetpu.compiling import Compiled, check_co_compiled, compile_model
+from edgetpu_pipeline.edgetpu.cost import estimate_cost
+from edgetpu_pipeline.edgetpu.partition import predict
+from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate
+from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.files import read_bytes, sha256, sha256_of_path
+from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.inputs import Inputs, model_hash, open_inputs
+from edgetpu_pipeline.interface import describe_interface
+from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.progress import announce
+from edgetpu_pipeline.quantize.check import full_integer_gate
+from edgetpu_pipeline.quantize.ladder import Climbed, climb
+from edgetpu_pipeline.quantize.rungs import Job
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.quantization import QuantizationSummary
+from edgetpu_pipeline.records.report import OutputFile, Report
+from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
+from edgetpu_pipeline.tools import tool_versions
+
+
+class NotCompiledError(ToolError):
+    """The compiler failed, or is required and missing. All else was written to `folder`."""
+
+    def __init__(self, report: Report, folder: Path) -> None:
+        super().__init__(report.compilation.cause, report.compilation.remedy)
+        self.report, self.folder = report, folder
+
+
+def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Report:
+    """Build a recipe, or the one at a path, into its output folder, and return the report.
+
+    A failed gate is no exception: everything is written, and `passed` is False. Bad input raises `InputError`, and
+    leaves the folder as it was. A tool that fails, or a required compiler that is missing, raises `ToolError`.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+    cache = StageCache(reuse=use_cache)
+    outputs.check_writable(recipe.out)
+    compiler = find_compiler(recipe.compiler.path)
+    target = Target.of(recipe.compiler, compiler and compiler.version)
+    check_co_compiled(f"{recipe.name}_quant", recipe.compiler)
+    _check_that_data_is_given(recipe)
+
+    with open_inputs(recipe, cache) as inputs:
+        data_key = fingerprint(inputs.key, inputs.hashes.evaluation)
+        warnings = cache.get("audit", data_key, lambda: audit(inputs.dataset))
+        climbed = cache.get(
+            "quantize",
+            fingerprint(inputs.key, target),
+            lambda: quantize(recipe, inputs, target),
+            keep=lambda result: not result.model.problems,  # A crash may not happen again.
+        )
+        delivery = inputs.consumer.deliver(climbed.model.body, climbed.model.tail)
+        compiled = _compile(recipe, delivery, target, compiler, cache)
+        built = Built(
+            model=write_graph(compiled.graph),
+            tail=write_graph(delivery.tail) if delivery.tail else None,
+            transposed_outputs=climbed.model.transposed_outputs,
+            boxes=inputs.consumer.boxes,
+        )
+        evaluation = _evaluate(recipe, inputs, built, cache)
+
+    files = _files(recipe, inputs, built, delivery, compiled)
+    report = _report(recipe, inputs, climbed, delivery, compiled, evaluation, warnings, files)
+    folder = outputs.folder_for(recipe.out, compiler_is_missed=_compiler_is_missed(recipe, compiled))
+    outputs.publish(report, {name: content for _, name, content in files}, folder)
+    if _compiler_is_missed(recipe, compiled):
+        raise NotCompiledError(report, folder)
+    return report
+
+
+def ensure_built(recipe: Recipe) -> Report:
+    """The build in the recipe's folder. It is made first if there is none, or if the model has changed since."""
+    report = outputs.previous_report(recipe.out)
+    if report and (not recipe.model.exists() or report.hashes.model == model_hash(recipe.model)):
+        return report
+    return build_edgetpu(recipe)
+
+
+def built_model(report: Report, folder: Path) -> Built:
+    """A finished build's int8 model and tail."""
+    (model,), tails = report.files_of("quantized"), report.files_of("tail")
+    tail = read_bytes(folder / tails[0].name) if tails else None
+    return Built(read_bytes(folder / model.name), tail, report.interface.transposed_outputs, report.interface.boxes)
+
+
+def quantize(recipe: Recipe, inputs: Inputs, target: Target, *, keep_twin: bool = False) -> Climbed:
+    dataset = inputs.dataset
+    if dataset.calibration is None and (recipe.quantize.requantize or not inputs.source.quantized):
+        raise _no_data_error()
+    job = Job(dataset.inputs, dataset.calibration, target, inputs.consumer, recipe.quantize.effort, keep_twin)
+    return climb(recipe, inputs.source, job)
+
+
+def _check_that_data_is_given(recipe: Recipe) -> None:
+    """Only a .tflite may do without, so the others need not be loaded to say so."""
+    if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) != "tflite":
+        raise _no_data_error()
+
+
+def _no_data_error() -> InputError:
+    return InputError(
+        "There is no representative data, and a model calibrated without it would be wrong.",
+        "Give --data FOLDER, with a hundred or so real samples like those that the model will see.",
+    )
+
+
+def _compile(
+    recipe: Recipe, delivery: Delivery, target: Target, compiler: Compiler | None, cache: StageCache
+) -> Compiled:
+    mapping = predict(delivery.model, target, tail_operators=delivery.tail_operators)
+    work = (delivery.model, f"{recipe.name}_quant", recipe.compiler, compiler, mapping, COMPILER_REMEDIES)
+    if compiler is None:
+        return compile_model(*work)
+    announce("Compiling")
+    others = [sha256_of_path(path) for path in recipe.compiler.co_compile]
+    key = fingerprint(sha256(write_graph(delivery.model)), recipe.name, recipe.compiler, compiler, others, target)
+    return cache.get("compile", key, lambda: compile_model(*work), keep=lambda done: done.record.status == "compiled")
+
+
+def _compiler_is_missed(recipe: Recipe, compiled: Compiled) -> bool:
+    status = compiled.record.status
+    return status == "failed" or (status == "no_compiler" and recipe.compiler.required)
+
+
+def _evaluate(recipe: Recipe, inputs: Inputs, built: Built, cache: StageCache) -> Evaluation | None:
+    if inputs.dataset.evaluation is None:
+        return None
+    models = [sha256(content or b"") for content in (built.model, built.tail)]
+    return cache.get(
+        "evaluate",
+        fingerprint(inputs.key, inputs.hashes.evaluation, models, recipe.data, recipe.evaluate, recipe.gates),
+        lambda: isolated("Measuring accuracy", evaluate, built, inputs.source.reference, inputs.dataset, recipe),
+        keep=lambda _: recipe.evaluate.metric is None,  # What a user's function depends on cannot be known.
+    )
+
+
+def _files(recipe: Recipe, inputs: Inputs, built: Built, delivery: Delivery, compiled: Compiled) -> list[File]:
+    files: list[File] = [("quantized", f"{recipe.name}_quant.tflite", built.model)]
+    if built.tail:
+        files.append(("tail", f"{recipe.name}_tail.tflite", built.tail))
+    for role, name, content in compiled.files:
+        files.append((role, name, inputs.consumer.finish(content) if role == "compiled" else content))
+    return [*files, *delivery.files]
+
+
+def _report(
+    recipe: Recipe,
+    inputs: Inputs,
+    climbed: Climbed,
+    delivery: Delivery,
+    compiled: Compiled,
+    evaluation: Evaluation | None,
+    data_warnings: tuple[Notice, ...],
+    files: list[File],
+) -> Report:
+    source, dataset, model = inputs.source, inputs.dataset, climbed.model
+    accuracy = evaluation.accuracy if evaluation else None
+    cost = estimate_cost(compiled.graph, compiled.mapping, compiled.record)
+    gates = (
+        full_integer_gate(model.problems),
+        *accuracy_gates(accuracy, recipe.gates),
+        *mapping_gates(compiled.mapping, cost, compiled.record, recipe.gates),
+        *filter(None, [latency_gate(None, "cpu", recipe.gates)]),
+    )
+    notices = (*source.notices, *dataset.notices, *data_warnings, *model.notices, *delivery.notices, *compiled.notices)
+    tools = tool_versions(with_tensorflow=source.format != "tflite" or len(climbed.attempts) > 1)
+    if version := compiled.record.compiler_version:
+        tools["edgetpu_compiler"] = version
+    return Report(
+        name=recipe.name,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        passed=all(gate.status != "failed" for gate in gates) and not _compiler_is_missed(recipe, compiled),
+        gates=gates,
+        notices=tuple(dict.fromkeys((*notices, *(evaluation.notices if evaluation else ())))),
+        files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
+        interface=describe_interface(replace(delivery, model=compiled.graph), inputs, model.transposed_outputs),
+        accuracy=accuracy,
+        compilation=compiled.record,
+        cost=cost,
+        source_format=source.format,
+        hashes=inputs.hashes,
+        tools=tools,
+        recipe=recipe.model_dump(mode="json", exclude_defaults=True) | {"name": recipe.name},
+        rewrites=model.rewrites,
+        quantization=QuantizationSummary(
+            calibration_samples=len(dataset.calibration or ()),
+            attempts=climbed.attempts,
+            choices=model.choices,
+            layers=model.layers,
+        ),
+        mapping=compiled.mapping,
+    )

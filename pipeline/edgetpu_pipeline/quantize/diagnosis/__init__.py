@@ -1,0 +1,1 @@
+"""Finds where a quantized model's error arises, and why."""

@@ -1,0 +1,134 @@
+"""The ways from a source to a finished int8 model. All end in the same repairs and the same checks."""
+
+from dataclasses import dataclass, replace
+
+from edgetpu_pipeline.consumers.base import Consumer
+from edgetpu_pipeline.data.feeds import Feed, Feeds, built_feed
+from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.samples import Samples
+from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.progress import announce
+from edgetpu_pipeline.quantize.check import form_problems, run_problem
+from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison
+from edgetpu_pipeline.quantize.diagnosis.layers import layer_errors
+from edgetpu_pipeline.quantize.quantizer import quantize_graph
+from edgetpu_pipeline.recipe.model import Effort
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.quantization import LayerError, MethodChoice
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.rewrites.engine import Rewritten
+from edgetpu_pipeline.rewrites.passes import legalize, simplify
+from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
+from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
+from edgetpu_pipeline.rewrites.repairs.passes import repair
+from edgetpu_pipeline.rewrites.repairs.pixel_input import take_pixels
+from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
+
+_SAMPLES_FOR_REWRITES = 8
+_SAMPLES_FOR_LAYER_ERRORS = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every rung is given. With `keep_twin`, a candidate keeps the float graph that it approximates."""
+
+    inputs: tuple[InputSpec, ...]
+    samples: Samples | None
+    target: Target
+    consumer: Consumer
+    effort: Effort
+    keep_twin: bool = False
+
+    def few_feeds(self, *, as_source: bool = False) -> Feeds:
+        samples = self.samples[:_SAMPLES_FOR_REWRITES] if self.samples else ()
+        return Feeds(samples, self.inputs, "source" if as_source else "nhwc")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model on its way, with all that was done to it. `tail` is float. `problems` is why it does not count."""
+
+    body: Graph
+    tail: Graph | None = None
+    transposed_outputs: tuple[int, ...] = ()
+    rewrites: tuple[AppliedRewrite, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    choices: tuple[MethodChoice, ...] = ()
+    layers: tuple[LayerError, ...] = ()
+    twin: Graph | None = None
+    problems: tuple[str, ...] = ()
+    runs: bool = True
+
+    def after(self, step: Rewritten) -> "Candidate":
+        return replace(
+            self,
+            body=step.graph,
+            transposed_outputs=self.transposed_outputs or step.transposed_outputs,
+            rewrites=(*self.rewrites, *step.applied),
+            notices=(*self.notices, *step.notices),
+        )
+
+
+def by_our_quantizer(graph: Graph, job: Job) -> Candidate:
+    assert job.samples
+    ready = _made_legal(Candidate(graph), job)
+    result = quantize_graph(ready.body, ready.tail, job.inputs, job.samples, job.effort)
+    notices = (*ready.notices, *result.notices)
+    return _finished(replace(ready, body=result.graph, twin=result.twin, choices=result.choices, notices=notices), job)
+
+
+def by_tensorflows_quantizer(graph: Graph, job: Job) -> Candidate:
+    from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
+
+    assert job.samples
+    ready = _made_legal(Candidate(graph), job)
+    model = replace(ready, body=quantize_with_tensorflow(ready.body, Feeds(job.samples, job.inputs)))
+    model = model.after(repair(model.body, job.few_feeds()))
+    model = model.after(legalize(model.body, job.target, job.few_feeds()))
+    return _finished(model.after(take_pixels(model.body, job.inputs)), job)
+
+
+def from_quantized(graph: Graph, job: Job) -> Candidate:
+    """For a model that someone else has quantized: the user, or TensorFlow's converter."""
+    model = _made_legal(Candidate(graph).after(repair(graph, job.few_feeds(as_source=True))), job)
+    return _finished(model.after(take_pixels(model.body, job.inputs)), job)
+
+
+def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> list[Feed]:
+    """The real values that a finished model reads in these samples, which its twin takes too."""
+    feeds = (built_feed(sample, inputs, body.inputs) for sample in samples)
+    return [tuple(tensor.real(array) for tensor, array in zip(body.inputs, feed, strict=True)) for feed in feeds]
+
+
+def _made_legal(model: Candidate, job: Job) -> Candidate:
+    announce("Rewriting the graph for the Edge TPU")
+    channels_first = [position for position, spec in enumerate(job.inputs) if spec.channels_first]
+    model = model.after(simplify(model.body, job.target, channels_first))
+    whole = job.consumer.settings.tail == "none"
+    split = job.consumer.shape(Split(model.body) if whole else split_tail(model.body, job.target, job.few_feeds()))
+    model = replace(model.after(Rewritten(split.body, split.applied, notices=split.notices)), tail=split.tail)
+    return model.after(legalize(model.body, job.target, job.few_feeds()))
+
+
+def _finished(model: Candidate, job: Job) -> Candidate:
+    announce("Checking the int8 model")
+    model = model.after(repair(model.body))
+    settings = job.consumer.settings
+    body = set_versions(with_io_types(model.body, settings.input_type, settings.output_type))
+    problems = form_problems(body, job.target)
+    if stopped := run_problem(body):
+        return replace(model, body=body, twin=None, problems=(*problems, stopped), runs=False)
+    layers = () if job.effort == "fast" or problems else _layer_errors(model.body, model.twin, job)
+    return replace(model, body=body, problems=problems, layers=layers, twin=model.twin if job.keep_twin else None)
+
+
+def _layer_errors(body: Graph, twin: Graph | None, job: Job) -> tuple[LayerError, ...]:
+    if not job.samples:
+        return ()
+    feeds = real_feeds(body, job.inputs, job.samples[:_SAMPLES_FOR_LAYER_ERRORS])
+    try:
+        return layer_errors(Comparison(twin or dequantize(body), body, feeds[0]), feeds)
+    except RuntimeError:  # An operator without a float kernel costs the report a chart, and the model nothing.
+        return ()

@@ -1,0 +1,150 @@
+"""A build's short summary for the terminal. Everything is `Text`, so users' names are never read as markup."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgetpu_pipeline.records.accuracy import Accuracy, Metric
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice
+from edgetpu_pipeline.records.interface import TensorInfo
+from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.report.next_steps import next_steps
+from edgetpu_pipeline.report.verdict import all_gates, headline, outcome
+from edgetpu_pipeline.report.wording import byte_size, counted, figure_text, listed, number, shape_text, spaced
+
+_OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
+_STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}
+_MOST_ROWS = 5
+
+
+def summary(report: Report, folder: Path) -> RenderableType:
+    warnings = [notice for notice in report.notices if notice.level == "warning"]
+    return Group(
+        Text(),
+        Text(f"{report.name}: {headline(report)}", _OUTCOME_STYLES[outcome(report)]),
+        Text(),
+        sections(
+            ("Model", _lines(_model(report))),
+            ("Mapping", _lines(_mapping(report))),
+            ("Accuracy", report.accuracy and accuracy_table(report.accuracy)),
+            ("Gates", gate_table(all_gates(report))),
+            ("Warnings", notice_lines(warnings) if warnings else None),
+            ("Files", _lines(_files(report, folder))),
+            ("Next", _lines(next_steps(report))),
+        ),
+    )
+
+
+def sections(*rows: tuple[str, RenderableType | None]) -> Table:
+    """Headings on the left, with a blank line between them. Those with nothing to show are left out."""
+    table = Table.grid(padding=(1, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for heading, content in rows:
+        if content is not None:
+            table.add_row(heading, content)
+    return table
+
+
+def accuracy_table(accuracy: Accuracy) -> RenderableType:
+    heading = Text(f"On {counted(accuracy.samples, 'sample')}, {PROVENANCE_WORDS[accuracy.provenance]}:")
+    outputs = [
+        f"{output.name}: SQNR {figure_text(output.sqnr)}, agreement {figure_text(output.agreement)}"
+        for output in accuracy.outputs
+    ]
+    tables = [_metric_table(accuracy)] if accuracy.metrics else []
+    return Group(heading, *tables, *([_lines(_few(outputs))] if outputs else []))
+
+
+def gate_table(gates: Sequence[Gate]) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for gate in gates:
+        table.add_row(Text(*_STATUSES[gate.status]), Text(spaced(gate.name)), Text(gate.message))
+    return table
+
+
+def notice_lines(notices: Iterable[Notice]) -> RenderableType:
+    styles = {"warning": "yellow", "info": ""}
+    return Group(*(Text.assemble((n.message, styles[n.level]), f" {n.remedy}".rstrip()) for n in notices))
+
+
+def short_path(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _lines(lines: Iterable[str]) -> Text:
+    return Text("\n".join(lines), overflow="fold")
+
+
+def _few(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_ROWS else [*lines[: _MOST_ROWS - 1], f"and {len(lines) - _MOST_ROWS + 1} more"]
+
+
+def _metric_table(accuracy: Accuracy) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+    table.add_column("")
+    for heading in ("float" if accuracy.reference == "float" else "source", "int8", "drop"):
+        table.add_column(heading, justify="right")
+    table.add_column("95 % interval")
+    for metric in accuracy.metrics[:_MOST_ROWS]:
+        figures = (metric.reference, metric.built, metric.drop)
+        table.add_row(
+            Text(_metric_name(metric)), *map(_value, figures), " to ".join(map(_plain, metric.drop_interval or ()))
+        )
+    return table
+
+
+def _metric_name(metric: Metric) -> str:
+    return metric.name if metric.against == "labels" else f"{metric.name}, against the source"
+
+
+def _value(figure: Figure | None) -> str:
+    return "" if figure is None else _plain(figure.value)
+
+
+def _plain(value: float) -> str:
+    return number(float(value))
+
+
+def _model(report: Report) -> Iterator[str]:
+    interface = report.interface
+    yield from _few([f"in   {_tensor(info)}" for info in interface.inputs])
+    yield from _few([f"out  {_tensor(info)}" for info in interface.outputs])
+    if interface.tail != "none":
+        yield f"A float tail, {'in a file of its own' if interface.tail == 'split' else 'inline'}, gives the source's outputs."
+    if interface.transposed_outputs:
+        yield "Feature maps come out NHWC, where the source's were channels-first."
+    rung = next(attempt.rung for attempt in report.quantization.attempts if attempt.chosen)
+    rewrites = listed(dict.fromkeys(rewrite.name for rewrite in report.rewrites))
+    yield f"Quantization: {rung}." + (f" Rewrites: {rewrites}." if rewrites else "")
+
+
+def _tensor(info: TensorInfo) -> str:
+    pixels = f", raw {'RGB' if info.image.channels == 3 else 'grey'} pixels" if info.image else ""
+    return f"{info.name}: {info.dtype} {shape_text(info.shape)}{pixels}"
+
+
+def _mapping(report: Report) -> Iterator[str]:
+    compilation = report.compilation
+    if compilation.cpu_operators is None:
+        yield report.mapping.summary
+        return
+    on_cpu = int(compilation.cpu_operators.value)
+    where = f"{counted(on_cpu, 'operator')} on the CPU" if on_cpu else "Wholly on the Edge TPU"
+    weights = {"cached": compilation.cached_bytes, "streamed": compilation.streamed_bytes}
+    sizes = "".join(f", {figure_text(figure)} {label}" for label, figure in weights.items() if figure)
+    yield f"{where}{sizes} (reported by compiler {compilation.compiler_version})."
+
+
+def _files(report: Report, folder: Path) -> Iterator[str]:
+    for file in report.files:
+        if file.role not in ("compiler_log", "labels"):
+            yield f"{short_path(folder / file.name)} ({byte_size(file.size_bytes)})"
+    yield f"{short_path(folder / 'report.html')}, and report.json beside it"
