@@ -7,6 +7,7 @@ from edgetpu_pipeline.rewrites.repairs.bias import int32_bias
 from edgetpu_pipeline.rewrites.repairs.dead_layers import dead_activation, dead_sum
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input, float_detour, float_input, float_output
+from edgetpu_pipeline.rewrites.repairs.float_islands import float_island
 from edgetpu_pipeline.rewrites.repairs.per_channel_dense import per_channel_dense
 
 REPAIRS = (
@@ -22,6 +23,7 @@ REPAIRS = (
     float_input,
     float_output,
     float_detour,
+    float_island,
 )
 
 

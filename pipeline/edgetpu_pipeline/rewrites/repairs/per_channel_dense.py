@@ -7,6 +7,7 @@ A convolution may have those scales, so the weights stay as they are.
 """
 
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.rewrites.axes import as_feature_map
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -20,16 +21,14 @@ def per_channel_dense(op: Operator, graph: Draft) -> Edit | None:
     if not (weights.quantization and weights.quantization.per_channel):
         return None
     units, depth = weights.shape
-    # Keep the rows in the shape that they have, if that is one a convolution can take.
-    rows = (1, 1, *x.shape[:-1])[-3:] if x.shape[-1] == depth and x.shape[0] == 1 and 1 < x.rank <= 4 else None
-    rows = rows or (1, 1, x.size // depth)
+    rows = as_feature_map(x.shape if x.shape[-1] == depth else (x.size // depth, depth))
     edit = Edit(op)
     result = edit.conv(
-        edit.shaped(x, (*rows, depth)),
+        edit.shaped(x, rows),
         edit.shaped(weights, (units, 1, 1, depth)),
         op.optional_input(2),
         padding="VALID",
         activation=op.activation,
-        out=edit.like(op.output, (*rows, units)),
+        out=edit.like(op.output, (*rows[:3], units)),
     )
     return edit.copy(result, op.output)

@@ -105,10 +105,11 @@ def _subgraphs(graph: Graph, operators: Sequence[Operator]) -> tuple[Graph, ...]
 
 
 def _applied(graph: Graph, causes: Mapping[Operator, Cause]) -> tuple[AppliedRewrite, ...]:
-    """Only the causes that the cut runs along: those after them would be in the tail anyway."""
-    following = graph.downstream(after for op in causes for tensor in op.outputs for after in graph.consumers(tensor))
-    layers: dict[Cause, dict[str, None]] = {}
-    for op in graph.operators:
-        if op in causes and op not in following:
-            layers.setdefault(causes[op], {})[op.origin] = None
-    return tuple(AppliedRewrite(name=c.name, reason=c.reason, layers=tuple(names)) for c, names in layers.items())
+    """Each cause with the layers where it first arises: those after them would be in the tail anyway."""
+    applied = []
+    for cause in dict.fromkeys(causes.values()):
+        found = [op for op in graph.operators if causes.get(op) is cause]
+        following = graph.downstream(after for op in found for y in op.outputs for after in graph.consumers(y))
+        layers = tuple(dict.fromkeys(op.origin for op in found if op not in following))
+        applied.append(AppliedRewrite(name=cause.name, reason=cause.reason, layers=layers))
+    return tuple(applied)

@@ -1,0 +1,121 @@
+"""A converter leaves in float what it has no 8-bit kernel for, which cuts the graph even if only int8 was asked for.
+
+The island's ranges follow from the grids of its inputs. It is quantized on those, restated, and then compared with
+what it was, so no data is needed.
+
+    before:  x -> DEQUANTIZE -> SQUARE -> QUANTIZE -> y
+    after:   x, x -> MUL -> y
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, REDUCTIONS
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite, run
+from edgetpu_pipeline.rewrites.passes import legalize
+from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output
+from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit
+from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.tail.region import trailing_operators
+
+Probe = tuple[np.ndarray, ...]
+
+# Layers with weights are absent: their ranges do not follow from a grid, and take real samples.
+_KINDS = frozenset({*ELEMENTWISE, *REDUCTIONS, "RESHAPE", "TRANSPOSE", "SOFTMAX"}) - {"QUANTIZE", "DEQUANTIZE"}
+_PROBE_VALUES = 4096  # Enough to meet each of an input's 256 levels.
+_HARMLESS_STEPS = 1.0  # Errors are root mean squares, in steps of the island's output.
+_TOLERABLE_STEPS = 12.0
+
+
+@rewrite(
+    "float-island", "Float operators in mid-graph cut it, so they are restated in 8 bits.", ["QUANTIZE"], exact=False
+)
+def float_island(op: Operator, graph: Draft) -> Edit | None:
+    if not (op.input(0).is_float and is_8_bit(op.output) and (island := _island(op, graph))):
+        return None
+    probes = _probes(island)
+    try:
+        restated = legalize(_in_8_bits(island, probes), graph.target).graph
+        if any(graph.status(each) == "refused" for each in restated.operators):
+            return None
+        error = _error_in_steps(island, restated, probes)
+    except (RuntimeError, ValueError):  # No 8-bit kernel takes some operator of it.
+        return None
+    # At the end of a model the island can stay as it is, in the tail.
+    if error > _TOLERABLE_STEPS or (error > _HARMLESS_STEPS and op in trailing_operators(graph.frozen())):
+        return None
+    ends = dict(zip((*restated.inputs, *restated.outputs), (*island.inputs, op.output), strict=True))
+    edit = Edit(op).add(*restated.substitute(ends).operators)
+    if error > 2 * _HARMLESS_STEPS:
+        edit.notices.append(_coarse(island, error))
+    return edit
+
+
+def _island(quantize: Operator, graph: Draft) -> Graph | None:
+    """From the 8-bit tensors that feed the float operators to the result of `quantize`."""
+    operators, inputs = [quantize], []
+    for op in operators:
+        for tensor in op.computed_inputs:
+            before = graph.producer(tensor)
+            if op.kind == "DEQUANTIZE" and is_8_bit(tensor):
+                inputs.append(tensor)
+            elif not (before and tensor.dtype == "float32" and before.kind in _KINDS | {"DEQUANTIZE"}):
+                return None
+            elif before not in operators:
+                operators.append(before)
+    if not inputs or any(x.dtype != quantize.output.dtype for x in inputs) or operators[1].kind == "DEQUANTIZE":
+        return None
+    return Graph(tuple(dict.fromkeys(inputs)), quantize.outputs, tuple(operators)).sorted()
+
+
+def _probes(island: Graph) -> list[Probe]:
+    random = np.random.default_rng(0)
+    limits = np.iinfo(island.inputs[0].dtype)
+    return [
+        tuple(random.integers(limits.min, limits.max, x.shape, x.dtype, endpoint=True) for x in island.inputs)
+        for _ in range(-(-_PROBE_VALUES // island.outputs[0].size))
+    ]
+
+
+def _in_8_bits(island: Graph, probes: Sequence[Probe]) -> Graph:
+    """The same operators on 8-bit tensors, whether or not they have kernels for those."""
+    *operators, quantize = island.operators
+    inner = [op for op in operators if op.kind != "DEQUANTIZE"]
+    stored = {op.output: op.input(0) for op in operators if op.kind == "DEQUANTIZE"}
+    stored[quantize.input(0)] = y = quantize.output
+    between = [op.output for op in inner if op.output not in stored]
+    for tensor, (low, high) in zip(between, _spans(island, between, probes), strict=True):
+        stored[tensor] = tensor.but(dtype=y.dtype, quantization=grids.covering(y, low, high))
+    constants = [x for op in inner for x in op.operands if x.is_constant and x.is_float]
+    stored |= {constant: grids.constant(constant, y) for constant in constants}
+    plain = island.but(operators=tuple(inner)).substitute(stored)
+    return run(Draft(plain), [disagreeing_inputs, disagreeing_output]).graph
+
+
+def _spans(island: Graph, tensors: Sequence[Tensor], probes: Sequence[Probe]) -> list[grids.Span]:
+    if not tensors:
+        return []
+    results = map(Interpreter(island.between(island.inputs, tensors), "builtin"), probes)
+    values = (np.nan_to_num(np.array(each), posinf=0, neginf=0) for each in zip(*results, strict=True))
+    return [(float(each.min()), float(each.max())) for each in values]
+
+
+def _error_in_steps(island: Graph, restated: Graph, probes: Sequence[Probe]) -> float:
+    old, new = Interpreter(island, "builtin"), Interpreter(set_versions(restated), "builtin")
+    return float(np.sqrt(np.mean([np.square(old(probe)[0].astype(np.float32) - new(probe)[0]) for probe in probes])))
+
+
+def _coarse(island: Graph, error: float) -> Notice:
+    op = island.operators[-2]
+    return Notice(
+        code="coarse-float-island",
+        message=f"{op.kind} in {op.origin} was float. In 8 bits it is about {error:.0f} steps off, on average.",
+        remedy="Give --data to see what that costs. With data, --requantize chooses closer ranges.",
+    )
