@@ -4,7 +4,7 @@ import math
 
 from edgetpu_pipeline.edgetpu.latency import Workload, estimate_latency
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.records.base import Figure, Provenance
+from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.mapping import Cost, Mapping
 
@@ -54,8 +54,14 @@ def workload(graph: Graph, mapped: list[Operator], streamed_bytes: int) -> Workl
         transferred_bytes=sum(tensor.size for tensor in received | returned),
         streamed_bytes=streamed_bytes,
         cpu_macs=sum(map(macs, on_cpu)),
-        cpu_elements=sum(tensor.size for op in on_cpu if not macs(op) for tensor in op.outputs),
+        cpu_elements=sum(_elements_handled(op) for op in on_cpu if not macs(op)),
     )
+
+
+def _elements_handled(op: Operator) -> int:
+    """SSD's post-processing writes next to nothing, but reads the score of every box."""
+    handled = op.computed_inputs if op.custom_code == "TFLite_Detection_PostProcess" else op.outputs
+    return sum(tensor.size for tensor in handled)
 
 
 def _parameter_bytes(operators: list[Operator]) -> int:
@@ -68,5 +74,5 @@ def _parameter_bytes(operators: list[Operator]) -> int:
     return sum(sizes.values())
 
 
-def _bytes(count: int, provenance: Provenance = "predicted") -> Figure:
-    return Figure(value=count, unit="bytes", provenance=provenance)
+def _bytes(count: int) -> Figure:
+    return Figure(value=count, unit="bytes", provenance="predicted")

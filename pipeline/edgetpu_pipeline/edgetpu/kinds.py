@@ -78,7 +78,9 @@ KINDS = {
     "TOPK_V2": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
     "BATCH_TO_SPACE_ND": Kind("unknown", _UNLISTED, "The build turns it back into a dilated convolution."),
     "BROADCAST_TO": Kind("unknown", _UNLISTED, "The build lets the ADD or MUL that follows broadcast."),
-    "DEPTH_TO_SPACE": Kind("unknown", _UNLISTED, _RESTATED),
+    "DEPTH_TO_SPACE": Kind(
+        "unknown", lacking("support was not planned in May 2021: google-coral/edgetpu#386."), _RESTATED
+    ),
     "LOG_SOFTMAX": Kind("unknown", _UNLISTED, "End the model with SOFTMAX, or with the logits."),
     "MIRROR_PAD": Kind("unknown", _UNLISTED, "Pad with zeros."),
     "REVERSE_V2": Kind("unknown", _UNLISTED, "Reverse the weights of the layer before or after it."),

@@ -98,7 +98,7 @@ def _mapping(placements: tuple[Placement, ...], target: Target, subgraphs: int, 
         culprit_index=culprit.index if culprit else None,
         subgraphs=subgraphs,
         obstacles=blocking,
-        stranded_compute=Figure(value=share_of_compute(faults, placements), unit="%", provenance="predicted"),
+        stranded_compute=Figure(value=_share_of_compute(faults, placements), unit="%", provenance="predicted"),
         summary=_summary(placements, culprit, blocking),
     )
 
@@ -112,7 +112,17 @@ def stranded_behind(cut: Placement, placements: Sequence[Placement]) -> list[Pla
     return list(stranded.values())
 
 
-def share_of_compute(part: Sequence[Placement], whole: Sequence[Placement]) -> float:
+def stranding(cut: Placement, placements: Sequence[Placement]) -> str:
+    """What a cut costs, as a sentence."""
+    stranded = stranded_behind(cut, placements)
+    share = _share_of_compute(stranded, placements)
+    if len(stranded) == 1 and not share:
+        return "It strands nothing else."
+    compute = f"{percentage(share)} of the compute" if share else "none of them with weights"
+    return f"It leaves {counted(len(stranded), 'operator')} on the CPU, {compute}."
+
+
+def _share_of_compute(part: Sequence[Placement], whole: Sequence[Placement]) -> float:
     """In percent of the multiply-accumulates; of the operators, in a model that has none."""
     total = sum(placement.macs for placement in whole)
     return 100 * (sum(placement.macs for placement in part) / total if total else len(part) / max(len(whole), 1))
@@ -129,11 +139,10 @@ def _summary(placements: Sequence[Placement], culprit: Placement | None, blockin
     unknown = sum(placement.verdict == "unknown" for placement in placements)
     doubt = f" The verdict on {counted(unknown, 'operator')} is unknown." if unknown else ""
     if culprit:
-        share = percentage(share_of_compute(stranded_behind(culprit, placements), placements))
         return (
             f"{on_cpu} of {counted(len(placements), 'operator')} predicted on the CPU. "
             f"The cut is {culprit.kind} in {culprit.layer or f'operator {culprit.index}'}: {culprit.reason}. "
-            f"It strands {share} of the compute.{doubt}"
+            f"{stranding(culprit, placements)}{doubt}"
         )
     if on_cpu:
         return f"Predicted wholly mapped, but for {counted(on_cpu, 'operator')} of post-processing.{doubt}"

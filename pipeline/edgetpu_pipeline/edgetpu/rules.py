@@ -8,7 +8,7 @@ from edgetpu_pipeline.edgetpu.kinds import KINDS, OTHER_KINDS
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Operator
 
-__all__ = ["RULES", "Verdict", "judge"]
+__all__ = ["ABSORBED", "RULES", "Verdict", "judge"]
 
 # The order matters: a check may count on what those before it have ruled out, such as a computed axis.
 RULES = tuple(
@@ -19,7 +19,7 @@ RULES = tuple(
 )
 
 _GONE_ONCE_QUANTIZED = ("DENSIFY", "DEQUANTIZE", "FAKE_QUANT", "QUANTIZE")
-_ABSORBED = Verdict("maps", "absorbed", "quantization absorbs it", "Inferred: it only converts.", basis="inferred")
+ABSORBED = Verdict("maps", "absorbed", "quantization absorbs it", "Inferred: it only converts.", basis="inferred")
 _REASONS = {
     "maps": "it is supported, within every known limit",
     "refused": "the Edge TPU has no such operator",
@@ -30,7 +30,7 @@ _REASONS = {
 def judge(op: Operator, target: Target, as_quantized: bool = False) -> Verdict:
     """The verdict on `op` by itself. `as_quantized` judges it as the int8 operator that it will become."""
     if as_quantized and op.kind in _GONE_ONCE_QUANTIZED and any(t.is_float for t in (*op.operands, *op.outputs)):
-        return _ABSORBED
+        return ABSORBED
     doubt = None
     for rule in _rules_for(op.kind, as_quantized):
         if verdict := rule.verdict(op, target):

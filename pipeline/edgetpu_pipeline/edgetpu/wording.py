@@ -22,3 +22,8 @@ def percentage(percent: float) -> str:
     if 0 < percent < 0.1:
         return "under 0.1%"
     return f"{percent:.0f}%" if percent == round(percent) or 10 <= percent <= 99 else f"{min(percent, 99.9):.1f}%"
+
+
+def printable(text: str) -> str:
+    """Names and lines from a file, without anything that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -74,6 +74,7 @@ class Explanation(Record):
 
 
 class CompilerLog(Record):
+    kind: Literal["log"] = "log"
     compiler_version: str | None = None
     succeeded: bool = False
     failure: Failure | None = None

@@ -58,26 +58,26 @@ def custom_operator(op: Operator, target: Target) -> str | None:
 
 @rule(
     "refused",
+    when="An activation holds indices, counts or booleans, which quantization leaves as they are.",
+    evidence=seen("bool, int32 and int64, as in ARG_MAX, CAST and comparisons."),
+    remedy="At the end of a model, the build moves it to the tail. It folds arithmetic on shapes.",
+)
+def indices_or_booleans(op: Operator, target: Target) -> str | None:
+    exact = (t.dtype for t in activations(op) if not (t.is_float or t.is_quantized or t.dtype in EIGHT_BIT))
+    dtype = next(exact, None)
+    return dtype and f"it works on {dtype}, and the Edge TPU takes only 8-bit integers"
+
+
+@rule(
+    "refused",
     when="An activation is neither int8 nor uint8.",
-    evidence=seen("float32, bool, int32 and int64, and QUANTIZE and DEQUANTIZE from and to float."),
+    evidence=seen("float32 and float16 models, and the QUANTIZE and DEQUANTIZE of float inputs and outputs."),
     remedy="Quantize the whole model, with 8-bit inputs and outputs. The build does.",
     as_stored=True,
 )
 def data_type(op: Operator, target: Target) -> str | None:
     wide = next((tensor.dtype for tensor in activations(op) if tensor.dtype not in EIGHT_BIT), None)
     return wide and f"it works on {wide}, and the Edge TPU takes only 8-bit integers"
-
-
-@rule(
-    "refused",
-    when="An activation holds indices, counts or booleans, which quantization leaves as they are.",
-    evidence=seen("bool, int32 and int64."),
-    remedy="At the end of a model, the build moves it to the tail. It folds arithmetic on shapes.",
-)
-def unquantizable_type(op: Operator, target: Target) -> str | None:
-    exact = (t.dtype for t in activations(op) if not (t.is_float or t.is_quantized or t.dtype in EIGHT_BIT))
-    dtype = next(exact, None)
-    return dtype and f"it works on {dtype}, and the Edge TPU takes only 8-bit integers"
 
 
 @rule(

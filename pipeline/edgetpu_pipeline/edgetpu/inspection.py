@@ -1,0 +1,119 @@
+"""Says what a file is, and what the Edge TPU makes of it. The content decides, never the name."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from edgetpu_pipeline.edgetpu.compiled import CompiledModel, read_compiled
+from edgetpu_pipeline.edgetpu.cost import estimate_cost, macs
+from edgetpu_pipeline.edgetpu.loadable import load_problems
+from edgetpu_pipeline.edgetpu.log import decode_log, is_recognized, parse_log
+from edgetpu_pipeline.edgetpu.partition import expected_on_cpu, predict
+from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.graph import Graph, Tensor, is_tflite, read_graph
+from edgetpu_pipeline.records.base import Figure
+from edgetpu_pipeline.records.compiler_log import CompilerLog
+from edgetpu_pipeline.records.inspection import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
+
+MAX_MODEL_BYTES = 2 << 30  # A flatbuffer's own limit.
+MAX_LOG_BYTES = 64 << 20
+
+Inspection = CompilerLog | ModelInspection | CompiledInspection
+
+_WHAT_TO_GIVE = "Give a .tflite file or a compiler's log. `build-edgetpu --model` takes other kinds of model."
+
+
+def inspect_file(path: Path, target: Target) -> Inspection:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder.", _WHAT_TO_GIVE)
+    if path.is_file() and path.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{path} is over 2 GiB, too large for a .tflite model.", _WHAT_TO_GIVE)
+    content = read_bytes(path)
+    if not is_tflite(content):
+        return _inspect_log(content, path)
+    graph = read_graph(content, str(path))
+    if compiled := read_compiled(graph):
+        return _inspect_compiled(graph, compiled, len(content))
+    try:
+        return _inspect_model(graph, target, len(content))
+    except (AssertionError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged: an operator in it lacks the tensors or the shapes that its kind needs.",
+            "Export it again, with fixed input shapes.",
+        ) from error
+
+
+def _inspect_log(content: bytes, path: Path) -> CompilerLog:
+    if len(content) > MAX_LOG_BYTES:
+        raise InputError(f"{path} is not a .tflite model, and at over 64 MiB too large for a log.", _WHAT_TO_GIVE)
+    log = parse_log(decode_log(content))
+    if not is_recognized(log):
+        raise InputError(f"{path} is neither a .tflite model nor a log of edgetpu_compiler.", _WHAT_TO_GIVE)
+    return log
+
+
+def _inspect_model(graph: Graph, target: Target, size_bytes: int) -> ModelInspection:
+    quantization = _quantization(graph)
+    return ModelInspection(
+        **dict(_prediction(graph, target, as_quantized=False)),
+        size_bytes=size_bytes,
+        quantization=quantization,
+        inputs=_ports(graph.inputs),
+        outputs=_ports(graph.outputs),
+        board_problems=load_problems(graph, "board"),
+        once_quantized=None if quantization == "full" else _prediction(graph, target, as_quantized=True),
+    )
+
+
+def _prediction(graph: Graph, target: Target, as_quantized: bool) -> Prediction:
+    mapping = predict(graph, target, as_quantized)
+    return Prediction(**dict(mapping), cost=estimate_cost(graph, mapping))
+
+
+def _quantization(graph: Graph) -> Literal["full", "partial", "none"]:
+    """Of the layers with weights. A float input, or a float step in the post-processing, makes no float model."""
+    layers = [op for op in graph.operators if macs(op)] or graph.operators
+    in_float = [any(tensor.is_float for tensor in op.outputs) for op in layers]
+    return "full" if not any(in_float) else "none" if all(in_float) else "partial"
+
+
+def _inspect_compiled(graph: Graph, compiled: CompiledModel, size_bytes: int) -> CompiledInspection:
+    expected = expected_on_cpu(graph)
+    on_cpu = {index: graph.operators[index] for index in compiled.cpu_op_indices}
+    return CompiledInspection(
+        size_bytes=size_bytes,
+        inputs=_ports(graph.inputs),
+        outputs=_ports(graph.outputs),
+        min_runtime_version=compiled.min_runtime_version,
+        subgraphs=len(compiled.packages),
+        cached_bytes=_bytes(compiled.cached_bytes),
+        streamed_bytes=_bytes(compiled.streamed_bytes),
+        instruction_bytes=_bytes(sum(package.instruction_bytes for package in compiled.packages)),
+        scratch_bytes=_bytes(sum(package.scratch_bytes for package in compiled.packages)),
+        caching_tokens=tuple(dict.fromkeys(package.caching_token for package in compiled.packages)),
+        cpu_operators=tuple(
+            CpuOperator(index=index, kind=op.label, layer=op.origin, expected_on_cpu=op in expected)
+            for index, op in on_cpu.items()
+        ),
+        cpu_op_indices=compiled.cpu_op_indices,
+        board_problems=load_problems(graph, "board"),
+    )
+
+
+def _ports(tensors: Sequence[Tensor]) -> tuple[Port, ...]:
+    return tuple(map(_port, tensors))
+
+
+def _port(tensor: Tensor) -> Port:
+    port = Port(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape_signature or tensor.shape)
+    grid = tensor.quantization
+    if grid and tensor.is_quantized and not grid.per_channel and math.isfinite(grid.scale):
+        return port.model_copy(update={"scale": grid.scale, "zero_point": grid.zero_point})
+    return port
+
+
+def _bytes(count: int) -> Figure:
+    return Figure(value=count, unit="bytes", provenance="compiler")

@@ -1,0 +1,1 @@
+"""What `inspect` shows on a terminal. These modules make renderables, and print nothing."""
