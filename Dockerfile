@@ -26,7 +26,7 @@ COPY representative_data representative_data
 RUN python -m compileall -q pipeline && chmod -R a+rX .
 
 ARG WITHOUT_COMPILER=""
-ARG ACCEPT_COMPILER_LICENSE=""
+ARG ACCEPT_COMPILER_LICENCE=""
 ARG COMPILER_URL=""
 ARG COMPILER_SHA256=""
 # The brackets make the archive optional.
@@ -34,17 +34,17 @@ COPY constraints.txt compiler-archiv[e] /tmp/compiler/
 RUN if [ "$WITHOUT_COMPILER" != yes ]; then \
         from="$COMPILER_URL"; \
         if [ -f /tmp/compiler/compiler-archive ]; then from=/tmp/compiler/compiler-archive; fi; \
-        if [ "$ACCEPT_COMPILER_LICENSE" != yes ]; then \
-            echo "Give ACCEPT_COMPILER_LICENSE=yes or WITHOUT_COMPILER=yes: see docs/container.md." >&2; exit 2; \
+        if [ "$ACCEPT_COMPILER_LICENCE" != yes ]; then \
+            echo "Give ACCEPT_COMPILER_LICENCE=yes or WITHOUT_COMPILER=yes: see docs/container.md." >&2; exit 2; \
         fi; \
-        EDGETPU_PIPELINE_CACHE=/opt/compiler edgetpu-pipeline install-compiler --accept-license \
+        edgetpu-pipeline install-compiler --accept-licence --to /opt/compiler \
             ${from:+"--source=$from"} ${COMPILER_SHA256:+"--sha256=$COMPILER_SHA256"} \
         && chmod -R a+rX /opt/compiler; \
     fi \
     && rm -r /tmp/compiler
 
 # Any user may run the image, with or without a home folder.
-ENV PATH=$PATH:/opt/compiler/compiler/usr/bin \
+ENV PATH=$PATH:/opt/compiler \
     EDGETPU_PIPELINE_CACHE=/tmp/edgetpu-pipeline \
     KERAS_HOME=/tmp/keras \
     LANG=C.UTF-8

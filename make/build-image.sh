@@ -8,9 +8,9 @@ if [ "$1" != buildah ] && ! "$1" info >/dev/null 2>&1; then
     exit 3
 fi
 
-if [ "$WITHOUT_COMPILER" != yes ] && [ "$ACCEPT_COMPILER_LICENSE" = yes ]; then
+if [ "$WITHOUT_COMPILER" != yes ] && [ "$ACCEPT_COMPILER_LICENCE" = yes ]; then
     # The compiler exists only for amd64.
-    set -- "$@" --platform linux/amd64 --build-arg ACCEPT_COMPILER_LICENSE=yes \
+    set -- "$@" --platform linux/amd64 --build-arg ACCEPT_COMPILER_LICENCE=yes \
         --build-arg "COMPILER_URL=$COMPILER_URL" --build-arg "COMPILER_SHA256=$COMPILER_SHA256"
     if [ -n "$COMPILER_ARCHIVE" ] && ! [ "$COMPILER_ARCHIVE" -ef compiler-archive ]; then
         trap 'rm -f compiler-archive' EXIT
@@ -18,10 +18,10 @@ if [ "$WITHOUT_COMPILER" != yes ] && [ "$ACCEPT_COMPILER_LICENSE" = yes ]; then
         cp -- "$COMPILER_ARCHIVE" compiler-archive
     fi
 elif [ "$WITHOUT_COMPILER" != yes ] && [ -n "$COMPILER_URL$COMPILER_ARCHIVE" ]; then
-    echo "error: The compiler is installed only with ACCEPT_COMPILER_LICENSE=yes. Its terms: docs/compiler.md." >&2
+    echo "error: The compiler is installed only with ACCEPT_COMPILER_LICENCE=yes. Its terms: docs/compiler.md." >&2
     exit 2
 else
-    echo "Building $IMAGE without the compiler. To add it: make image ACCEPT_COMPILER_LICENSE=yes" >&2
+    echo "Building $IMAGE without the compiler. To add it: make image ACCEPT_COMPILER_LICENCE=yes" >&2
     set -- "$@" --build-arg WITHOUT_COMPILER=yes
 fi
 

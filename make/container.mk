@@ -7,13 +7,13 @@ BASE_IMAGE ?= $(EDGETPU_PIPELINE_BASE_IMAGE)
 # As with RECIPE, any character in these stays text.
 override COMPILER_URL := $(value COMPILER_URL)
 override COMPILER_ARCHIVE := $(value COMPILER_ARCHIVE)
-export ENGINE IMAGE BASE_IMAGE ACCEPT_COMPILER_LICENSE WITHOUT_COMPILER COMPILER_URL COMPILER_ARCHIVE COMPILER_SHA256
+export ENGINE IMAGE BASE_IMAGE ACCEPT_COMPILER_LICENCE WITHOUT_COMPILER COMPILER_URL COMPILER_ARCHIVE COMPILER_SHA256
 
 CONTAINER_RUN = sh make/run-in-image.sh
 
 .PHONY: image image-check
 
-image: ## Build the image. ACCEPT_COMPILER_LICENSE=yes puts the compiler in it
+image: ## Build the image. ACCEPT_COMPILER_LICENCE=yes puts the compiler in it
 	@sh make/build-image.sh "$$ENGINE" build
 
 image-check: ## As root, with no engine or registry: build the image with buildah, and the demo inside it

@@ -9,9 +9,10 @@ from edgetpu_pipeline.board.checks import Subject, preflight, run_checks
 from edgetpu_pipeline.board.link import Machine
 from edgetpu_pipeline.board.local import LocalMachine, probe
 from edgetpu_pipeline.board.rollout import Switch, rolling_out
-from edgetpu_pipeline.build import built_model, ensure_built, open_inputs
+from edgetpu_pipeline.build import built_model, ensure_built
 from edgetpu_pipeline.errors import GateError, InputError
 from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.inputs import open_inputs
 from edgetpu_pipeline.outputs import HTML_FILE, check_writable, save_report
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
@@ -106,7 +107,7 @@ def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
 @contextmanager
 def _subject(recipe: Recipe, report: Report) -> Iterator[Subject]:
     check_writable(recipe.out)
-    built = built_model(report, recipe.out)
+    built, recipe = built_model(report, recipe.out), _as_built(recipe, report)
     if recipe.board.skip_accuracy or not (recipe.data.evaluation or recipe.data.calibration):
         yield Subject(recipe, built, None, None)
         return
@@ -115,8 +116,20 @@ def _subject(recipe: Recipe, report: Report) -> Iterator[Subject]:
             f"The build's source, {recipe.model}, is not there, and accuracy on the device is compared with it.",
             "Give its --recipe, or check only latency and parity with --skip-accuracy.",
         )
-    with open_inputs(recipe) as (source, dataset):
-        yield Subject(recipe, built, source.reference, dataset)
+    with open_inputs(recipe) as inputs:
+        if inputs.hashes.model != report.hashes.model:
+            raise InputError(f"{recipe.model} has changed since the build.", "Build again, or add --skip-accuracy.")
+        yield Subject(recipe, built, inputs.source.reference, inputs.dataset)
+
+
+def _as_built(recipe: Recipe, report: Report) -> Recipe:
+    """The source has to be read and fed as the build did, though this command may lack the flags that said how."""
+    built = Recipe.model_validate(report.recipe)
+    sections: dict[str, object] = {"preprocess": built.preprocess, "task": recipe.task or built.task}
+    for name in ("source", "data", "evaluate", "output"):
+        given = getattr(recipe, name).model_dump(exclude_defaults=True)
+        sections[name] = getattr(built, name).model_copy(update=given)
+    return recipe.model_copy(update=sections)
 
 
 def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:

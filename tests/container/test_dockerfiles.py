@@ -45,13 +45,13 @@ def make_image(tmp_path):
 def test_the_compiler_is_left_out_unless_its_licence_is_accepted(make_image):
     made = make_image()
     assert "WITHOUT_COMPILER=yes" in made.stdout.split() and "without the compiler" in made.stderr
-    assert "only with ACCEPT_COMPILER_LICENSE=yes" in make_image("COMPILER_ARCHIVE=some.tar.gz").stderr
+    assert "only with ACCEPT_COMPILER_LICENCE=yes" in make_image("COMPILER_ARCHIVE=some.tar.gz").stderr
 
 
 def test_a_local_archive_is_in_the_context_only_during_the_build(make_image, tmp_path):
     (tmp_path / "my $(archive).tgz").write_text("contents")
-    made = make_image("ACCEPT_COMPILER_LICENSE=yes", "COMPILER_ARCHIVE=my $(archive).tgz", "BASE_IMAGE=mine")
-    assert {"ACCEPT_COMPILER_LICENSE=yes", "BASE_IMAGE=mine", "linux/amd64", "contents"} <= set(made.stdout.split())
+    made = make_image("ACCEPT_COMPILER_LICENCE=yes", "COMPILER_ARCHIVE=my $(archive).tgz", "BASE_IMAGE=mine")
+    assert {"ACCEPT_COMPILER_LICENCE=yes", "BASE_IMAGE=mine", "linux/amd64", "contents"} <= set(made.stdout.split())
     assert not (tmp_path / "compiler-archive").exists()
 
 

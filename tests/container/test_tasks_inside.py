@@ -79,9 +79,8 @@ def test_the_hosts_coral_and_its_library_are_passed_through(container_for, user,
 
 def test_make_gives_a_container_the_same(client, podman_socket, user, recipe):
     only_create = user / "engine"
-    only_create.write_text(
-        f'#!/bin/sh\n[ "$1" != run ] || {{ shift; set -- create "$@"; }}\nexec {program("podman")} --url {podman_socket} "$@"\n'
-    )
+    podman = f"{program('podman')} --url {podman_socket}"
+    only_create.write_text(f'#!/bin/sh\n[ "$1" != run ] || {{ shift; set -- create "$@"; }}\nexec {podman} "$@"\n')
     only_create.chmod(0o755)
     settings = [f"ENGINE={only_create}", f"IMAGE={BASE}", f"RECIPE={recipe}", f"ARGS=--out {user}/results/net"]
     made = subprocess.run(

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import runpy
 import signal
 import sys
 import time
@@ -13,10 +14,11 @@ import numpy as np
 from tflite_runtime import note, settings
 
 CUSTOM_OP = b"edgetpu-custom-op"
+unwrap = runpy.run_path(str(Path(__file__).resolve().parents[3] / "support" / "fake_compiler.py"))["unwrap"]
 
 
 def _real_interpreter():
-    """LiteRT, or else the interpreter inside an old TensorFlow, without the seconds that importing all of it takes."""
+    """LiteRT, or else the interpreter inside an old TensorFlow."""
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError:
@@ -42,7 +44,7 @@ class Interpreter:
         content = model_content or Path(model_path).read_bytes()
         self._on_coral = bool(experimental_delegates) and CUSTOM_OP in content
         self._fault = settings()["fault"] if self._on_coral else None
-        self._real = _real_interpreter()(model_content=_unwrapped(content) if self._on_coral else content)
+        self._real = _real_interpreter()(model_content=unwrap(content) if self._on_coral else content)
 
     def __getattr__(self, name):
         return getattr(self._real, name)
@@ -73,9 +75,3 @@ class Interpreter:
         if self._fault == "miscompiled":
             return np.roll(array, 1)
         return array ^ 1 if self._fault == "jitter" and array.itemsize == 1 else array
-
-
-def _unwrapped(content):
-    """The fake compiler keeps the original file inside its custom operator, after a flatbuffer's length."""
-    start = content.index(b"TFL3", 8) - 4
-    return content[start:]
