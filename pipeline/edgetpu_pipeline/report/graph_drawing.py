@@ -53,6 +53,7 @@ class Band(NamedTuple):
 class Drawing:
     nodes: list[Node]
     counts: dict[Place, int]  # Of the file's operators, without the node that stands for a split tail.
+    cuts: list[Placement]  # The one that strands the most comes first.
     first_shown: int
     width: int
     height: int
@@ -73,7 +74,7 @@ def draw_graph(report: Report) -> Drawing:
     operators = (*report.mapping.operators, *_split_tail(report))
     producers = [sorted({p for p in operator.fed_by if 0 <= p < at}) for at, operator in enumerate(operators)]
     cells = lay_out(producers)
-    cuts = set(report.mapping.cut_op_indices)
+    cuts = sorted(report.mapping.cut_op_indices, key=lambda index: index != report.mapping.culprit_index)
     nodes = [
         Node(operator, place_of(operator), operator.index in cuts, cell.lane * _BOX_LANE, cell.row * _BOX_ROW)
         for operator, cell in zip(operators, cells, strict=True)
@@ -90,7 +91,8 @@ def draw_graph(report: Report) -> Drawing:
     return Drawing(
         nodes=nodes,
         counts={place: counts[place] for place in PLACE_WORDS if counts[place]},
-        first_shown=min(cuts or report.mapping.unknown_op_indices or [0]),
+        cuts=[operators[index] for index in cuts],
+        first_shown=(*cuts, *report.mapping.unknown_op_indices, 0)[0],
         width=max((node.left for node in nodes), default=0) + BOX_WIDTH,
         height=max((node.top for node in nodes), default=0) + BOX_HEIGHT,
         box_edges=paths(_box_edge),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import Provenance
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.report.wording import amount, byte_size, counted, figure_text, number
+from edgetpu_pipeline.report.wording import amount, byte_size, counted, figure_text, number, rough_span
 
 
 class Highlight(NamedTuple):
@@ -65,7 +65,7 @@ def _latency(report: Report) -> Highlight:
     if not report.cost.latency:
         return Highlight("latency", "Latency", "Not measured", "There is no estimate", None)
     estimate = report.cost.latency[0]
-    span = f"{number(estimate.low.value)}\N{EN DASH}{figure_text(estimate.high)}"
+    span = rough_span(estimate.low, estimate.high)
     return Highlight("latency", "Estimated latency", span, estimate.host, estimate.typical.provenance)
 
 

@@ -1,5 +1,6 @@
 """What to do after a build, most urgent first. Commands stand between backticks."""
 
+import shlex
 from collections.abc import Iterator
 
 from edgetpu_pipeline.records.report import Report
@@ -21,12 +22,14 @@ def _mending(report: Report) -> Iterator[str]:
 
 
 def _finishing(report: Report) -> Iterator[str]:
+    folder = report.recipe.get("output", {}).get("folder") or f"build/{report.name}"
+    deploy = f"`edgetpu-pipeline deploy --out {shlex.quote(str(folder))} --board USER@HOST`"
     if not report.compiled:
         yield from _compiling(report)
     elif ran_on_edgetpu(report):
-        yield "If it is not live yet, run `edgetpu-pipeline deploy` with the same recipe and board."
+        yield f"If it is not live yet: {deploy}"
     else:
-        yield "Check it on a Coral and make it live: `edgetpu-pipeline deploy --board USER@HOST`, with the same recipe."
+        yield f"Check it on a Coral, and make it live there: {deploy}"
 
 
 def _compiling(report: Report) -> Iterator[str]:

@@ -56,6 +56,7 @@ def _environment() -> Environment:
         large_count=wording.large_count,
         listed=wording.listed,
         number=wording.number,
+        rough_span=wording.rough_span,
         shape_text=wording.shape_text,
         spaced=wording.spaced,
         sentence=lambda text: text[:1].upper() + text[1:],

@@ -10,7 +10,7 @@ _COUNT_SUFFIXES = ("", "k", "M", "G", "T")
 
 def number(value: float) -> str:
     """Whole numbers in full; others to about three digits, never with an exponent unless they are tiny."""
-    if isinstance(value, int) or abs(value) >= 1000:
+    if isinstance(value, int) or abs(value) >= 100:
         return f"{value:,.0f}"
     if abs(value) >= 10:
         return f"{value:.1f}"
@@ -37,6 +37,12 @@ def amount(value: float, unit: str) -> str:
 
 def figure_text(figure: Figure) -> str:
     return amount(figure.value, figure.unit)
+
+
+def rough_span(low: Figure, high: Figure) -> str:
+    """An estimate's range, without digits that it cannot vouch for."""
+    ends = (f"{end.value:,.{0 if end.value >= 10 else 1}f}" for end in (low, high))
+    return "\N{EN DASH}".join(ends) + f" {high.unit}"
 
 
 def counted(count: int, noun: str) -> str:

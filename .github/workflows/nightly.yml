@@ -1,0 +1,101 @@
+# Builds every recipe each night, and compares it with its baseline. docs/nightly.md lists the variables to set.
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+# One run at a time, since each adds to the history that the last one left.
+concurrency: nightly
+
+jobs:
+  shard:
+    name: Shard ${{ matrix.shard }}
+    # With a board, the shards take turns on a runner that can reach it.
+    runs-on: ${{ vars.BOARD && fromJSON('["self-hosted", "linux", "x64", "coral"]') || 'ubuntu-24.04' }}
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      max-parallel: ${{ vars.BOARD && 1 || 20 }}
+      matrix:
+        shard: [1, 2]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      # The compiler's licence forbids passing it on, so each job builds the image, and none pushes or caches it.
+      - name: Build the image
+        run: make image
+        env:
+          ACCEPT_COMPILER_LICENSE: ${{ vars.ACCEPT_COMPILER_LICENSE }}
+          COMPILER_URL: ${{ vars.COMPILER_URL }}
+          COMPILER_SHA256: ${{ vars.COMPILER_SHA256 }}
+
+      - name: Build and compare the models
+        run: make nightly CONTAINER=1 ARGS="--require-compiler --jobs=2 --shard=$SHARD $EXTRA_FLAGS"
+        env:
+          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+          BOARD: ${{ vars.BOARD }}
+          EXTRA_FLAGS: ${{ vars.NIGHTLY_FLAGS }}
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: shard-${{ matrix.shard }}
+          path: build/nightly
+          overwrite: true
+          retention-days: 7
+
+  merge:
+    name: Merge
+    needs: shard
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    env:
+      HISTORY: build/nightly/history.jsonl
+      HISTORY_KEY: nightly-history-${{ github.run_id }}-${{ github.run_attempt }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: shard-*
+          path: build/shards
+
+      - name: Restore the history
+        uses: actions/cache/restore@v4
+        with:
+          path: ${{ env.HISTORY }}
+          key: ${{ env.HISTORY_KEY }}
+          restore-keys: nightly-history-
+
+      - name: Merge the shards
+        run: make nightly CONTAINER=1 WITHOUT_COMPILER=yes ARGS="--merge=build/shards"
+
+      - name: Show the summary
+        if: ${{ !cancelled() && hashFiles('build/nightly/summary.md') }}
+        run: cat build/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Keep the history
+        if: ${{ !cancelled() && hashFiles(env.HISTORY) }}
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ env.HISTORY }}
+          key: ${{ env.HISTORY_KEY }}
+
+      - name: Keep the reports, and a copy of the history
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: nightly
+          path: build/nightly
+          overwrite: true
+          retention-days: 90

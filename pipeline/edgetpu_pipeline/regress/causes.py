@@ -1,0 +1,46 @@
+"""Why a build differs from its baseline: what went in differently, and where that first shows."""
+
+from collections.abc import Iterator, Sequence
+
+from edgetpu_pipeline.regress.baseline import Baseline
+from edgetpu_pipeline.regress.fingerprint import first_difference, first_new_on_cpu, first_noisier
+from edgetpu_pipeline.regress.results import Check
+
+_INPUT_WORDS = {
+    "model": "The source model (its weights or its graph)",
+    "calibration": "The calibration data",
+    "evaluation": "The evaluation data or its labels",
+}
+
+
+def causes(baseline: Baseline, current: Baseline, failures: Sequence[Check]) -> tuple[str, ...]:
+    changes = tuple(changed_inputs(baseline, current))
+    finders = (first_difference, first_new_on_cpu, first_noisier)
+    places = tuple(filter(None, (find(baseline.operators, current.operators) for find in finders)))
+    if changes or not (places or any(check.status == "failed" for check in failures)):
+        return (*changes, *places)
+    unchanged = "The model, the data, the recipe and the tools' versions are the same"
+    if places:
+        return f"{unchanged}, which leaves the machine, or unreleased changes to the pipeline.", *places
+    if all(check.baseline and check.baseline.device for check in failures):
+        return (f"{unchanged}, and so is every layer. Look at the board: its load, heat, clock and USB link.",)
+    return (f"{unchanged}, and so is every layer. Was the baseline edited, or made on another kind of machine?",)
+
+
+def changed_inputs(baseline: Baseline, current: Baseline) -> Iterator[str]:
+    for name, words in _INPUT_WORDS.items():
+        if baseline.hashes.get(name) != current.hashes.get(name):
+            yield f"{words} changed."
+    yield from _changed_settings(baseline, current)
+    for tool, old in baseline.tools.items():
+        if (new := current.tools.get(tool, old)) != old:
+            yield f"The version of {tool} went from {old} to {new}."
+
+
+def _changed_settings(baseline: Baseline, current: Baseline) -> Iterator[str]:
+    old, new = baseline.settings, current.settings
+    for key in sorted(old | new):
+        if old.get(key) != new.get(key):
+            yield f"The recipe's {key} went from {old.get(key, 'its default')} to {new.get(key, 'its default')}."
+    if old == new and baseline.hashes.get("recipe") != current.hashes.get("recipe"):
+        yield "The recipe changed, in a file that it names or in a default."

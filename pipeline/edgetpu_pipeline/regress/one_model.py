@@ -1,0 +1,114 @@
+"""Takes one model through a regression run: build it, then compare it with its baseline or accept it."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from edgetpu_pipeline.errors import GateError, PipelineError
+from edgetpu_pipeline.files import write_atomically
+from edgetpu_pipeline.outputs import HTML_FILE
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.regress import measure
+from edgetpu_pipeline.regress.baseline import BASELINE_FILE, Baseline, load_baseline
+from edgetpu_pipeline.regress.causes import causes, changed_inputs
+from edgetpu_pipeline.regress.compare import compare, first_reading
+from edgetpu_pipeline.regress.measure import Measurement
+from edgetpu_pipeline.regress.options import Options, build_folder
+from edgetpu_pipeline.regress.plan import Model
+from edgetpu_pipeline.regress.readings import LATENCY
+from edgetpu_pipeline.regress.results import Check, ModelResult, Status
+from edgetpu_pipeline.regress.update import updated
+from edgetpu_pipeline.report.wording import listed, spaced
+
+
+class Outcome(NamedTuple):
+    status: Status
+    note: str = ""
+    checks: tuple[Check, ...] = ()
+    causes: tuple[str, ...] = ()
+    diff: tuple[str, ...] = ()
+
+
+def run_model(model: Model, options: Options) -> ModelResult:
+    started = time.monotonic()
+    out = build_folder(options.out, model.name)
+    (out / HTML_FILE).unlink(missing_ok=True)  # The last run's page must not pass for this one's.
+    try:
+        outcome = _outcome(model, out, options)
+        exit_code = GateError.exit_code if outcome.status == "failed" else 0
+    except PipelineError as error:
+        outcome, exit_code = Outcome("error", str(error).encode(errors="replace").decode()), error.exit_code
+    return ModelResult(
+        name=model.name,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        exit_code=exit_code,
+        seconds=round(time.monotonic() - started, 1),
+        has_report=(out / HTML_FILE).exists(),
+        **outcome._asdict(),
+    )
+
+
+def judge(baseline: Baseline | None, measured: Measurement) -> Outcome:
+    checks = _checks(baseline, measured)
+    if baseline is None:
+        message = f"There is no {BASELINE_FILE} beside the recipe, so nothing could be compared."
+        missing = Check(name="baseline", status="not_made", message=message)
+        return Outcome("failed", "Accept these figures with --update-baseline.", (missing, *checks))
+    if failures := [check for check in checks if check.fails]:
+        return Outcome("failed", checks=checks, causes=causes(baseline, measured.snapshot, failures))
+    if any(check.status == "improved" for check in checks):
+        changes = tuple(changed_inputs(baseline, measured.snapshot))
+        return Outcome("passed", "Keep the gain with --update-baseline.", checks, changes)
+    return Outcome("passed", checks=checks)
+
+
+def accept(baseline: Baseline | None, measured: Measurement, file: Path, drop_unmeasured: bool) -> Outcome:
+    checks = _checks(baseline, measured)
+    if any(gate.status == "failed" for gate in measured.gates):
+        note = "A build that fails its gates is not accepted as a baseline. Mend it, or change the recipe's [gates]."
+        return Outcome("failed", note, checks)
+    update = updated(baseline, measured.snapshot, drop_unmeasured)
+    note = ""
+    if update.kept:
+        kept = listed(reading.label for reading in update.kept)
+        note = f"Kept as they were, since this run could not measure them: {kept}. --drop-unmeasured removes them."
+    checks = tuple(check for check in checks if check.status != "not_made")
+    if update.baseline == baseline:
+        return Outcome("passed", note, checks)
+    write_atomically(file, update.baseline.text())
+    return Outcome("updated", note, checks, causes(baseline, measured.snapshot, ()) if baseline else (), update.diff)
+
+
+def _outcome(model: Model, out: Path, options: Options) -> Outcome:
+    recipe = Recipe.load(model.folder, {**options.overrides, "output.folder": out})
+    if recipe.downloads and not options.downloads:
+        return Outcome("skipped", "It needs downloads. --downloads builds it too.")
+    baseline = load_baseline(model.folder / BASELINE_FILE)
+    measured = _measured(recipe, baseline, options)
+    if options.update_baseline:
+        return accept(baseline, measured, model.folder / BASELINE_FILE, options.drop_unmeasured)
+    return judge(baseline, measured)
+
+
+def _measured(recipe: Recipe, baseline: Baseline | None, options: Options) -> Measurement:
+    measured = measure.build(recipe, options.timeout)
+    if not options.uses_board:
+        return measured
+    measured = measure.time_on_board(recipe, options.timeout)
+    if any(check.status == "failed" and check.name.startswith(LATENCY) for check in _checks(baseline, measured)):
+        return measure.time_on_board(recipe, options.timeout)  # A board that was busy for a moment is not slow twice.
+    return measured
+
+
+def _checks(baseline: Baseline | None, measured: Measurement) -> tuple[Check, ...]:
+    figures = compare(baseline, measured.snapshot) if baseline else map(first_reading, measured.snapshot.figures)
+    return (*figures, *_gate_checks(measured))
+
+
+def _gate_checks(measured: Measurement) -> Iterator[Check]:
+    for gate in measured.gates:
+        if gate.status != "not_checked":
+            name = f"{spaced(gate.name)} gate"
+            yield Check(name=name, status=gate.status, message=f"The {name} {gate.status}: {gate.message}")

@@ -1,0 +1,65 @@
+"""A build, boiled down to what a baseline holds."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from edgetpu_pipeline.files import sha256
+from edgetpu_pipeline.graph.model import Graph
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.interface import Interface, TensorInfo
+from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.regress.baseline import Baseline, Contract, Port
+from edgetpu_pipeline.regress.fingerprint import fingerprint
+from edgetpu_pipeline.regress.readings import readings_of
+
+_HASH_DIGITS = 16
+_NOT_OF_THE_MODEL = {"name", "board", "downloads", "gates", "compiler.required"}
+
+
+def snapshot(report: Report, recipe: Recipe, built: Graph) -> Baseline:
+    return Baseline(
+        format_version=1,
+        figures=readings_of(report),
+        contract=_contract(report.interface),
+        hashes={name: digest[:_HASH_DIGITS] for name, digest in report.hashes if digest},
+        settings=dict(_settings(recipe.model_dump(exclude_defaults=True))),
+        tools=_tools(report),
+        operators=fingerprint(report, built),
+    )
+
+
+def _contract(interface: Interface) -> Contract:
+    class_names = json.dumps(interface.class_names).encode()
+    return Contract(
+        inputs=_ports(interface.inputs),
+        outputs=_ports(interface.outputs),
+        tail=interface.tail,
+        tail_outputs=_ports(interface.tail_outputs),
+        class_names=sha256(class_names)[:_HASH_DIGITS] if interface.class_names else None,
+    )
+
+
+def _ports(tensors: Sequence[TensorInfo]) -> tuple[Port, ...]:
+    return tuple(
+        Port(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape, resize=tensor.image and tensor.image.resize)
+        for tensor in tensors
+    )
+
+
+def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The recipe's keys, less its paths: those differ from one checkout to the next, and the hashes stand for them."""
+    for key, value in table.items():
+        if prefix + key in _NOT_OF_THE_MODEL:
+            continue
+        items = value if isinstance(value, tuple) else (value,)
+        if isinstance(value, Mapping):
+            yield from _settings(value, f"{prefix}{key}.")
+        elif not any(isinstance(item, Path) for item in items):
+            yield f"{prefix}{key}".rstrip("."), ", ".join(map(str, items))
+
+
+def _tools(report: Report) -> dict[str, str]:
+    on_device = report.device.versions if report.device else {}
+    return report.tools | {f"the board's {tool}": version for tool, version in on_device.items()}

@@ -1,0 +1,33 @@
+"""Baselines and results of made-up builds, for testing comparisons without building anything."""
+
+import numpy as np
+
+from edgetpu_pipeline.graph.model import Graph, Operator
+from edgetpu_pipeline.graph.tensor import Quantization, Tensor
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.regress.measure import Measurement
+from edgetpu_pipeline.regress.one_model import judge
+from edgetpu_pipeline.regress.results import ModelResult
+from edgetpu_pipeline.regress.snapshot import snapshot
+from edgetpu_pipeline.report.verdict import all_gates
+from tests.support.reports import report
+
+
+def measured(keys=None, weights=lambda index, values: values, **fields):
+    """The build that `report(**fields)` tells of. `weights` may alter each operator's int8 weights."""
+    made = report(**fields)
+    operators = []
+    for op in made.mapping.operators:
+        values = weights(op.index, np.random.RandomState(op.index).randint(-100, 100, 500))
+        constant = Tensor.constant("weights", values.astype(np.int8), Quantization.of(0.01))
+        output = Tensor(f"tensor{op.index}", op.output_shape, "int8", Quantization.of(0.05))
+        operators.append(Operator(op.kind, (constant,), (output,)))
+    recipe = Recipe.from_keys({"model": "/home/someone/birds/saved_model", **(keys or {})})
+    return Measurement(snapshot(made, recipe, Graph((), (), tuple(operators))), all_gates(made))
+
+
+def result(name="birds", day=1, baseline=None, **fields):
+    """How `measured(**fields)` fares against `baseline`, or against the plain build."""
+    outcome = judge(baseline or measured().snapshot, measured(**fields))
+    time = f"2026-01-{day:02}T03:00:00.000+00:00"
+    return ModelResult(name=name, time=time, exit_code=int(outcome.status == "failed"), **outcome._asdict())
