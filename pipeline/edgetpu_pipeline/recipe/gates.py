@@ -1,14 +1,19 @@
 """The [gates] section: what a build has to achieve."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from edgetpu_pipeline.recipe.base import Section
 
 
 class GatesSection(Section):
     max_accuracy_drop: NonNegativeFloat = 2.0
+    min_agreement: Annotated[float, Field(ge=0, le=100)] | None = None
+    min_sqnr_db: float | None = None
     max_cpu_operators: NonNegativeInt = 0
     max_streamed_bytes: NonNegativeInt | None = None
     allow_collapse: bool = False
+    min_output_levels: NonNegativeInt = 8
     max_latency_ms: PositiveFloat | None = None
     max_parity_steps: PositiveFloat | None = None

@@ -9,8 +9,11 @@ class OutputFidelity(Record):
     name: str
     sqnr: Figure
     agreement: Figure
-    levels: int
+    agreement_of: Literal["decisions", "values"] = "decisions"  # The same class, or a value within a tenth.
+    levels: int  # Different values seen, counted up to 256.
     collapsed: bool = False
+    starved_channels: tuple[int, ...] = ()  # Those whose whole range falls within a handful of steps.
+    starved_levels: int | None = None  # What the widest of them is left with.
 
 
 class Metric(Record):
@@ -59,4 +62,5 @@ class Accuracy(Record):
     reference: Literal["float", "quantized", "none"] = "float"  # What the source model is.
     outputs: tuple[OutputFidelity, ...] = ()
     metrics: tuple[Metric, ...] = ()  # The first one is gated.
+    classes: tuple[Metric, ...] = ()  # IoU for each class, by its name.
     worst_samples: tuple[WorstSample, ...] = ()

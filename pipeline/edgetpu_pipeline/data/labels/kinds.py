@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from edgetpu_pipeline.data.parts import ArrayRow
 
 
@@ -25,6 +27,11 @@ class Boxes:
 
     objects: tuple[LabelledBox, ...]
     in_pixels: bool
+
+    def corners(self, size: tuple[int, int]) -> np.ndarray:
+        """Rows of left, top, right, bottom, in the pixels of a picture of that width and height."""
+        stored = np.array([(box.left, box.top, box.right, box.bottom) for box in self.objects]).reshape(-1, 4)
+        return stored if self.in_pixels else stored * (*size, *size)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,155 @@
+"""Scores a built model, and its reference, in one pass over the evaluation samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.heads import Head, describe_heads
+from edgetpu_pipeline.data.parallel import ordered_map
+from edgetpu_pipeline.data.samples import Sample, Samples
+from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.evaluate.fidelity import OutputWatch
+from edgetpu_pipeline.evaluate.gates import undecided
+from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scoring, Unscored
+from edgetpu_pipeline.evaluate.metrics.classification import ClassificationScorer
+from edgetpu_pipeline.evaluate.metrics.custom import CustomScorer
+from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
+from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
+from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
+from edgetpu_pipeline.evaluate.worst import Candidate, WorstSamples
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.progress import track
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.accuracy import Accuracy
+from edgetpu_pipeline.records.base import Notice, Provenance
+
+_SCORERS = {"classification": ClassificationScorer, "segmentation": SegmentationScorer, "regression": RegressionScorer}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: Accuracy
+    notices: tuple[Notice, ...] = ()
+
+
+def evaluate(
+    built: Built,
+    reference: Graph | None,
+    dataset: Dataset,
+    recipe: Recipe,
+    runner: Runner | None = None,
+    provenance: Provenance = "cpu",
+) -> Evaluation:
+    """`runner` stands in for running `built.model` here. This runs native code, so call it in a child process."""
+    samples = dataset.evaluation
+    if not samples:
+        raise InputError("There are no samples to measure accuracy on.", "Give some with --eval.")
+    scoring = Scoring(dataset, recipe, provenance, has_reference=reference is not None)
+    task = "detection" if built.boxes and not scoring.labelled else dataset.task
+    model = BuiltModel(built, dataset.inputs)
+    scorer, custom = _scorer(scoring, task, built), _custom_scorer(scoring)
+    watches = _watches(reference, model, dataset, task) if reference else []
+    worst = WorstSamples()
+    results = _results(samples, model, reference and ReferenceModel(reference, dataset.inputs), runner)
+    for index, (sample, wanted, given) in enumerate(track(results, "Measuring accuracy", len(samples))):
+        harm = scorer.add(sample, wanted, given)
+        custom.add(sample, wanted, given)
+        if wanted:
+            sqnr = min(watch.add(*pair) for watch, *pair in zip(watches, wanted, given, strict=True))
+            worst.offer(Candidate(index, sample, wanted, given, harm, sqnr))
+    scores = scorer.scores()
+    accuracy = Accuracy(
+        provenance=provenance,
+        samples=len(samples),
+        reference=_kind_of(reference),
+        outputs=tuple(watch.result(task, recipe.gates.min_output_levels, provenance) for watch in watches),
+        metrics=(*custom.scores().metrics, *scores.metrics),
+        classes=tuple(scores.classes),
+        worst_samples=worst.described(samples, scorer, provenance),
+    )
+    return Evaluation(accuracy, (*scores.notices, *_notices(accuracy, scoring, task, built)))
+
+
+def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:
+    if not (scoring.labelled or scoring.has_reference):
+        return Unscored()
+    if task == "detection" and built.boxes:
+        return DetectionScorer(scoring, built.boxes)
+    head = scoring.dataset.head
+    return _SCORERS[task](scoring, head) if head and task in _SCORERS else Unscored()
+
+
+def _custom_scorer(scoring: Scoring) -> Scorer:
+    function = scoring.recipe.evaluate.metric
+    return CustomScorer(scoring, function) if function and (scoring.labelled or scoring.has_reference) else Unscored()
+
+
+def _watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -> list[OutputWatch]:
+    def chooses(head: Head) -> bool:
+        if head.form == "other" or task in ("regression", "detection"):
+            return False
+        unnamed_classifier = task == "other" and head.form == "vector" and head.channels > 1
+        return head == dataset.head or head.gives_classes or unnamed_classifier
+
+    heads = describe_heads(reference, dataset.inputs)
+    return [OutputWatch(head, chooses(head), step) for head, step in zip(heads, model.steps(), strict=True)]
+
+
+def _results(
+    samples: Samples, model: BuiltModel, reference: ReferenceModel | None, runner: Runner | None
+) -> Iterator[tuple[Sample, Outputs | None, Outputs]]:
+    """Each sample, with the reference's outputs and the built model's."""
+
+    def run(index: int) -> tuple[Sample, Outputs | None, Outputs]:
+        sample = samples[index]
+        return sample, reference(sample) if reference else None, () if runner else model(sample)
+
+    # A runner reads ahead by a batch, so it gets a pass of its own, and no samples pile up here.
+    remote = iter(runner(map(model.feed, samples))) if runner else None
+    for sample, wanted, given in ordered_map(run, range(len(samples))):
+        if remote:
+            if (raw := next(remote, None)) is None:
+                raise ToolError(f"The device gave no answer for {sample.name}.", "Run it again.")
+            given = model.finish(tuple(raw))
+        _check_finite(sample, wanted or (), "source")
+        _check_finite(sample, given, "built")
+        yield sample, wanted, _shaped_like(wanted, given) if wanted else given
+    if remote:
+        next(remote, None)  # Lets it finish what it does after its last answer.
+
+
+def _check_finite(sample: Sample, outputs: Sequence[np.ndarray], which: str) -> None:
+    if not all(np.isfinite(array).all() for array in outputs):
+        raise InputError(
+            f"The {which} model gives NaN or infinity for the sample {sample.name}.",
+            "Check the sample, --mean and --std, and the model's weights.",
+        )
+
+
+def _shaped_like(wanted: Outputs, given: Outputs) -> Outputs:
+    if [array.size for array in wanted] != [array.size for array in given]:
+        raise InputError(
+            f"The outputs have the shapes {[a.shape for a in given]}, and the source's {[a.shape for a in wanted]}.",
+            "Compare a model with the source that it was made from, with its tail beside it if it has one.",
+        )
+    return tuple(array.reshape(like.shape) for like, array in zip(wanted, given, strict=True))
+
+
+def _kind_of(reference: Graph | None) -> Literal["float", "quantized", "none"]:
+    if reference is None:
+        return "none"
+    activations = (tensor for op in reference.operators if len(op.inputs) > 1 for tensor in op.outputs)
+    return "quantized" if any(tensor.is_quantized for tensor in activations) else "float"
+
+
+def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> Iterator[Notice]:
+    if task == "detection" and not built.boxes and not scoring.recipe.evaluate.metric:
+        message = "mAP was not measured: the model's outputs are in no layout of boxes that is known."
+        remedy = "State `box_layout` in [evaluate], or give a `metric` of your own."
+        yield Notice(code="boxes_not_decoded", message=message, remedy=remedy)
+    if reason := undecided(accuracy, scoring.recipe.gates):
+        yield Notice(code="set_too_small", message=reason, remedy="Give more labelled samples with --eval.")

@@ -1,0 +1,161 @@
+"""The conditions that decide a build's exit code. One whose figure could not be had is not checked, never passed."""
+
+from edgetpu_pipeline.data.text import few
+from edgetpu_pipeline.recipe.gates import GatesSection
+from edgetpu_pipeline.records.accuracy import Accuracy, Metric
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Provenance
+from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.records.device import Latency
+from edgetpu_pipeline.records.mapping import Cost, Mapping
+
+_DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
+_ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
+
+
+def accuracy_gates(accuracy: Accuracy | None, limits: GatesSection) -> tuple[Gate, ...]:
+    gates = [_drop_gate(accuracy, limits)]
+    if not limits.allow_collapse:
+        gates.append(_collapse_gate(accuracy))
+    if limits.min_output_levels:
+        gates.append(_levels_gate(accuracy, limits.min_output_levels))
+    outputs = accuracy.outputs if accuracy else ()
+    if limits.min_agreement is not None:
+        gates.append(_floor_gate("agreement", {each.name: each.agreement for each in outputs}, limits.min_agreement))
+    if limits.min_sqnr_db is not None:
+        gates.append(_floor_gate("sqnr", {each.name: each.sqnr for each in outputs}, limits.min_sqnr_db))
+    return tuple(gates)
+
+
+def mapping_gates(mapping: Mapping, cost: Cost, compilation: Compilation, limits: GatesSection) -> tuple[Gate, ...]:
+    gates = [_cpu_gate(mapping, compilation, limits.max_cpu_operators)]
+    if limits.max_streamed_bytes is not None:
+        gates.append(_streaming_gate(cost, compilation, limits.max_streamed_bytes))
+    return tuple(gates)
+
+
+def latency_gate(latency: Latency | None, provenance: Provenance, limits: GatesSection) -> Gate | None:
+    if (limit := limits.max_latency_ms) is None:
+        return None
+    if latency is None or provenance != "edgetpu":
+        remedy = "Run `benchmark` or `deploy` with a Coral."
+        return _not_checked("latency", limit, "Latency counts only when it is measured on an Edge TPU.", remedy)
+    message = f"The median inference takes {latency.p50.value:.2f} ms; the limit is {limit:g} ms."
+    remedy = "Look for operators on the CPU, streamed weights and a USB 2 port, or use a smaller input."
+    return _judged("latency", latency.p50.value <= limit, latency.p50, limit, message, remedy)
+
+
+def undecided(accuracy: Accuracy, limits: GatesSection) -> str | None:
+    """Why the set is too small to decide the gate on accuracy, if it is."""
+    metric = _gated_metric(accuracy)
+    if metric is None:
+        return None
+    start = f"A set of {accuracy.samples} is too small to decide the gate on {metric.name}"
+    if metric.drop_interval is None:
+        return f"{start}."
+    low, high = metric.drop_interval
+    if low <= limits.max_accuracy_drop < high:
+        return f"{start}: the true drop may be from {low:.2g} to {high:.2g}, and the limit is {limits.max_accuracy_drop:g}."
+    return None
+
+
+def _gated_metric(accuracy: Accuracy | None) -> Metric | None:
+    first = accuracy.metrics[0] if accuracy and accuracy.metrics else None
+    return first if first and first.against == "labels" and first.drop else None
+
+
+def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
+    metric, limit = _gated_metric(accuracy), limits.max_accuracy_drop
+    if accuracy is None or accuracy.reference == "none":
+        return _not_compared("accuracy_drop", limit, accuracy)
+    if not (metric and metric.drop and metric.reference):
+        return _not_checked(
+            "accuracy_drop", limit, "No metric was scored on labels.", "Give labelled samples with --eval."
+        )
+    digits = ".1f" if metric.built.unit == "%" else ".4g"
+    change = (
+        f"{'a drop' if metric.drop.value >= 0 else 'a gain'} of {abs(metric.drop.value):{digits}} {metric.drop.unit}"
+    )
+    message = (
+        f"{metric.name} goes from {metric.reference.value:{digits}} to {metric.built.value:{digits}}: "
+        f"{change.strip()}; the limit is a drop of {limit:g}."
+    )
+    return _judged("accuracy_drop", metric.drop.value <= limit + _ROUNDING, metric.drop, limit, message, _DIAGNOSE)
+
+
+def _collapse_gate(accuracy: Accuracy | None) -> Gate:
+    if not (accuracy and accuracy.outputs):
+        return _not_compared("collapse", None, accuracy)
+    names = [output.name for output in accuracy.outputs if output.collapsed]
+    figure = Figure(value=len(names), unit="outputs", provenance=accuracy.provenance)
+    message = f"The output {few(names)} has collapsed: the source's answers vary, and these do not."
+    remedy = "Check --mean, --std and the calibration samples, then run `diagnose`."
+    return _judged("collapse", not names, figure, 0, message if names else "No output has collapsed.", remedy)
+
+
+def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:
+    if not (accuracy and accuracy.outputs):
+        return _not_compared("output_levels", limit, accuracy)
+    starved = next((output for output in accuracy.outputs if output.starved_levels), None)
+    if starved is None:
+        return Gate(
+            name="output_levels", status="passed", limit=limit, message="No output channel is starved of levels."
+        )
+    figure = Figure(value=starved.starved_levels or 0, unit="levels", provenance=accuracy.provenance)
+    message = (
+        f"Channel(s) {few(starved.starved_channels)} of the output {starved.name} are left with {figure.value} "
+        f"level(s), since their step has to cover a much wider range; the least allowed is {limit}."
+    )
+    remedy = "Let the tail hold what joins the ranges (--tail split), or give each range an output of its own."
+    return _judged("output_levels", False, figure, limit, message, remedy)
+
+
+def _floor_gate(name: str, figures: dict[str, Figure], limit: float) -> Gate:
+    if not figures:
+        return _not_checked(
+            name, limit, "The outputs were not compared with the source's.", "Give samples with --data."
+        )
+    output, figure = min(figures.items(), key=lambda item: item[1].value)
+    message = f"The output {output} has the lowest, {figure.value:.1f} {figure.unit}; the least allowed is {limit:g}."
+    return _judged(name, figure.value >= limit, figure, limit, message, _DIAGNOSE)
+
+
+def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:
+    """The compiler's count overrides the prediction. An inline tail and a detector's post-processing are no fault."""
+    on_cpu = [op for op in mapping.operators if op.runs_on == "cpu"]
+    real = compilation.cpu_operators
+    count = max(0, int(real.value if real else len(on_cpu)) - sum(op.expected_on_cpu for op in on_cpu))
+    figure = Figure(value=count, unit="operators", provenance="compiler" if real else "predicted")
+    message = f"{count} operator(s) fall to the CPU, as {PROVENANCE_WORDS[figure.provenance]}; the limit is {limit}."
+    remedy = "See the compiler's log for the operators that it left."
+    if count and (culprit := next((op for op in on_cpu if op.verdict == "refused" and not op.expected_on_cpu), None)):
+        message += f" The first refused is {culprit.kind} in {culprit.layer}."
+        remedy = culprit.remedy
+    remedy = f"{remedy} To accept it, pass --max-cpu-operators {count}.".strip()
+    return _judged("cpu_operators", count <= limit, figure, limit, message, remedy)
+
+
+def _streaming_gate(cost: Cost, compilation: Compilation, limit: int) -> Gate:
+    if (streamed := compilation.streamed_bytes) is None:
+        message = (
+            f"Only the compiler knows how much is streamed; the estimate is {cost.streamed_bytes.value:,.0f} bytes."
+        )
+        return _not_checked("streamed_bytes", limit, message, "Compile the model.")
+    message = f"{streamed.value:,.0f} bytes of weights miss the on-chip cache; the limit is {limit:,}."
+    remedy = "Use a smaller model, or spread it over several Edge TPUs with --segments."
+    return _judged("streamed_bytes", streamed.value <= limit, streamed, limit, message, remedy)
+
+
+def _judged(name: str, passed: bool, figure: Figure, limit: float, message: str, remedy: str) -> Gate:
+    if passed:
+        return Gate(name=name, status="passed", figure=figure, limit=limit, message=message)
+    return Gate(name=name, status="failed", figure=figure, limit=limit, message=message, remedy=remedy)
+
+
+def _not_checked(name: str, limit: float | None, message: str, remedy: str) -> Gate:
+    return Gate(name=name, status="not_checked", limit=limit, message=message, remedy=remedy)
+
+
+def _not_compared(name: str, limit: float | None, accuracy: Accuracy | None) -> Gate:
+    if accuracy is None:
+        return _not_checked(name, limit, "There were no samples to measure on.", "Give samples with --data or --eval.")
+    return _not_checked(name, limit, "There is no source model to compare with.", "")

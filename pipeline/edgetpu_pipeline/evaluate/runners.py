@@ -1,0 +1,109 @@
+"""Runs the built model and its reference, each from a sample to real-valued outputs in the source's layout."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgetpu_pipeline.data.feeds import Feed, built_feed, source_feed
+from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.samples import Sample
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
+from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.records.detection import BoxDecoder
+
+Outputs = tuple[np.ndarray, ...]
+# Stands in for the CPU: takes the model's raw inputs, and gives its raw outputs in the same order.
+Runner = Callable[[Iterable[Feed]], Iterator[Outputs]]
+
+_ONLY_MOVE_VALUES = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"}
+
+
+@dataclass(frozen=True)
+class Built:
+    """A model to score. One of ours takes raw pixels; another's takes normalized values, by its own scale."""
+
+    model: bytes
+    tail: bytes | None = None
+    transposed_outputs: tuple[int, ...] = ()  # NHWC where the source's are NCHW.
+    boxes: BoxDecoder | None = None
+    takes_pixels: bool = True
+    output_order: tuple[int, ...] = ()  # Where each of the source's outputs is, if the order differs.
+
+
+class BuiltModel:
+    def __init__(self, built: Built, inputs: Sequence[InputSpec]) -> None:
+        self._built, self._inputs = built, inputs
+        self._body = read_graph(built.model)
+        self._tail = read_graph(built.tail) if built.tail else None
+        self._run_body = _PerThread(built.model, "The quantized model")
+        self._run_tail = _PerThread(built.tail, "The tail") if built.tail else None
+        self._final = self._tail or self._body
+        self._order = built.output_order or range(len(self._final.outputs))
+
+    def __call__(self, sample: Sample) -> Outputs:
+        return self.finish(self._run_body(self.feed(sample)))
+
+    def feed(self, sample: Sample) -> Feed:
+        return (built_feed if self._built.takes_pixels else source_feed)(sample, self._inputs, self._body.inputs)
+
+    def finish(self, raw: Outputs) -> Outputs:
+        """The body's raw outputs, taken through the tail."""
+        final = _real(self._final, self._run_tail(raw) if self._run_tail else raw)
+        ordered = (final[position] for position in self._order)
+        transposed = self._built.transposed_outputs
+        return tuple(np.moveaxis(array, -1, 1) if index in transposed else array for index, array in enumerate(ordered))
+
+    def steps(self) -> tuple[float | None, ...]:
+        """The distance between the values that each output can take; None for one that is computed in float."""
+        return tuple(self._step(self._final.outputs[position]) for position in self._order)
+
+    def _step(self, output: Tensor) -> float | None:
+        path = _copies_of(self._final, output)
+        if self._tail and path[-1] in self._tail.inputs:
+            path += _copies_of(self._body, self._body.outputs[self._tail.inputs.index(path[-1])])
+        return max((max(t.quantization.scales) for t in path if t.quantization and t.is_quantized), default=None)
+
+
+class ReferenceModel:
+    """The source, which may itself be quantized."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[InputSpec]) -> None:
+        self._graph, self._inputs = graph, inputs
+        self._run = _PerThread(write_graph(graph), "The source model")
+
+    def __call__(self, sample: Sample) -> Outputs:
+        return _real(self._graph, self._run(source_feed(sample, self._inputs, self._graph.inputs)))
+
+
+class _PerThread:
+    """An interpreter for each thread that calls. Samples in parallel use the cores better than kernels in parallel."""
+
+    def __init__(self, model: bytes, label: str) -> None:
+        self._model, self._label = model, label
+        self._local = threading.local()
+
+    def __call__(self, feed: Feed) -> Outputs:
+        try:
+            if not hasattr(self._local, "interpreter"):
+                self._local.interpreter = Interpreter(self._model)
+            return self._local.interpreter(feed)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{self._label} does not run on the CPU: {' '.join(str(error).split())[:300]}",
+                "`inspect` lists its operators. Custom and Flex operators cannot be scored.",
+            ) from error
+
+
+def _real(graph: Graph, raw: Outputs) -> Outputs:
+    return tuple(np.atleast_1d(tensor.real(array)) for tensor, array in zip(graph.outputs, raw, strict=True))
+
+
+def _copies_of(graph: Graph, tensor: Tensor) -> list[Tensor]:
+    """A tensor, and those before it that hold the same values."""
+    path = [tensor]
+    while (op := graph.producer(path[-1])) and op.kind in _ONLY_MOVE_VALUES:
+        path.append(op.input(0))
+    return path
