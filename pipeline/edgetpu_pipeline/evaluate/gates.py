@@ -52,9 +52,9 @@ def undecided(accuracy: Accuracy, limits: GatesSection) -> str | None:
     start = f"A set of {accuracy.samples} is too small to decide the gate on {metric.name}"
     if metric.drop_interval is None:
         return f"{start}."
-    low, high = metric.drop_interval
-    if low <= limits.max_accuracy_drop < high:
-        return f"{start}: the true drop may be from {low:.2g} to {high:.2g}, and the limit is {limits.max_accuracy_drop:g}."
+    (low, high), limit = metric.drop_interval, limits.max_accuracy_drop
+    if low <= limit < high:
+        return f"{start}: the true drop may be from {low:.3g} to {high:.3g}, and the limit is {limit:g}."
     return None
 
 

@@ -53,7 +53,7 @@ class MaskCoding:
         if self.classes and numbers.max() >= self.classes:
             where = mask.stored if isinstance(mask.stored, Path) else "A mask"
             raise InputError(
-                f"{where} has the values {few(np.unique(stored), 6)}, but the model has classes 0 to {self.classes - 1}.",
+                f"{where} has the values {few(np.unique(stored), 6)}, but the model has {self.classes} classes.",
                 "A mask holds class numbers, or 0 and 255. --ignore-value leaves one out; --label-offset shifts them.",
             )
         return numbers

@@ -117,7 +117,7 @@ def _indexed(boxes: list[dict[str, Any]]) -> Any:
 
     index = COCO()
     annotations = [box | {"id": number, "image_id": 0} for number, box in enumerate(boxes, start=1)]
-    index.dataset = {"images": [{"id": 0}], "annotations": annotations}
+    index.dataset = {"images": [{"id": 0}], "annotations": annotations, "categories": []}
     with redirect_stdout(io.StringIO()):
         index.createIndex()
     return index
