@@ -7,6 +7,7 @@ int8 weights(s) -> DEQUANTIZE -> w          becomes      float weights, with the
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -37,7 +38,17 @@ def with_learned_ranges(graph: Graph) -> Graph:
     if all(tensor.is_constant for tensor in ranged):
         return graph
     ranged |= {result: ranged[tensor] for result, tensor in origins.items()}
-    return graph.splice(dict.fromkeys(removed, ())).substitute(ranged).pruned()
+    return _before_reshapes(graph.splice(dict.fromkeys(removed, ())).substitute(ranged).pruned())
+
+
+def _before_reshapes(graph: Graph) -> Graph:
+    """The converter moves a fake quantization past a reshape. Hand its range back to the layer that learned it."""
+    ranged: dict[Tensor, Tensor] = {}
+    for op in reversed(graph.operators):
+        grid = ranged.get(op.output, op.output).quantization if op.kind in _REARRANGING else None
+        if grid and not op.input(0).quantization and not op.input(0).is_constant:
+            ranged[op.input(0)] = op.input(0).but(quantization=grid)
+    return graph.substitute(ranged)
 
 
 def _only_moves_weights(graph: Graph, op: Operator) -> bool:

@@ -2,7 +2,7 @@
 
     x [?,7,7,8] -> SHAPE -> STRIDED_SLICE -> PACK -> RESHAPE(x)      becomes      x [1,7,7,8] -> RESHAPE(x, [1,392])
 
-The interpreter does the inference: one run gives every shape, and every value that follows from shapes alone.
+The interpreter does the inference: it gives every shape, and every value that follows from shapes alone.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.interface import Shape
 
@@ -34,13 +34,7 @@ def with_static_shapes(graph: Graph, resized: Mapping[Tensor, Shape] | None = No
     foldable, unsettled = _classify(graph)
     settled = [tensor for op in graph.operators for tensor in op.outputs if tensor not in unsettled]
     if resized or foldable or _has_stale_shapes(graph, settled):
-        values = _run_once(graph, settled)
-        constants = {tensor for op in foldable for tensor in op.outputs}
-        changes = {
-            tensor: tensor.but(shape=value.shape, data=value if tensor in constants else None)
-            for tensor, value in values.items()
-        }
-        graph = graph.splice(dict.fromkeys(foldable, ())).substitute(changes).pruned()
+        graph = _with_inferred(graph, settled, foldable)
     still_open = [t for t in graph.tensors if t.shape_signature and t not in unsettled]
     return (
         graph.substitute({tensor: tensor.but(shape_signature=None) for tensor in still_open}) if still_open else graph
@@ -81,17 +75,35 @@ def _has_stale_shapes(graph: Graph, settled: list[Tensor]) -> bool:
     )
 
 
-def _run_once(graph: Graph, tensors: list[Tensor]) -> dict[Tensor, np.ndarray]:
-    probe = graph.but(outputs=tuple(tensors)).pruned()
+def _with_inferred(graph: Graph, settled: list[Tensor], foldable: list[Operator]) -> Graph:
+    # The interpreter cannot hand out an empty array, so shapes are read with an axis added.
+    builder = Builder()
+    axis = builder.constant(0, "int32")
+    probes = [Tensor("shape", (tensor.rank + 1,), "int32") for tensor in settled]
+    for tensor, probe in zip(settled, probes, strict=True):
+        widened = builder.emit("EXPAND_DIMS", [tensor, axis], (1, *tensor.shape))
+        builder.append("SHAPE", [widened], [probe], out_type="int32")
+    shapes = _run(graph.but(operators=(*graph.operators, *builder.operators)), probes)
+    inferred = {tensor: tensor.but(shape=shape[1:]) for tensor, shape in zip(settled, shapes, strict=True)}
+
+    constants = [tensor for op in foldable for tensor in op.outputs]
+    filled = [tensor for tensor in constants if inferred[tensor].size]
+    values = dict(zip(filled, _run(graph, filled), strict=True)) if filled else {}
+    for tensor in constants:
+        inferred[tensor] = inferred[tensor].but(data=values.get(tensor, np.empty(0, tensor.dtype)))
+    return graph.splice(dict.fromkeys(foldable, ())).substitute(inferred).pruned()
+
+
+def _run(graph: Graph, outputs: list[Tensor]) -> tuple[np.ndarray, ...]:
+    probe = graph.but(outputs=tuple(outputs)).pruned()
     # XNNPACK is the only one to know MediaPipe's operators; the others say more clearly what does not fit.
     has_custom = any(op.custom_code for op in probe.operators)
     try:
         interpreter = Interpreter(probe, "xnnpack" if has_custom else "builtin")
-        values = interpreter([np.zeros(tensor.shape, tensor.dtype) for tensor in graph.inputs])
+        return interpreter([np.zeros(tensor.shape, tensor.dtype) for tensor in graph.inputs])
     except (RuntimeError, ValueError) as error:
         shapes = " and ".join(",".join(map(str, tensor.shape)) for tensor in graph.inputs)
         raise InputError(
             f"The model cannot run on an input of {shapes}: {' '.join(str(error).split())[:300]}",
             "Check --input-shape. Networks that halve their input several times often need a multiple of 32.",
         ) from error
-    return dict(zip(tensors, values, strict=True))

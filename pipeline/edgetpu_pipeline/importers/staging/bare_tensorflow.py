@@ -7,6 +7,8 @@ import importlib.util
 import os
 import sys
 
+from edgetpu_pipeline.importers.interface import DEFAULT_SIGNATURE
+
 
 def start_tensorflow(*, whole: bool) -> None:
     """Call this first in the child. Unless `whole`, the package's `__init__` never runs, and `tf.*` is empty."""
@@ -20,8 +22,8 @@ def start_tensorflow(*, whole: bool) -> None:
         sys.modules["tensorflow"] = importlib.util.module_from_spec(spec)
 
 
-def convert_to_float(folder: str, signature: str) -> bytes:
-    """A SavedModel as a float .tflite. Operations that TFLite lacks are kept, so that they can be named."""
+def convert_to_float(folder: str) -> bytes:
+    """A staged SavedModel as a float .tflite. Operations that TFLite lacks are kept, so that they can be named."""
     from tensorflow.python import pywrap_tensorflow  # noqa: F401 - loads the library that the converter links to
 
     # isort: split
@@ -33,7 +35,7 @@ def convert_to_float(folder: str, signature: str) -> bytes:
         saved_model_dir=folder,
         saved_model_version=1,
         saved_model_tags=["serve"],
-        saved_model_exported_names=[signature],
+        saved_model_exported_names=[DEFAULT_SIGNATURE],
     )
     flags = converter_flags_pb2.ConverterFlags(
         input_format="TENSORFLOW_GRAPHDEF",
@@ -44,6 +46,7 @@ def convert_to_float(folder: str, signature: str) -> bytes:
         canonicalizing_inf_as_min_max_float=True,
         enable_composite_direct_lowering=True,
         guarantee_all_funcs_one_use=True,  # Lets static shapes reach a function that is called twice.
+        default_to_single_batch_in_tensor_list_ops=True,  # Recurrent layers note an open batch on their lists.
         allow_custom_ops=True,
         enable_select_tf_ops=True,
         allow_all_select_tf_ops=True,

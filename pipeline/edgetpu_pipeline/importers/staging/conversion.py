@@ -19,7 +19,7 @@ def convert(path: Path, format: Format, options: SourceSection, scratch: Path) -
     staged = stage(path, format, options, scratch)
     progress.announce(f"Converting {path.name}")
     try:
-        return convert_to_float(str(staged.folder), staged.signature), staged
+        return convert_to_float(str(staged.folder)), staged
     except Exception as error:  # The converter raises nothing more specific.
         print(error, file=sys.stderr)  # In full, for the log.
         raise _explain(path, str(error).replace(str(scratch), str(path)), options) from error

@@ -11,7 +11,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.importers.formats import is_text_graph
 from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
-from edgetpu_pipeline.importers.staging import protos
+from edgetpu_pipeline.importers.staging import detection_postprocess, protos
 from edgetpu_pipeline.importers.staging.protos import needed_nodes, node_name
 from edgetpu_pipeline.importers.staging.staged import Staged
 from edgetpu_pipeline.recipe.source import SourceSection
@@ -20,7 +20,7 @@ Nodes = Mapping[str, Any]
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NEVER_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Assign", "Save", "Restore", "Switch", "Exit", "Merge")
-_RESULT_COUNTS = {"TFLite_Detection_PostProcess": 4, "TopKV2": 2}
+_RESULT_COUNTS = {detection_postprocess.OPERATION: len(detection_postprocess.RESULTS), "TopKV2": 2}
 
 
 def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
@@ -38,9 +38,11 @@ def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
     _fix_inputs(nodes, inputs, options)
 
     kept = [node for name, node in nodes.items() if name in needed or name in inputs]
-    for node in kept:
-        _forget_its_context(node)
     cut = graph_pb2.GraphDef(node=kept, library=graph_def.library, versions=graph_def.versions)
+    for node in cut.node:
+        _forget_its_context(node)
+        if node.op == detection_postprocess.OPERATION:
+            detection_postprocess.restate_as_function(cut, node)
     return protos.stage_frozen(cut, _tensors_by_name(inputs), _tensors_by_name(outputs), folder)
 
 

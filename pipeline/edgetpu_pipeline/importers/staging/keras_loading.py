@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import os
 import re
 import runpy
@@ -32,10 +33,14 @@ def load_keras_model(path: Path, format: Format, options: SourceSection, scratch
     os.environ["TF_USE_LEGACY_KERAS"] = "0" if file.is_keras_3 else "1"
     keras = importlib.import_module("keras" if file.is_keras_3 else "tf_keras")
     definitions = _run_definitions(options.custom_objects) if options.custom_objects else {}
+    if file.is_keras_3 and format == "h5" and (operations := _mark_operations(file)):
+        definitions |= operations
+        loadable = _with_config(path, file, scratch)
+    else:
+        loadable = _with_suffix(path, f".{format}", scratch)
     with _optimization_scopes(path, file), keras.utils.custom_object_scope(definitions):
         try:
-            named = _with_suffix(path, f".{format}", scratch)
-            return keras.models.load_model(str(named), compile=False, safe_mode=not options.trust_code)
+            return keras.models.load_model(str(loadable), compile=False, safe_mode=not options.trust_code)
         except Exception as error:  # Keras, and any layer's code, may raise anything.
             raise explain_failure(path, "load", error) from error
 
@@ -56,6 +61,31 @@ def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:
     if path.is_dir() or path.suffix == suffix:
         return path
     return Path(shutil.copyfile(path, scratch / f"model{suffix}"))
+
+
+def _mark_operations(file: KerasFile) -> dict[str, type]:
+    """Rename the operations between layers, as in `x + 3`, and return their classes.
+
+    Keras 3 writes them to HDF5 by their bare names, and then takes them for layers: it cannot read its own file.
+    """
+    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in ("numpy", "nn", "core", "math", "image")]
+    classes = {}
+    for item in file.objects():
+        if item.get("inbound_nodes") and "trainable" not in item["config"]:
+            for module in modules:
+                if found := getattr(module, item["class_name"], None):
+                    item["class_name"] += "Operation"
+                    classes[item["class_name"]] = found
+    return classes
+
+
+def _with_config(path: Path, file: KerasFile, scratch: Path) -> Path:
+    import h5py
+
+    copy = Path(shutil.copyfile(path, scratch / "model.h5"))
+    with h5py.File(copy, "r+") as hdf5:
+        hdf5.attrs["model_config"] = json.dumps(file.config)
+    return copy
 
 
 def _run_definitions(file: Path) -> dict[str, Any]:
@@ -84,6 +114,9 @@ def _optimization_scopes(path: Path, file: KerasFile) -> Iterator[None]:
             f"{path} has layers from tensorflow-model-optimization, which is not installed.",
             "Run `pip install tensorflow-model-optimization`, or give the model as a SavedModel.",
         ) from error
-    with tfmot.quantization.keras.quantize_scope(), tfmot.sparsity.keras.prune_scope():
-        with tfmot.clustering.keras.cluster_scope():
-            yield
+    with (
+        tfmot.quantization.keras.quantize_scope(),
+        tfmot.sparsity.keras.prune_scope(),
+        tfmot.clustering.keras.cluster_scope(),
+    ):
+        yield

@@ -8,7 +8,13 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.formats import SAVED_MODEL_FILES, damaged
-from edgetpu_pipeline.importers.interface import choose_inputs, choose_outputs, choose_signature, settle_shapes
+from edgetpu_pipeline.importers.interface import (
+    DEFAULT_SIGNATURE,
+    choose_inputs,
+    choose_outputs,
+    choose_signature,
+    settle_shapes,
+)
 from edgetpu_pipeline.importers.staging import protos
 from edgetpu_pipeline.importers.staging.signature_order import SignatureOrder
 from edgetpu_pipeline.importers.staging.staged import Staged
@@ -31,8 +37,8 @@ def stage_saved_model(path: Path, options: SourceSection, folder: Path) -> Stage
     _fix_inputs(meta_graph, signature, inputs, options)
     for name in set(signature.outputs) - set(outputs):
         del signature.outputs[name]
-    for name in set(meta_graph.signature_def) - {key, _INITIALIZER}:
-        del meta_graph.signature_def[name]
+    _make_only_signature(meta_graph, key)
+    meta_graph.ClearField("object_graph_def")
     _drop_unused_functions(meta_graph.graph_def)
     protos.write_saved_model(meta_graph, folder)
     _link_weights(source, folder, meta_graph)
@@ -74,6 +80,13 @@ def _fix_inputs(meta_graph: Any, signature: Any, inputs: tuple[str, ...], option
         info.tensor_shape.CopyFrom(protos.shape_proto(shape))
         if (node := nodes[protos.node_name(info.name)]).op.startswith("Placeholder"):
             protos.fix_placeholder(node, shape, info.dtype)
+
+
+def _make_only_signature(meta_graph: Any, key: str) -> None:
+    if key != DEFAULT_SIGNATURE:
+        meta_graph.signature_def[DEFAULT_SIGNATURE].CopyFrom(meta_graph.signature_def[key])
+    for name in set(meta_graph.signature_def) - {DEFAULT_SIGNATURE, _INITIALIZER}:
+        del meta_graph.signature_def[name]
 
 
 def _drop_unused_functions(graph_def: Any) -> None:

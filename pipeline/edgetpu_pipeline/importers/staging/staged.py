@@ -10,7 +10,7 @@ from edgetpu_pipeline.recipe.source import SourceSection
 
 @dataclass(frozen=True)
 class Staged:
-    """A SavedModel with one signature. It has no order of its own, so `inputs` and `outputs` give the source's."""
+    """A SavedModel with the default signature alone, and what it cannot say itself: the source's names and order."""
 
     folder: Path
     signature: str
@@ -19,10 +19,10 @@ class Staged:
     output_nodes: tuple[str, ...]  # What computes each output. The converter does not keep these names.
 
 
-def stage(path: Path, format: Format, options: SourceSection, folder: Path, *, whole_api: bool = False) -> Staged:
-    """Write the source into the empty `folder`. `whole_api` says that the caller will `import tensorflow`."""
+def stage(path: Path, format: Format, options: SourceSection, folder: Path) -> Staged:
+    """Write the source into the empty `folder`. This needs a process of its own."""
     is_keras = format in ("keras", "h5")
-    start_tensorflow(whole=whole_api or is_keras)
+    start_tensorflow(whole=is_keras)
     if is_keras:
         from edgetpu_pipeline.importers.staging.keras_model import stage_keras
 

@@ -1,0 +1,100 @@
+"""The ladder's third rung: `TFLiteConverter` on the source itself, under one set of flags after another."""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgetpu_pipeline import progress
+from edgetpu_pipeline.data.feeds import Feeds
+from edgetpu_pipeline.errors import PipelineError, ToolError
+from edgetpu_pipeline.graph import Graph, read_graph
+from edgetpu_pipeline.importers.naming import with_source_names
+from edgetpu_pipeline.importers.source import Source
+from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
+from edgetpu_pipeline.importers.staging.conversion import first_error
+from edgetpu_pipeline.importers.staging.staged import Staged, stage
+from edgetpu_pipeline.importers.static_shapes import with_static_shapes
+from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class FlagSet:
+    """Attributes of the converter. A model that has none of the operators in `acts_on` would come out unchanged."""
+
+    name: str
+    flags: Mapping[str, bool]
+    acts_on: tuple[str, ...] = ()
+
+    def has_effect(self, graph: Graph) -> bool:
+        return not self.acts_on or any(op.kind in self.acts_on for op in graph.operators)
+
+
+# Every set has this: runtimes of 2021 misread a Dense layer with a scale for each unit, without an error.
+_PER_TENSOR_DENSE = {"_experimental_disable_per_channel_quantization_for_dense_layers": True}
+
+# From the most accurate to the most conservative.
+FLAG_SETS = (
+    FlagSet("converter", _PER_TENSOR_DENSE),
+    FlagSet(
+        "converter, matrix products unfolded", {**_PER_TENSOR_DENSE, "unfold_batchmatmul": True}, ("BATCH_MATMUL",)
+    ),
+    FlagSet("converter, legacy quantizer", {**_PER_TENSOR_DENSE, "experimental_new_quantizer": False}),
+    FlagSet(
+        "converter, one scale for each layer",
+        {**_PER_TENSOR_DENSE, "_experimental_disable_per_channel": True},
+        ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"),
+    ),
+)
+
+
+def converter_rungs(recipe: Recipe, source: Source, feeds: Feeds) -> Iterator[tuple[str, Graph | PipelineError]]:
+    """Each flag set's name, with its int8 model or the reason why there is none. A .tflite source has no such rungs."""
+    if source.format == "tflite":
+        return
+    feeds = replace(feeds, layout="source")
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (recipe.model, source.format, recipe.source, Path(scratch))
+        staged = isolated(f"Reading {recipe.model.name}", stage, *work, fresh=True)
+        for flag_set in FLAG_SETS:
+            if flag_set.has_effect(source.graph):
+                yield flag_set.name, _attempt(staged, feeds, flag_set)
+
+
+def _attempt(staged: Staged, feeds: Feeds, flag_set: FlagSet) -> Graph | PipelineError:
+    try:
+        content = isolated("TensorFlow's converter", _convert, staged, feeds, flag_set, fresh=True)
+        return with_static_shapes(with_source_names(read_graph(content), staged))
+    except PipelineError as error:
+        return error
+
+
+def _convert(staged: Staged, feeds: Feeds, flag_set: FlagSet) -> bytes:
+    start_tensorflow(whole=True)
+    import tensorflow as tf
+
+    def samples() -> Iterator[dict[str, np.ndarray]]:
+        # By name, since the converter orders the inputs as it likes.
+        for feed in progress.track(feeds, f"Calibrating ({flag_set.name})", len(feeds)):
+            yield dict(zip(staged.inputs, feed, strict=True))
+
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(staged.folder))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = samples
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    for flag, value in flag_set.flags.items():
+        setattr(converter, flag, value)
+    try:
+        return bytes(converter.convert())
+    except PipelineError:
+        raise
+    except Exception as error:  # The converter raises nothing more specific.
+        print(error, file=sys.stderr)  # In full, for the log.
+        raise ToolError(
+            f"TensorFlow's converter failed: {first_error(str(error))}", "Replace the layer that it names."
+        ) from error
