@@ -37,7 +37,7 @@ RUN if [ "$WITHOUT_COMPILER" != yes ]; then \
         if [ "$ACCEPT_COMPILER_LICENCE" != yes ]; then \
             echo "Give ACCEPT_COMPILER_LICENCE=yes or WITHOUT_COMPILER=yes: see docs/container.md." >&2; exit 2; \
         fi; \
-        edgetpu-pipeline install-compiler --accept-licence --to /opt/compiler \
+        EDGETPU_PIPELINE_CACHE=/opt edgetpu-pipeline install-compiler --accept-licence \
             ${from:+"--source=$from"} ${COMPILER_SHA256:+"--sha256=$COMPILER_SHA256"} \
         && chmod -R a+rX /opt/compiler; \
     fi \
