@@ -153,8 +153,9 @@ def _list_by_input(root: Path, inputs: Sequence[InputSpec], scratch: Path) -> Li
     unpaired = sorted(set().union(*stems) - set.intersection(*stems)) if stems else []
     if unpaired or len(set(map(len, columns))) > 1:
         counts = ", ".join(f"{len(column)} in {place.name}" for column, place in zip(columns, chosen, strict=True))
+        example = f" See {few(unpaired)}." if unpaired else ""
         raise InputError(
-            f"The inputs' samples in {root} do not pair up: {counts}." + f" See {few(unpaired)}." * bool(unpaired),
+            f"The inputs' samples in {root} do not pair up: {counts}.{example}",
             "Give each sample the same file name in every input's folder.",
         )
     rows = zip(*(column.values() for column in columns), strict=True)

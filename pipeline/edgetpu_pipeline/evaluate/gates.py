@@ -127,8 +127,9 @@ def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:
     figure = Figure(value=count, unit="operators", provenance="compiler" if real else "predicted")
     message = f"{count} operator(s) fall to the CPU, as {PROVENANCE_WORDS[figure.provenance]}; the limit is {limit}."
     remedy = "See the compiler's log for the operators that it left."
-    if count and (culprit := next((op for op in on_cpu if op.verdict == "refused" and not op.expected_on_cpu), None)):
-        message += f" The first refused is {culprit.kind} in {culprit.layer}."
+    if count and mapping.culprit_index is not None:
+        culprit = mapping.operators[mapping.culprit_index]
+        message += f" The main cause is {culprit.kind} in {culprit.layer}."
         remedy = culprit.remedy
     remedy = f"{remedy} To accept it, pass --max-cpu-operators {count}.".strip()
     return _judged("cpu_operators", count <= limit, figure, limit, message, remedy)

@@ -30,7 +30,6 @@ class Built:
     transposed_outputs: tuple[int, ...] = ()  # NHWC where the source's are NCHW.
     boxes: BoxDecoder | None = None
     takes_pixels: bool = True
-    output_order: tuple[int, ...] = ()  # Where each of the source's outputs is, if the order differs.
 
 
 class BuiltModel:
@@ -41,7 +40,6 @@ class BuiltModel:
         self._run_body = _PerThread(built.model, "The quantized model")
         self._run_tail = _PerThread(built.tail, "The tail") if built.tail else None
         self._final = self._tail or self._body
-        self._order = built.output_order or range(len(self._final.outputs))
 
     def __call__(self, sample: Sample) -> Outputs:
         return self.finish(self._run_body(self.feed(sample)))
@@ -52,13 +50,12 @@ class BuiltModel:
     def finish(self, raw: Outputs) -> Outputs:
         """The body's raw outputs, taken through the tail."""
         final = _real(self._final, self._run_tail(raw) if self._run_tail else raw)
-        ordered = (final[position] for position in self._order)
         transposed = self._built.transposed_outputs
-        return tuple(np.moveaxis(array, -1, 1) if index in transposed else array for index, array in enumerate(ordered))
+        return tuple(np.moveaxis(array, -1, 1) if index in transposed else array for index, array in enumerate(final))
 
     def steps(self) -> tuple[float | None, ...]:
         """The distance between the values that each output can take; None for one that is computed in float."""
-        return tuple(self._step(self._final.outputs[position]) for position in self._order)
+        return tuple(map(self._step, self._final.outputs))
 
     def _step(self, output: Tensor) -> float | None:
         path = _copies_of(self._final, output)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from edgetpu_pipeline.records.base import Figure, Provenance, Record
+from edgetpu_pipeline.records.base import Figure, Gate, Notice, Provenance, Record
 
 
 class OutputFidelity(Record):
@@ -64,3 +64,18 @@ class Accuracy(Record):
     metrics: tuple[Metric, ...] = ()  # The first one is gated.
     classes: tuple[Metric, ...] = ()  # IoU for each class, by its name.
     worst_samples: tuple[WorstSample, ...] = ()
+
+
+class FileScore(Record):
+    """What `evaluate --json` prints. `fed` says whether images went in as raw pixels or as normalized values."""
+
+    file: str
+    tail: str | None = None
+    source: str | None = None
+    task: str
+    quantized: bool
+    fed: Literal["pixels", "normalized"]
+    explanation: str
+    accuracy: Accuracy
+    gates: tuple[Gate, ...] = ()
+    notices: tuple[Notice, ...] = ()

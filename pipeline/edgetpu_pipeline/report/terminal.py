@@ -50,13 +50,13 @@ def sections(*rows: tuple[str, RenderableType | None]) -> Table:
     return table
 
 
-def accuracy_table(accuracy: Accuracy) -> RenderableType:
+def accuracy_table(accuracy: Accuracy, built: str = "int8") -> RenderableType:
     heading = Text(f"On {counted(accuracy.samples, 'sample')}, {PROVENANCE_WORDS[accuracy.provenance]}:")
     outputs = [
         f"{output.name}: SQNR {figure_text(output.sqnr)}, agreement {figure_text(output.agreement)}"
         for output in accuracy.outputs
     ]
-    tables = [_metric_table(accuracy)] if accuracy.metrics else []
+    tables = [_metric_table(accuracy, built)] if accuracy.metrics else []
     return Group(heading, *tables, *([_lines(_few(outputs))] if outputs else []))
 
 
@@ -87,10 +87,10 @@ def _few(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _MOST_ROWS else [*lines[: _MOST_ROWS - 1], f"and {len(lines) - _MOST_ROWS + 1} more"]
 
 
-def _metric_table(accuracy: Accuracy) -> Table:
+def _metric_table(accuracy: Accuracy, built: str) -> Table:
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     table.add_column("")
-    for heading in ("float" if accuracy.reference == "float" else "source", "int8", "drop"):
+    for heading in ("float" if accuracy.reference == "float" else "source", built, "drop"):
         table.add_column(heading, justify="right")
     table.add_column("95 % interval")
     for metric in accuracy.metrics[:_MOST_ROWS]:

@@ -1,0 +1,110 @@
+"""A .tflite file that is to be scored: whose it is, its tail, and how it lines up with a source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgetpu_pipeline.data.inputs import plain_name
+from edgetpu_pipeline.edgetpu.compiled import is_compiled
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.files import read_bytes, sha256
+from edgetpu_pipeline.graph import Graph, Tensor, load_graph, read_graph, write_graph
+from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.rewrites.tail.join import inline_tail
+
+OUR_MARK = "edgetpu-pipeline"  # How the description of a model that we built begins.
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`report` is that of the build that wrote this very file, if it lies beside it."""
+
+    path: Path
+    body: Graph
+    tail: Graph | None = None
+    tail_path: Path | None = None
+    report: Report | None = None
+
+    @classmethod
+    def open(cls, path: Path) -> "ModelFile":
+        content = read_bytes(path)
+        body = read_graph(content, str(path))
+        if is_compiled(body):
+            raise InputError(
+                f"{path} is compiled for the Edge TPU, and cannot run on a CPU.",
+                "Score it on a Coral with `benchmark`, or give the NAME_quant.tflite that it was compiled from.",
+            )
+        return cls(path, body, *_tail_beside(path, body), _report_beside(path, sha256(content)))
+
+    @property
+    def is_ours(self) -> bool:
+        return self.report is not None or self.body.envelope.description.startswith(OUR_MARK)
+
+    @property
+    def whole(self) -> Graph:
+        return inline_tail(self.body, self.tail) if self.tail else self.body
+
+    def as_built(self, source: Graph | None, boxes: BoxDecoder | None, takes_pixels: bool) -> Built:
+        """With its inputs and outputs in the source's order, which other converters do not keep."""
+        lined_up, transposed = self, ()
+        if source:
+            final = self.tail or self.body
+            final = final.but(outputs=self._matched(final, final.outputs, source, source.outputs, "outputs"))
+            body = self.body if self.tail else final
+            body = body.but(inputs=self._matched(body, body.inputs, source, source.inputs, "inputs"))
+            lined_up = replace(self, body=body, tail=self.tail and final)
+            pairs = enumerate(zip(final.outputs, source.outputs, strict=True))
+            transposed = tuple(n for n, (own, its) in pairs if own.shape != its.shape and _is_turned(own, its))
+        if source and self.report:  # Shapes cannot show that a cube was turned.
+            transposed = self.report.interface.transposed_outputs
+        tail = write_graph(lined_up.tail) if lined_up.tail else None
+        return Built(write_graph(lined_up.body), tail, transposed, boxes, takes_pixels)
+
+    def _matched(
+        self, graph: Graph, own: Sequence[Tensor], source: Graph, wanted: Sequence[Tensor], side: str
+    ) -> tuple[Tensor, ...]:
+        """By name where the shapes allow a choice, and else in the order given."""
+        left, matched = list(own), []
+        for tensor in wanted:
+            fitting = [each for each in left if _squeezed(each) == _squeezed(tensor) or _is_turned(each, tensor)]
+            named = [e for e in fitting if plain_name(graph.public_name(e)) == plain_name(source.public_name(tensor))]
+            if fitting:
+                matched.append((named or fitting)[0])
+                left.remove(matched[-1])
+        if left or len(matched) < len(wanted):
+            raise InputError(
+                f"The {side} of {self.path.name} are {[t.shape for t in own]}, but the source's are "
+                f"{[t.shape for t in wanted]}.",
+                "Compare a file with the source that it was made from, and keep its NAME_tail.tflite beside it.",
+            )
+        return tuple(matched)
+
+
+def _squeezed(tensor: Tensor) -> list[int]:
+    return [size for size in tensor.shape if size != 1]
+
+
+def _is_turned(own: Tensor, source: Tensor) -> bool:
+    return source.rank == 4 and own.shape == tuple(source.shape[axis] for axis in (0, 2, 3, 1))
+
+
+def _tail_beside(path: Path, body: Graph) -> tuple[Graph | None, Path | None]:
+    file = path.with_name(f"{path.stem.removesuffix('_quant')}_tail.tflite")
+    if not file.is_file():
+        return None, None
+    tail = load_graph(file)
+    if [(t.shape, t.dtype) for t in tail.inputs] == [(t.shape, t.dtype) for t in body.outputs]:
+        return tail, file
+    if path.stem.endswith("_quant"):
+        raise InputError(f"{file} does not take the outputs of {path.name}.", "They are from different builds.")
+    return None, None  # This is the source, which lies beside what was built from it.
+
+
+def _report_beside(path: Path, digest: str) -> Report | None:
+    try:
+        report = Report.load(path.parent)
+    except InputError:
+        return None
+    return report if any(file.sha256 == digest for file in report.files_of("quantized")) else None
