@@ -1,5 +1,6 @@
 """Recognizes elementwise operators, and what they do with a constant."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,10 @@ BINARY = (
 ELEMENTWISE = (*UNARY, *BINARY, "ADD_N", "SELECT", "SELECT_V2")
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 AFFINE = ("ADD", "SUB", "MUL")
+MAPPING_ELEMENTWISE = (*CLAMPS, *AFFINE, "MAXIMUM", "MINIMUM", "LOGISTIC", "TANH", "RSQRT", "QUANTIZE")
 
 _NEVER_NEGATIVE = ("RELU", "RELU6", "RELU_0_TO_1", "LOGISTIC", "SOFTMAX", "ABS", "SQUARE", "SQUARED_DIFFERENCE", "EXP")
+_COMBINED_BOUNDS: dict[str, Callable[[list[float]], float]] = {"ADD": sum, "MAXIMUM": max, "MINIMUM": min}
 _WITHIN_THEIR_INPUT = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "REDUCE_MAX", "TRANSPOSE", "RESHAPE", *SLICES)
 
 
@@ -100,7 +103,7 @@ def lower_bound(x: Tensor, graph: Draft, depth: int = 8) -> float:
         return max(bound, lower_bound(op.input(0), graph, depth - 1))
     if op.kind in ("PAD", "SUM") and lower_bound(op.input(0), graph, depth - 1) >= 0:
         return max(bound, 0.0)
-    if op.kind in ("ADD", "MAXIMUM"):
-        operands = [lower_bound(tensor, graph, depth - 1) for tensor in op.operands]
-        return max(bound, min(sum(operands) if op.kind == "ADD" else max(operands), 1.0))  # An activation may cap it.
+    if op.kind in _COMBINED_BOUNDS:
+        combined = _COMBINED_BOUNDS[op.kind]([lower_bound(tensor, graph, depth - 1) for tensor in op.operands])
+        return max(bound, min(combined, 1.0))  # An activation may cap it.
     return bound

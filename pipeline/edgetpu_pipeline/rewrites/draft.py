@@ -1,7 +1,7 @@
 """A graph while it is being rewritten. An edit costs in proportion to its own size, not to the graph's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Draft:
     """Answers the same questions as a `Graph`, and knows what the rewrites are for.
 
     `feeds` are a few samples in real values. `channels_first` says that the source took NCHW images.
-    `refused_kinds` are those that a real compiler refused, whatever the rules say.
+    `is_refused` picks the operators that a real compiler refused, whatever the rules say.
     """
 
     def __init__(
@@ -26,13 +26,13 @@ class Draft:
         target: Target | None = None,
         feeds: Feeds = (),
         channels_first: bool = False,
-        refused_kinds: Collection[str] = (),
+        is_refused: Callable[[Operator], bool] = lambda op: False,
     ) -> None:
         self.source = graph
         self.target = target or Target()
         self.feeds = feeds
         self.channels_first = channels_first
-        self.refused_kinds = refused_kinds
+        self._is_refused = is_refused
         self.inputs, self.outputs = graph.inputs, graph.outputs
         # For each operator, the index in the source of the one that it stems from.
         self.places: dict[Operator, int] = {}
@@ -66,7 +66,7 @@ class Draft:
 
     def status(self, op: Operator) -> str:
         """Whether an operator maps, is refused or is unknown, once it is quantized and has its lowest version."""
-        if op.kind in self.refused_kinds:
+        if self._is_refused(op):
             return "refused"
         if op not in self._statuses:
             self._statuses[op] = judge(op, self.target, as_quantized=True).status

@@ -1,14 +1,18 @@
 """The order of the rewrites. The engine goes round each list until nothing changes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Graph, Operator
+from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.rewrites.cleanup.activations import activations
 from edgetpu_pipeline.rewrites.cleanup.attention import attention
 from edgetpu_pipeline.rewrites.cleanup.batch_norm import batch_norm
 from edgetpu_pipeline.rewrites.cleanup.broadcast import broadcast
+from edgetpu_pipeline.rewrites.cleanup.centred_mean import centred_mean
 from edgetpu_pipeline.rewrites.cleanup.channel_shuffle import channel_shuffle
 from edgetpu_pipeline.rewrites.cleanup.channels_first import nchw_outputs, with_nhwc_inputs, with_nhwc_outputs
 from edgetpu_pipeline.rewrites.cleanup.constants import constants
@@ -28,7 +32,8 @@ from edgetpu_pipeline.rewrites.cleanup.reshapes import reshapes
 from edgetpu_pipeline.rewrites.cleanup.transposes import transposes
 from edgetpu_pipeline.rewrites.cleanup.upsampling import upsampling
 from edgetpu_pipeline.rewrites.draft import Draft, Feeds
-from edgetpu_pipeline.rewrites.engine import Rewritten, run
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, Rule, run
 from edgetpu_pipeline.rewrites.legal.bilinear import bilinear
 from edgetpu_pipeline.rewrites.legal.channel_affine import channel_affine
 from edgetpu_pipeline.rewrites.legal.clamps import clamps
@@ -56,6 +61,7 @@ from edgetpu_pipeline.rewrites.legal.pixel_shuffle import pixel_shuffle
 from edgetpu_pipeline.rewrites.legal.powers import powers
 from edgetpu_pipeline.rewrites.legal.recurrent import recurrent
 from edgetpu_pipeline.rewrites.legal.reductions import reductions
+from edgetpu_pipeline.rewrites.legal.sequences import sequences
 from edgetpu_pipeline.rewrites.legal.signs import signs
 from edgetpu_pipeline.rewrites.legal.slices import slices
 from edgetpu_pipeline.rewrites.legal.softplus import softplus
@@ -64,6 +70,7 @@ from edgetpu_pipeline.rewrites.legal.square_root import square_root
 from edgetpu_pipeline.rewrites.legal.sums import sums
 from edgetpu_pipeline.rewrites.legal.unequal_dilation import unequal_dilation
 from edgetpu_pipeline.rewrites.legal.wide_dense import wide_dense
+from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 
 CLEAN_UPS = (
     # Everything below expects constant weights, shapes and axes.
@@ -76,6 +83,7 @@ CLEAN_UPS = (
     identities,
     duplicates,
     broadcast,
+    centred_mean,
     # What converters took apart is put together before anything moves between its pieces.
     dilation,
     depthwise,
@@ -135,9 +143,8 @@ RESTATEMENTS = (
     constant_parts,
     deep_transposes,
     feature_maps,
+    sequences,
 )
-
-COMPILER_REMEDIES = ()
 
 
 def simplify(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -> Rewritten:
@@ -163,3 +170,31 @@ def restatable(graph: Graph, target: Target) -> frozenset[Operator]:
         run(draft, (*CLEAN_UPS, *RESTATEMENTS))
     stuck = {place for op, place in draft.places.items() if draft.status(op) == "refused" or op is doubtful.get(place)}
     return frozenset(op for place, op in doubtful.items() if place not in stuck)
+
+
+def without_refused_kinds(graph: Graph, log: CompilerLog) -> Graph | None:
+    """Restate each operator of a kind that the compiler refused. Its log does not say which of them it was."""
+    kinds = log.refused_kinds
+    return _after_refusal(graph, lambda op: op.kind in kinds, (*CLEAN_UPS, *RESTATEMENTS))
+
+
+def with_smaller_pieces(graph: Graph, log: CompilerLog) -> Graph | None:
+    """Split the largest operators of each kind that the compiler refused, in case their size was the reason."""
+    sizes = {kind: [op.output.size for op in graph.operators if op.kind == kind] for kind in log.refused_kinds}
+    too_large = {kind: max(found) * 2 / 3 for kind, found in sizes.items() if found}
+    return _after_refusal(graph, lambda op: op.output.size > too_large.get(op.kind, math.inf), [pieces])
+
+
+COMPILER_REMEDIES = (without_refused_kinds, with_smaller_pieces)
+
+
+def _after_refusal(graph: Graph, is_refused: Callable[[Operator], bool], rewrites: Sequence[Rewrite]) -> Graph | None:
+    """Only exact rewrites will do on a finished model, and none may touch a float tail that it holds."""
+    allowed = [replace(each, rule=partial(_if_quantized, each.rule)) for each in rewrites if each.exact]
+    result = run(Draft(graph, is_refused=is_refused), allowed)
+    refused_before, refused_after = (sum(map(is_refused, each.operators)) for each in (graph, result.graph))
+    return set_versions(result.graph) if refused_after < refused_before else None
+
+
+def _if_quantized(rule: Rule, op: Operator, graph: Draft) -> Edit | None:
+    return rule(op, graph) if all(tensor.is_quantized for tensor in op.outputs) else None

@@ -1,7 +1,7 @@
 """An explicit broadcast is left to the arithmetic that follows it.
 
 MUL(x, TILE(gate of 1x1x1xC, [1, H, W, 1]))  ->   MUL(x, gate)
-MUL(x, ones of a larger shape)               ->   BROADCAST_TO(x), which is how converters write it
+MUL(x, ones of a larger shape)               ->   TILE(x), at ranks above 4, where it is part of an upsampling
 """
 
 import numpy as np
@@ -24,7 +24,9 @@ def broadcast(op: Operator, graph: Draft) -> Edit | None:
         if x and np.broadcast_shapes(x.shape, op.input(1 - position).shape) == op.output.shape:
             return new.add(op.with_input(position, x))
     if op.kind == "MUL" and op.output.is_float and op.output.rank > 4 and (x := spread_tensor(op)):
-        new.emit("BROADCAST_TO", [x, new.constant(op.output.shape, "int32")], op.output.shape, op.output)
+        x = new.shaped(x, (1,) * (op.output.rank - x.rank) + x.shape)
+        counts = new.constant(np.floor_divide(op.output.shape, x.shape), "int32")
+        new.emit("TILE", [x, counts], op.output.shape, op.output)
         return new
     return None
 

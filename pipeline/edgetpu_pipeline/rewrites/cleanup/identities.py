@@ -2,10 +2,11 @@
 
 RESIZE_BILINEAR(x, the size of x)  ->   x
 ADD(x, 0), MUL(x, 1)               ->   x
+RELU(x that is never negative)     ->   x
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import AFFINE, REDUCTIONS, affine
+from edgetpu_pipeline.rewrites.arithmetic import AFFINE, REDUCTIONS, affine, lower_bound
 from edgetpu_pipeline.rewrites.axes import data_input, integers, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
@@ -18,14 +19,15 @@ _SHAPING = (
 )
 
 
-@rewrite("identities", "The operator changes nothing.", [*_SHAPING, *AFFINE, "STRIDED_SLICE", "GATHER"])
+@rewrite("identities", "The operator changes nothing.", [*_SHAPING, *AFFINE, "STRIDED_SLICE", "GATHER", "RELU"])
 def identities(op: Operator, graph: Draft) -> Edit | None:
-    if len(op.outputs) != 1 or len(op.computed_inputs) != 1 or op.activation != "NONE":
+    if len(op.outputs) != 1 or len(op.computed_inputs) != 1:
         return None
     x, y = op.computed_inputs[0], op.output
     if (x.shape, x.dtype) != (y.shape, y.dtype) or (x.is_quantized and x.quantization != y.quantization):
         return None
-    if not _keeps_values(op, x):
+    clamp = op.kind if op.kind == "RELU" else op.activation
+    if not _keeps_values(op, x) or not (clamp == "NONE" or (clamp == "RELU" and lower_bound(x, graph) >= 0)):
         return None
     if op.kind == "RESHAPE" and y in graph.outputs and not graph.is_internal(x):
         return None  # An output needs an operator of its own.

@@ -1,6 +1,6 @@
-"""ELU and SELU, approximately: exact above zero, and within 0.018 times alpha below it.
+"""ELU and SELU, approximately: exact above zero, and within 0.021 times alpha below it.
 
-    ELU(x)  ->   RELU(x) - c * RELU(LOGISTIC(-1) - LOGISTIC(1.21 * x - 1)),  with c = 1 / LOGISTIC(-1)
+    ELU(x)  ->   RELU(x) - c * RELU(LOGISTIC(-1.5) - LOGISTIC(1.17 * x - 1.5)),  with c = 1 / LOGISTIC(-1.5)
 
 The logistic's lower tail is an exponential. A tail further out would fit better, but has fewer levels in 8 bits.
 """
@@ -15,8 +15,8 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.legal.curves import find_curve, relu
 
-_SLOPE = 1.21  # Fitted for the smallest worst error.
-_SHIFT = -1.0
+_SLOPE = 1.17  # Fitted by least squares, for narrow and wide spreads of x alike.
+_SHIFT = -1.5
 _AT_ZERO = 1 / (1 + math.exp(-_SHIFT))
 
 

@@ -11,17 +11,17 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import AFFINE, CLAMPS, is_real
+from edgetpu_pipeline.rewrites.arithmetic import MAPPING_ELEMENTWISE, is_real
 from edgetpu_pipeline.rewrites.axes import as_feature_map, is_feature_map, map_with_axis, permute, resized
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 
 _ON_THE_LAST_AXIS = ("SOFTMAX", "L2_NORMALIZATION")
-_KINDS = (*CLAMPS, *AFFINE, "MAXIMUM", "MINIMUM", "LOGISTIC", "TANH", "RSQRT", "QUANTIZE", *_ON_THE_LAST_AXIS)
+_KINDS = (*MAPPING_ELEMENTWISE, *_ON_THE_LAST_AXIS, "PAD", "BATCH_MATMUL")
 
 
-@rewrite("feature-maps", "Only three axes may be longer than 1.", [*_KINDS, "PAD", "BATCH_MATMUL"], for_unmapped=True)
+@rewrite("feature-maps", "Only three axes may be longer than 1.", _KINDS, for_unmapped=True)
 def feature_maps(op: Operator, graph: Draft) -> Edit | None:
     if not is_real(op.output) or not op.computed_inputs:
         return None
@@ -38,17 +38,22 @@ def feature_maps(op: Operator, graph: Draft) -> Edit | None:
 
 
 def _merged_shapes(op: Operator) -> dict[Tensor, tuple[int, ...]] | None:
-    tensors, full = (*op.operands, op.output), op.output.shape
-    padded = {tensor: (1,) * (len(full) - tensor.rank) + tensor.shape for tensor in tensors}
-    if all(math.prod(shape[:-1]) in (1, math.prod(full[:-1])) for shape in padded.values()):
-        return {tensor: as_feature_map(shape) for tensor, shape in padded.items()}
-    long_axes = [axis for axis, size in enumerate(full) if size > 1]
-    alike = itertools.groupby(long_axes, key=lambda axis: [shape[axis] > 1 for shape in padded.values()])
+    full = op.output.shape
+    if op.kind in _ON_THE_LAST_AXIS:
+        return dict.fromkeys((op.input(0), op.output), as_feature_map(full))
+    kept = [axis for axis, size in enumerate(full) if size > 1]
+    shapes = {t: permute((1,) * (len(full) - t.rank) + t.shape, kept) for t in (*op.operands, op.output)}
+    if len(kept) == 3:
+        return {tensor: (1, *shape) for tensor, shape in shapes.items()}
+    rows = math.prod(shapes[op.output][:-1])
+    if all(math.prod(shape[:-1]) in (1, rows) for shape in shapes.values()):
+        return {tensor: as_feature_map(shape) for tensor, shape in shapes.items()}
+    alike = itertools.groupby(range(len(kept)), key=lambda axis: [shape[axis] > 1 for shape in shapes.values()])
     merged = [list(axes) for _, axes in alike]
     if len(merged) > 3:
         return None
     merged = [[]] * (4 - len(merged)) + merged
-    return {tensor: tuple(math.prod(permute(shape, axes)) for axes in merged) for tensor, shape in padded.items()}
+    return {tensor: tuple(math.prod(permute(shape, axes)) for axes in merged) for tensor, shape in shapes.items()}
 
 
 def _matrix_shapes(op: Operator) -> dict[Tensor, tuple[int, ...]] | None:

@@ -1,6 +1,6 @@
-"""GELU, approximately: within 0.015 everywhere.
+"""GELU, approximately: within 0.021 everywhere.
 
-    GELU(x)  ->   MUL(x, LOGISTIC(MUL(x, 1.772)))
+    GELU(x)  ->   MUL(x, LOGISTIC(MUL(x, 1.702)))
 
 The same goes for a GELU that is spelled out with a cube and TANH, or with a series for erf. The tanh form is closer
 in float, but its cube leaves few of the 256 levels for the values that matter.
@@ -16,7 +16,7 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.legal.curves import find_curve
 
-_SLOPE = 1.772  # Gives the smallest worst error. The usual 1.702 fits the gate, not the product.
+_SLOPE = 1.702
 
 
 @rewrite("gelu", "GELU is newer than the compiler.", ["GELU", "TANH", "SIGN", "EXP"], exact=False)

@@ -1,6 +1,6 @@
-"""Mish, approximately: within 0.033 everywhere.
+"""Mish, approximately: within 0.014 everywhere.
 
-MUL(x, TANH(LOG(ADD(EXP(x), 1))))  ->   MUL(x, LOGISTIC(ADD(MUL(x, 1.26), 0.57)))
+MUL(x, TANH(LOG(ADD(EXP(x), 1))))  ->   x * (1 - s * s),  with s = LOGISTIC(0.54 - 1.08 * x)
 """
 
 import numpy as np
@@ -11,9 +11,9 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.legal.curves import find_curve
 
-# Fitted for the smallest worst error.
-_SLOPE = 1.26
-_SHIFT = 0.57
+# Fitted by least squares, for narrow and wide spreads of x alike.
+_SLOPE = -1.08
+_SHIFT = 0.54
 
 
 @rewrite("mish", "EXP and LOG have no form on the Edge TPU.", ["EXP"], exact=False)
@@ -21,6 +21,7 @@ def mish(op: Operator, graph: Draft) -> Edit | None:
     if not (curve := find_curve(op, graph, lambda x: x * np.tanh(np.logaddexp(x, 0)))):
         return None
     new = curve.edit(op)
-    gate = new.unary("LOGISTIC", new.binary("ADD", new.scaled(curve.x, _SLOPE), _SHIFT))
+    closed = new.unary("LOGISTIC", new.binary("ADD", new.scaled(curve.x, _SLOPE), _SHIFT))
+    gate = new.binary("SUB", 1.0, new.binary("MUL", closed, closed))
     new.binary("MUL", curve.x, new.scaled(gate, curve.factors[0]), curve.y)
     return new
