@@ -35,7 +35,7 @@ _WHEEL_FLAGS = (
 def fetch_downloads(recipe: Recipe) -> None:
     """Bring into the cache whatever the recipe's [downloads] name and the cache lacks."""
     for download in recipe.downloads.values():
-        if download.files:
+        if download.checksums:
             _fetch_files(download)
         elif download.package:
             _fetch_package(download)
@@ -106,7 +106,7 @@ def _fetch_one(download: Download) -> None:
 
 def _fetch_files(download: Download) -> None:
     assert download.url
-    for name, checksum in download.files.items():
+    for name, checksum in download.listed_files().items():
         fetch(f"{download.url.rstrip('/')}/{quote(name)}", checksum, download.folder / name)
 
 

@@ -132,7 +132,8 @@ def _merged(table: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def _validated(table: dict[str, Any], label: str, folder: Path) -> Recipe:
     try:
-        downloads = _Downloads.model_validate({"downloads": table.get("downloads", {})}).downloads
+        stated = {"downloads": table.get("downloads", {})}
+        downloads = _Downloads.model_validate(stated, context={"folder": folder}).downloads
         folders = {name: download.folder for name, download in downloads.items()}
         return Recipe.model_validate(table, context={"folder": folder, "downloads": folders})
     except ValidationError as error:

@@ -1,15 +1,18 @@
 """The [source] and [downloads] sections: how to read the model, and where files come from."""
 
+import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from edgetpu_pipeline.files import cache_folder, sha256
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import cache_folder, read_bytes, sha256
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
 
 Shape = Annotated[tuple[PositiveInt, ...], Listed]
-Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+_CHECKSUM_LINE = re.compile(r"(?P<checksum>[0-9a-fA-F]{64})\s+\*?(?P<name>[^\\:\0]+)")
 
 
 class SourceSection(Section):
@@ -22,32 +25,40 @@ class SourceSection(Section):
 
 
 class Download(Section):
-    """One file at `url`, several `files` below `url`, or the wheel of a Python `package`."""
+    """One file at `url`, the files below `url` that `checksums` lists, or the wheel of a Python `package`."""
 
     url: str | None = Field(default=None, pattern="^https?://")
     package: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][\w.-]*==[\w.!+]+$")
-    sha256: Checksum | None = None
-    files: dict[str, Checksum] = Field(default_factory=dict)
-
-    @field_validator("files")
-    @classmethod
-    def _files_stay_in_their_folder(cls, files: dict[str, str]) -> dict[str, str]:
-        for name in files:
-            path = PurePosixPath(name)
-            if not path.name or path.is_absolute() or ".." in path.parts or set(name) & set("\\:\0"):
-                raise ValueError(f"should hold plain relative paths, which {name!r} is not")
-        return files
+    sha256: str | None = Field(default=None, pattern="^[0-9a-fA-F]{64}$")
+    checksums: Location | None = None
 
     @model_validator(mode="after")
     def _says_what_to_fetch_and_how_to_check_it(self) -> Self:
         if bool(self.url) == bool(self.package):
             raise ValueError("should have either a url or a package")
-        if bool(self.sha256) == bool(self.files) or (self.package and self.files):
-            raise ValueError("should have either a sha256, or a url with a table of files")
+        if bool(self.sha256) == bool(self.checksums) or (self.package and self.checksums):
+            raise ValueError("should have either a sha256, or a url with a file of checksums")
         return self
 
     @property
     def folder(self) -> Path:
-        """Where the file lies once it is fetched, or its contents if it is an archive."""
-        content = self.sha256 or sha256(repr(sorted(self.files.items())).encode())
-        return cache_folder() / "downloads" / content
+        """Where the files lie once they are fetched, or their contents if it is one archive."""
+        content = self.sha256 or sha256(repr(sorted(self.listed_files().items())).encode())
+        return cache_folder() / "downloads" / content.lower()
+
+    def listed_files(self) -> dict[str, str]:
+        """Each file's checksum by its name, from what `sha256sum` printed."""
+        assert self.checksums
+        files = {}
+        for number, line in enumerate(read_bytes(self.checksums).decode("utf-8-sig", "replace").splitlines(), start=1):
+            if not line.strip() or line.lstrip().startswith("#"):
+                continue
+            match = _CHECKSUM_LINE.fullmatch(line.strip())
+            name = PurePosixPath(match["name"] if match else "")
+            if not match or not name.name or name.is_absolute() or ".." in name.parts:
+                raise InputError(
+                    f"Line {number} of {self.checksums} is not a SHA-256 followed by a plain relative path.",
+                    "Write the file with `sha256sum FILES`, in UTF-8, from the folder that the url stands for.",
+                )
+            files[str(name)] = match["checksum"].lower()
+        return files
