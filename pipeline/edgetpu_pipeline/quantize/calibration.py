@@ -37,6 +37,25 @@ class Observed:
     def range(self) -> Range:
         return float(self.lows.min()), float(self.highs.max())
 
+    @property
+    def batch_size(self) -> float:
+        """How many values of each channel a batch holds."""
+        return self.population / len(self.lows)
+
+    @cached_property
+    def rounded_share(self) -> float:
+        """The share of the values that suffer rounding. Zero is always exact."""
+        return max(np.count_nonzero(self.rows != 0), 1) / self.rows.size
+
+    @property
+    def is_regular(self) -> np.ndarray:
+        """Whether each channel was active in most batches. The peaks of one that seldom fires foretell nothing."""
+        return ((self.lows != 0) | (self.highs != 0)).mean(0) >= 0.75
+
+    def clipped(self, low: float, high: float) -> "Observed":
+        lows, highs, rows = (np.clip(values, low, high) for values in (self.lows, self.highs, self.rows))
+        return Observed(lows, highs, rows, self.population)
+
     def scaled(self, factors: np.ndarray) -> "Observed":
         return Observed(self.lows * factors, self.highs * factors, self.rows * factors, self.population)
 

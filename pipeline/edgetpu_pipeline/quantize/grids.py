@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.kernels import WEIGHTED, activations, kernel_of, real_inputs, real_outputs
+from edgetpu_pipeline.quantize.layers import layer_of
 from edgetpu_pipeline.quantize.limits import least_scales
 
 Grids = Mapping[Tensor, Quantization]
@@ -72,6 +73,8 @@ def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Grou
         low, high = ranges.get(tensor, (0.0, 0.0))
         op = graph.producer(tensor)
         fixed = (kernel_of(op).output_grid if op else None) or tensor.quantization
+        if op and "RELU6" in (op.kind, op.activation):
+            high = min(high, 6.0)
         groups[tensor] = _Group(min(low, 0.0), max(high, 0.0), fixed, [tensor])
     for op in graph.operators:
         if op.kind in WEIGHTED and op.input(1) in groups:
@@ -87,9 +90,9 @@ def _sharing(graph: Graph, op: Operator, groups: Mapping[Tensor, _Group]) -> lis
     if not inputs or not real_outputs(op):
         return []
     computed, output = [tensor for tensor in inputs if tensor in groups], groups[op.output]
-    if op.kind in _CLAMPS:
+    if op.kind in _CLAMPS or ((layer := layer_of(op)) and layer.only_copies):
         # Equal ranges are joined so that the values are not rounded twice.
-        return [tensor for tensor in computed if _width(groups[tensor]) <= 1.25 * _width(output)]
+        return [tensor for tensor in computed if _are_alike(groups[tensor], output)]
     if not kernel_of(op).shares_grid:
         return []
     if len(inputs) > 1:
@@ -102,10 +105,16 @@ def _gains_by_sharing(graph: Graph, part: _Group, whole: _Group, op: Operator) -
         return whole.fits_in(part.fixed)
     if whole.fixed:
         return part.fits_in(whole.fixed)
+    if op.kind in ("MAXIMUM", "MINIMUM") and _width(part) > _MOST_WIDENING**2 * _width(whole):
+        return False
     others = (consumer for tensor in part.members for consumer in graph.consumers(tensor) if consumer is not op)
     read_elsewhere = any(not kernel_of(consumer).copies for consumer in others)
     given_out = any(tensor in graph.outputs for tensor in part.members)
     return not (read_elsewhere or given_out) or _width(whole) <= _MOST_WIDENING * _width(part)
+
+
+def _are_alike(a: _Group, b: _Group) -> bool:
+    return max(a.high, b.high) - min(a.low, b.low) <= 1.25 * min(_width(a), _width(b))
 
 
 def _width(group: _Group) -> float:

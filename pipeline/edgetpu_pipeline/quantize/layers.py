@@ -71,6 +71,17 @@ class Layer:
         bias = self.op.optional_input(self.bias_position)
         return np.zeros(self.channels, np.float32) if bias is None else bias.values.reshape(-1)
 
+    @property
+    def only_copies(self) -> bool:
+        """Whether the weights are all 0 or 1, as in a channel shuffle that was written as a convolution."""
+        values = self.weights.values
+        return bool(values.flat[0] in (0, 1) and not self.bias.any() and np.isin(values, (0, 1)).all())
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the weights are exact in 8 bits already, so that any change to them would lose."""
+        return self.weights.quantization is not None or self.only_copies
+
     def shaped(self, matrix: np.ndarray) -> np.ndarray:
         """A matrix in the layout of the operator's weights."""
         return np.ascontiguousarray(matrix.T if self.is_depthwise else matrix).reshape(self.weights.shape)

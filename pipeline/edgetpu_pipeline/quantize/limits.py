@@ -42,15 +42,14 @@ def _least_output_scale(op: Operator, grids: Mapping[Tensor, Quantization]) -> f
         return (constant_grid(tensor) if tensor.is_constant else grids[tensor]).scale
 
     if op.kind in WEIGHTED:
-        # A step finer than the accumulator's gains nothing, and makes the kernel shift left, which can overflow.
         weights = op.input(1)
         step = max(weights.values.max(), -weights.values.min()) / 127 if weights.is_constant else scale(weights)
-        return scale(Layer(op).input) * float(step)
+        return scale(Layer(op).input) * float(step) / _MOST_GAIN
     scales = [scale(tensor) for tensor in real_inputs(op)]
     if op.kind in ("ADD", "SUB"):
         return max(scales) / _MOST_GAIN
     if op.kind in ("MUL", "BATCH_MATMUL"):
-        return scales[0] * scales[1]
+        return scales[0] * scales[1] / _MOST_GAIN
     if op.kind == "SQUARED_DIFFERENCE":
         return max(scales) ** 2 / _MOST_GAIN
     return scales[0] / _MOST_GAIN if op.kind in _RESCALING_ONE_INPUT else 0.0

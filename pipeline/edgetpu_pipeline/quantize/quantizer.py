@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.quantize.calibration import calibrate
-from edgetpu_pipeline.quantize.grids import assign_grids
+from edgetpu_pipeline.quantize.candidates import Candidates
 from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
-from edgetpu_pipeline.quantize.layers import layers_of
-from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.normalization import fold_normalization
+from edgetpu_pipeline.quantize.pooling import with_finer_averages
+from edgetpu_pipeline.quantize.scoring import Scorer
+from edgetpu_pipeline.quantize.selection import select
 from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds, twin_feed
-from edgetpu_pipeline.quantize.weights import nearest_weights
 from edgetpu_pipeline.quantize.workers import Arrays
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
@@ -41,10 +40,12 @@ def quantize_graph(
     body: Graph, tail: Graph | None, inputs: Sequence[InputSpec], samples: Samples, effort: Effort = "default"
 ) -> Quantized:
     """`tail` is the float graph that reads the outputs of `body`, if there is one. It is only looked at."""
-    twin = fold_normalization(body.pruned(), inputs).with_unique_names()
-    check_supported(twin)
-    calibration, _ = split_holdout(samples)
-    observed = calibrate(twin, TwinFeeds(calibration, inputs, twin.inputs))
-    grids = assign_grids(twin, {tensor: seen.range for tensor, seen in observed.items()})
-    weights = {layer.op: nearest_weights(layer, grids) for layer in layers_of(twin)}
-    return Quantized(lower(twin, grids, weights).with_unique_names(), twin, tuple(inputs))
+    graph = with_finer_averages(fold_normalization(body.pruned(), inputs)).with_unique_names()
+    check_supported(graph)
+    calibration, held_out = split_holdout(samples)
+    candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))
+    scorer = Scorer(graph, inputs, held_out, candidates.live)
+    is_split = len(calibration) < len(samples)
+    judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"
+    chosen, choices = select(candidates, scorer, effort, judged_on)
+    return Quantized(chosen.graph.with_unique_names(), chosen.twin, tuple(inputs), choices)

@@ -1,0 +1,20 @@
+"""Takes out of each bias the shift that rounding the weights causes on the average input."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgetpu_pipeline.quantize.calibration import Observed
+from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.quantize.weights import IntegerWeights
+
+
+def correct_bias(layer: Layer, weights: IntegerWeights, seen: Observed) -> IntegerWeights:
+    """`seen` is the layer's input. Nothing is run, so errors that come from earlier layers stay."""
+    means = seen.rows.mean(0)
+    if layer.depth % len(means):
+        return weights
+    shares = layer.tap_shares if layer.is_depthwise else np.repeat(layer.tap_shares, layer.depth)
+    average_patch = layer.spread(means) * shares
+    errors = layer.matrix - weights.matrix
+    return replace(weights, bias=weights.bias + np.einsum("oi,oi->o", errors, np.broadcast_to(average_patch, errors.shape)))

@@ -1,0 +1,99 @@
+"""Decides which methods a model gets, by trying them in turn on held-out samples."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from edgetpu_pipeline import progress
+from edgetpu_pipeline.quantize.candidates import Candidate, Candidates, Methods
+from edgetpu_pipeline.quantize.fitting import Budget
+from edgetpu_pipeline.quantize.scoring import Gain, Score, Scorer
+from edgetpu_pipeline.recipe.model import Effort
+from edgetpu_pipeline.records.base import Figure
+from edgetpu_pipeline.records.quantization import MethodChoice
+
+_STANDARD_ERRORS = 1.5
+_MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A change to the methods kept so far.
+
+    A hold-out is small, so a difference within its noise decides nothing. A method that helps most models is then
+    kept, and a `long_shot` is dropped.
+    """
+
+    name: str
+    changes: dict[str, Any] = field(hash=False)
+    long_shot: bool = False
+
+    def passes(self, gain: Gain) -> bool:
+        margin = _STANDARD_ERRORS * gain.doubt
+        return gain.decibels > margin if self.long_shot else gain.decibels > -margin
+
+
+_CHEAP = (
+    Trial("bias correction", {"correct_bias": True}),
+    Trial("clipping where flat", {"clip_flat": True}),
+    Trial("channel equalization", {"stretch": 1.0}),
+    Trial("range search", {"clipping_cost": 2.0}),
+)
+_ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
+
+TRIALS: dict[Effort, tuple[Trial, ...]] = {
+    "fast": (Trial("bias correction, clipping, equalization and range search", _ALL_CHEAP),),
+    "default": (*_CHEAP, Trial("layer fitting", {"fit": Budget(64, 512 * _MIB, 4096, 4 * _MIB)})),
+    "best": (
+        *_CHEAP,
+        Trial("layer fitting", {"fit": Budget(128, 1024 * _MIB, 16384, 16 * _MIB)}),
+        Trial("gentler equalization", {"stretch": 0.7}, long_shot=True),
+        Trial("narrower ranges", {"clipping_cost": 0.5}, long_shot=True),
+        Trial("wider ranges", {"clipping_cost": 8.0}, long_shot=True),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Measured:
+    methods: Methods
+    candidate: Candidate
+    score: Score
+
+    def choice(self, name: str, kept: bool, reason: str) -> MethodChoice:
+        sqnr = Figure(value=round(self.score.sqnr_db, 2), unit="dB", provenance="cpu")
+        return MethodChoice(method=name, kept=kept, reason=reason, sqnr=sqnr)
+
+
+def select(
+    candidates: Candidates, scorer: Scorer, effort: Effort, judged_on: str
+) -> tuple[Candidate, tuple[MethodChoice, ...]]:
+    """`judged_on` describes the scorer's samples, for the record."""
+
+    def measure(methods: Methods) -> _Measured:
+        candidate = candidates.make(methods)
+        return _Measured(methods, candidate, scorer(candidate.graph))
+
+    best = plain = measure(Methods())
+    choices = []
+    for trial in TRIALS[effort]:
+        progress.announce(f"Trying {trial.name}")
+        tried = measure(replace(best.methods, **trial.changes))
+        gain = tried.score.gain_over(best.score)
+        kept = trial.passes(gain)
+        choices.append(tried.choice(trial.name, kept, _reason(gain, kept, judged_on)))
+        best = tried if kept else best
+    overall = best.score.gain_over(plain.score)
+    if overall.decibels <= 0:
+        reason = f"No other candidate was closer to the float model on {judged_on}."
+        dropped = (choice.model_copy(update={"kept": False}) for choice in choices)
+        return plain.candidate, (plain.choice("min/max", True, reason), *dropped)
+    reason = f"The methods kept gain {overall} over it on {judged_on}."
+    return best.candidate, (plain.choice("min/max", False, reason), *choices)
+
+
+def _reason(gain: Gain, kept: bool, judged_on: str) -> str:
+    if not (gain.decibels or gain.doubt):
+        return "It changes nothing in this model's outputs."
+    if abs(gain.decibels) > _STANDARD_ERRORS * gain.doubt:
+        return f"{gain} on {judged_on}."
+    return f"{gain} on {judged_on}, which is within noise; it {'usually' if kept else 'seldom'} helps."
