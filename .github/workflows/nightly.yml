@@ -32,7 +32,7 @@ jobs:
       - name: Build the image
         run: make image
         env:
-          ACCEPT_COMPILER_LICENSE: ${{ vars.ACCEPT_COMPILER_LICENSE }}
+          ACCEPT_COMPILER_LICENCE: ${{ vars.ACCEPT_COMPILER_LICENCE }}
           COMPILER_URL: ${{ vars.COMPILER_URL }}
           COMPILER_SHA256: ${{ vars.COMPILER_SHA256 }}
 

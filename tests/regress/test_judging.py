@@ -151,6 +151,11 @@ def test_the_first_layer_with_other_weights_is_named_and_where_the_error_grows()
     assert found.causes[2].startswith("The error first grows at block9/conv (CONV_2D)")
 
 
+def test_another_choice_of_methods_is_named():
+    found = result(accuracy=accuracy(top1=80.0), quantization=changed(quantization(), choices=()))
+    assert found.causes[1] == "Quantization used ours, equalization, and now uses ours."
+
+
 def test_a_new_cpu_operator_is_named_even_behind_an_earlier_change():
     found = result(mapping=mapping(refused=7), weights=lambda index, values: -values)
     assert "operator 0" in found.causes[1]

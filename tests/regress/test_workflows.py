@@ -35,3 +35,9 @@ def test_the_nightly_workflow_calls_real_targets_with_real_flags():
 
 def test_the_push_workflow_runs_the_projects_own_script():
     assert "bash .ci/run" in commands("push.yml")
+
+
+def test_the_image_step_sets_only_variables_that_make_passes_on():
+    steps = yaml.safe_load((WORKFLOWS / "nightly.yml").read_text())["jobs"]["shard"]["steps"]
+    (variables,) = (step["env"] for step in steps if step.get("run") == "make image")
+    assert set(variables) <= set((PROJECT / "make" / "container.mk").read_text().split())

@@ -155,7 +155,7 @@ def test_boxes_lie_where_the_model_put_them(opened):
         shares = [(box["x"] - picture["x"]) / picture["width"], (box["y"] - picture["y"]) / picture["height"]]
         shares += [box[side] / picture[side] for side in ("width", "height")]
         assert shares == pytest.approx([0.25, 0.1, 0.5, 0.4], abs=0.01)
-        assert page.locator("figcaption b").all_inner_texts() == ["Labels", "Float", "Int8"]
+        assert page.locator("figcaption b").all_inner_texts() == ["Truth", "Float", "Int8"]
 
 
 def test_masks_cover_their_pictures(opened):

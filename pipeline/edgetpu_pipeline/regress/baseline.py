@@ -76,6 +76,7 @@ class Baseline(Record):
     hashes: dict[str, str]
     settings: dict[str, str]
     tools: dict[str, str]
+    methods: tuple[str, ...] = ()  # The rung of the ladder, then the quantizer's methods that were kept.
     operators: tuple[OperatorPrint, ...]
 
     def text(self) -> str:

@@ -15,8 +15,7 @@ _INPUT_WORDS = {
 
 def causes(baseline: Baseline, current: Baseline, failures: Sequence[Check]) -> tuple[str, ...]:
     changes = tuple(changed_inputs(baseline, current))
-    finders = (first_difference, first_new_on_cpu, first_noisier)
-    places = tuple(filter(None, (find(baseline.operators, current.operators) for find in finders)))
+    places = tuple(filter(None, _differences(baseline, current)))
     if changes or not (places or any(check.status == "failed" for check in failures)):
         return (*changes, *places)
     unchanged = "The model, the data, the recipe and the tools' versions are the same"
@@ -35,6 +34,14 @@ def changed_inputs(baseline: Baseline, current: Baseline) -> Iterator[str]:
     for tool, old in baseline.tools.items():
         if (new := current.tools.get(tool, old)) != old:
             yield f"The version of {tool} went from {old} to {new}."
+
+
+def _differences(baseline: Baseline, current: Baseline) -> Iterator[str | None]:
+    if baseline.methods != current.methods:
+        before, after = (", ".join(each.methods) or "nothing" for each in (baseline, current))
+        yield f"Quantization used {before}, and now uses {after}."
+    for find in (first_difference, first_new_on_cpu, first_noisier):
+        yield find(baseline.operators, current.operators)
 
 
 def _changed_settings(baseline: Baseline, current: Baseline) -> Iterator[str]:

@@ -9,6 +9,7 @@ from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.graph.model import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.interface import Interface, TensorInfo
+from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.regress.baseline import Baseline, Contract, Port
 from edgetpu_pipeline.regress.fingerprint import fingerprint
@@ -26,6 +27,7 @@ def snapshot(report: Report, recipe: Recipe, built: Graph) -> Baseline:
         hashes={name: digest[:_HASH_DIGITS] for name, digest in report.hashes if digest},
         settings=dict(_settings(recipe.model_dump(exclude_defaults=True))),
         tools=_tools(report),
+        methods=_methods(report.quantization),
         operators=fingerprint(report, built),
     )
 
@@ -58,6 +60,11 @@ def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _settings(value, f"{prefix}{key}.")
         elif not any(isinstance(item, Path) for item in items):
             yield f"{prefix}{key}".rstrip("."), ", ".join(map(str, items))
+
+
+def _methods(quantization: QuantizationSummary) -> tuple[str, ...]:
+    rungs = (attempt.rung for attempt in quantization.attempts if attempt.chosen)
+    return (*rungs, *(choice.method for choice in quantization.choices if choice.kept))
 
 
 def _tools(report: Report) -> dict[str, str]:

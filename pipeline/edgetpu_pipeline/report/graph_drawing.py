@@ -24,7 +24,7 @@ BOX_WIDTH, BOX_HEIGHT = 196, 42
 _BOX_LANE, _BOX_ROW = BOX_WIDTH + 14, BOX_HEIGHT + 20
 
 _MAP_STEP = 16
-_MAP_BAND_ROWS = 64  # The map wraps like text, after this many rows or as many more as keep it to the bands below.
+_MAP_BAND_ROWS = 84  # The map wraps like text after this many rows, or after more if it would pass `_MAP_BANDS`.
 _MAP_BANDS = 8
 _MAP_BAND_HEIGHT = 160
 
@@ -141,7 +141,7 @@ def _map_edge(start: Cell, end: Cell, lane_step: float) -> str:
 def _bands(nodes: Sequence[Node], cells: Sequence[Cell], lane_step: float) -> list[Band]:
     rows = max((cell.row for cell in cells), default=0) + 1
     band_count = min(math.ceil(rows / _MAP_BAND_ROWS), _MAP_BANDS)
-    band_rows = max(math.ceil(rows / band_count), _MAP_BAND_ROWS * 3 // 4)
+    band_rows = max(math.ceil(rows / band_count), _MAP_BAND_ROWS // 2)
     most_macs = max((node.operator.macs for node in nodes), default=0) or 1
     dots: list[list[Dot]] = [[] for _ in range(math.ceil(rows / band_rows))]
     for node, cell in zip(nodes, cells, strict=True):

@@ -12,6 +12,7 @@ lane, and crosses to its consumer's only in the gap between two rows:
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
@@ -19,6 +20,16 @@ from typing import NamedTuple
 class Cell(NamedTuple):
     row: int
     lane: int
+
+
+@dataclass(eq=False)
+class _Track:
+    """Nodes that follow each other straight down, from the row `start` to the one before `end`."""
+
+    parent: "_Track | None"
+    start: int
+    end: int = 0
+    nodes: list[int] = field(default_factory=list)
 
 
 def lay_out(producers: Sequence[Sequence[int]]) -> list[Cell]:
@@ -29,7 +40,8 @@ def lay_out(producers: Sequence[Sequence[int]]) -> list[Cell]:
             consumers[producer].append(node)
     rows = _rows(producers, consumers)
     last_use = [max((rows[c] for c in fed), default=rows[node] + 1) for node, fed in enumerate(consumers)]
-    return [Cell(row, lane) for row, lane in zip(rows, _lanes(producers, rows, last_use), strict=True)]
+    lanes = _lanes(_tracks(producers, rows, last_use))
+    return [Cell(row, lanes[node]) for node, row in enumerate(rows)]
 
 
 def _rows(producers: Sequence[Sequence[int]], consumers: Sequence[Sequence[int]]) -> list[int]:
@@ -42,25 +54,30 @@ def _rows(producers: Sequence[Sequence[int]], consumers: Sequence[Sequence[int]]
     return rows
 
 
-def _lanes(producers: Sequence[Sequence[int]], rows: Sequence[int], last_use: Sequence[int]) -> list[int]:
-    by_row = defaultdict(list)
-    for node, row in enumerate(rows):
-        by_row[row].append(node)
-    lanes = [0] * len(rows)
-    free_from: dict[int, int] = defaultdict(int)  # For each lane, the first row in which it is free.
+def _tracks(producers: Sequence[Sequence[int]], rows: Sequence[int], last_use: Sequence[int]) -> list[_Track]:
+    """From left to right. A node goes on with the oldest track that ends in it, or starts one beside its producer's."""
+    tracks: list[_Track] = []
+    track_of: dict[int, _Track] = {}
+    for node in sorted(range(len(rows)), key=rows.__getitem__):
+        feeding = [track_of[producer] for producer in producers[node]]
+        if ended := [track for track in feeding if track.end <= rows[node]]:
+            track = min(ended, key=lambda track: (track.start, tracks.index(track)))
+        else:
+            track = _Track(parent=min(feeding, key=tracks.index, default=None), start=rows[node])
+            tracks.insert(tracks.index(track.parent) + 1 if track.parent else len(tracks), track)
+        track.nodes.append(node)
+        track.end, track_of[node] = last_use[node], track
+    return tracks
 
-    def take(node: int, lane: int) -> None:
-        lanes[node], free_from[lane] = lane, last_use[node]
 
-    for row, nodes in sorted(by_row.items()):
-        branches = []
-        for node in nodes:  # Those that can go straight down choose first.
-            above = [lanes[producer] for producer in producers[node] if free_from[lanes[producer]] <= row]
-            if above:
-                take(node, min(above))
-            else:
-                branches.append(node)
-        free_lanes = (lane for lane in count() if free_from[lane] <= row)
-        for node, lane in zip(branches, free_lanes, strict=False):
-            take(node, lane)
+def _lanes(tracks: Sequence[_Track]) -> dict[int, int]:
+    """Each node's lane. A track takes the first one that is free for all its length, beyond its parent's."""
+    busy_rows: dict[int, set[int]] = defaultdict(set)
+    lanes: dict[int, int] = {}
+    for track in tracks:
+        rows = range(track.start, track.end)
+        first = lanes[track.parent.nodes[0]] + 1 if track.parent else 0
+        lane = next(lane for lane in count(first) if busy_rows[lane].isdisjoint(rows))
+        busy_rows[lane].update(rows)
+        lanes |= dict.fromkeys(track.nodes, lane)
     return lanes

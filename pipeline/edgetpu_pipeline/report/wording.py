@@ -59,7 +59,7 @@ def listed(names: Iterable[str], most: int = 4) -> str:
 
 def spaced(name: str) -> str:
     """A name meant for scripts, such as `cpu_operators`, as words."""
-    return " ".join({"cpu": "CPU", "io": "I/O"}.get(word, word) for word in name.split("_"))
+    return " ".join({"cpu": "CPU", "sqnr": "SQNR"}.get(word, word) for word in name.split("_"))
 
 
 def shape_text(shape: Iterable[int]) -> str:
