@@ -233,3 +233,9 @@ def test_a_real_cut_that_was_not_predicted_is_named_by_layer(fake):
 
 def test_the_result_for_another_model_is_noticed(fake):
     assert "compiled_interface_differs" in codes(compile_with(fake(replaying("dummy"))))
+
+
+def test_a_model_with_labels_appended_keeps_them(fake):
+    graph = load_graph(shared("compiler/pairs/mobilenet_v1_025.tflite"))
+    compiled = read_graph(files(compile_with(fake(), graph), "compiled")["m_quant_edgetpu.tflite"])
+    assert compiled.envelope.archive == graph.envelope.archive != b""

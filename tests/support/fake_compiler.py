@@ -5,6 +5,7 @@ edgetpu-custom-op, and `unwrap` gets it back. That function, and this module's t
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import shlex
@@ -74,7 +75,10 @@ def wrap(model, min_runtime_version=14, streamed_bytes=0):
 
     from edgetpu_pipeline.graph import Envelope, Graph, Operator, read_graph, write_graph
 
-    graph, content = (model, write_graph(model)) if isinstance(model, Graph) else (read_graph(model), model)
+    graph = model if isinstance(model, Graph) else read_graph(model)
+    # A zip of labels stays outside: inside, it would pass for the compiled file's own.
+    bare = graph.but(envelope=dataclasses.replace(graph.envelope, archive=b""))
+    content = write_graph(bare) if graph is model or graph.envelope.archive else model
     package = _package(_MARK + struct.pack("<Q", len(content)) + content, bytes(streamed_bytes), min_runtime_version)
     options = flexbuffers.Builder()
     with options.Map():

@@ -68,18 +68,18 @@ KINDS = {
     "ABS": Kind("refused", reported("in int8 face models."), "Take the MAXIMUM of x and x times -1."),
     "ARG_MAX": Kind("refused", seen("in DeepLab and MoveNet."), _TO_THE_TAIL),
     "CAST": Kind("refused", seen("in every case."), _TO_THE_TAIL),
-    "ELU": Kind("refused", reported("google-coral/edgetpu#508."), "The build approximates it, and gives the error."),
+    "ELU": Kind("refused", reported("in Coral's issue tracker."), "The build approximates it, and gives the error."),
     "FLOOR_MOD": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
     "GATHER": Kind("refused", seen("on int8 too."), "The build restates it where the indices are constant."),
     "GATHER_ND": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
-    "HARD_SWISH": Kind("refused", reported("google-coral/edgetpu#272 and #353."), _RESTATED),
+    "HARD_SWISH": Kind("refused", reported("on compiler 15, in Coral's issue tracker."), _RESTATED),
     "LEAKY_RELU": Kind("refused", seen("on compilers 15 and 16."), _RESTATED),
     "PADV2": Kind("refused", reported("before max pooling, in models from ONNX."), _RESTATED),
     "TOPK_V2": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
     "BATCH_TO_SPACE_ND": Kind("unknown", _UNLISTED, "The build turns it back into a dilated convolution."),
     "BROADCAST_TO": Kind("unknown", _UNLISTED, "The build lets the ADD or MUL that follows broadcast."),
     "DEPTH_TO_SPACE": Kind(
-        "unknown", lacking("support was not planned in May 2021: google-coral/edgetpu#386."), _RESTATED
+        "unknown", lacking("Google's table omits it, and in May 2021 it had no plans for it."), _RESTATED
     ),
     "LOG_SOFTMAX": Kind("unknown", _UNLISTED, "End the model with SOFTMAX, or with the logits."),
     "MIRROR_PAD": Kind("unknown", _UNLISTED, "Pad with zeros."),

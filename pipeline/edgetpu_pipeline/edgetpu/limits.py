@@ -6,7 +6,9 @@ The rules in `checks` give the evidence for each.
 
 # A flat tensor has one row: every axis but the last two is 1.
 MAX_FLAT_ELEMENTS = 192 * 1024
-PROVEN_ROW_JOINING_ELEMENTS = 3072 * 85
+
+PROVEN_RESHAPE_ELEMENTS = 28 * 28 * 255
+PROVEN_ROW_JOINING_ELEMENTS = 3072 * 85  # A RESHAPE to a flat tensor that keeps the last axis.
 
 PROVEN_TRANSPOSE_ELEMENTS = 22 * 22 * 144
 PROVEN_SHALLOW_TRANSPOSE_ELEMENTS = 24 * 24 * 144

@@ -4,19 +4,21 @@ import json
 import re
 from typing import Any
 
-from edgetpu_pipeline.edgetpu.messages import FAILURES, NO_REASON, KnownFailure, explain_status
+from edgetpu_pipeline.edgetpu.messages import FAILURES, NO_REASON, STATUSES, KnownFailure, explain_status
 from edgetpu_pipeline.records.compiler_log import MAPPED, CompilerLog, LoggedModel, OperatorRow
 
 __all__ = ["CompilerLog", "decode_log", "is_recognized", "parse_log"]
 
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\ufeff]")
 # What quoting, Docker and CI systems put before a line. Patterns also search, so other prefixes do no harm.
 _PREFIXES = re.compile(r"^(?:>+\s*|#\d+ [\d.]+(?:\s+|$)|\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,:+Z]*\]?\s*)+")
 
 _VERSION = re.compile(r"Edge TPU Compiler version (\d+(?:\.\d+)*)")
 _FILE = re.compile(r"(?:^|\s)(Input|Output)(?: model)?:\s+(.+)")
 _TABLE_HEADING = re.compile(r"\bOperator\s+Count\s+Status")
-_ROW = re.compile(r"\b([A-Z][A-Z0-9_]+)\s+(\d{1,9})\s+([A-Z][a-z].*)")
+# A web page shrinks the gap before the status to one space. Only a known status then tells a row from other text.
+_KNOWN_STATUS = "|".join(map(re.escape, STATUSES))
+_ROW = re.compile(rf"\b([A-Z][A-Z0-9_]+)\s+(\d{{1,9}})(?:\s{{2,}}|\t| (?={_KNOWN_STATUS}))([A-Z][a-z].*)")
 _SUCCESS = re.compile(r"Models? compiled successfully")
 _SEGMENT = re.compile(r"_segment_\d+_of_(\d{1,4})(?:_edgetpu)?\.tflite$")
 _FIGURE = re.compile(r":\s*(\d{1,15}(?:\.\d+)?)\s*(B|KiB|MiB|GiB)?$")
@@ -54,7 +56,7 @@ def decode_log(content: bytes) -> str:
 def parse_log(text: str) -> CompilerLog:
     """Whatever the text is, this returns. Only one that shows a finished compilation counts as a success."""
     reader = _Reader()
-    for raw in _ESCAPES.sub("", text).replace("\N{NO-BREAK SPACE}", " ").splitlines():
+    for raw in _INVISIBLE.sub("", text).replace("\N{NO-BREAK SPACE}", " ").splitlines():
         if line := _PREFIXES.sub("", raw.strip()):
             reader.read(line)
     return reader.result()

@@ -89,7 +89,7 @@ FAILURES = (
     ),
     KnownFailure(
         "crash",
-        ("Segmentation fault", "core dumped", "terminate called", "std::out_of_range", " Aborted", " Killed"),
+        ("Segmentation fault", "core dumped", "terminate called", "std::out_of_range", "Aborted", "Killed"),
         "The compiler crashed or was killed. Splitting into segments is known to crash it.",
         "Try without segments, or with another input size. `build-edgetpu` looks for the operator at fault.",
     ),

@@ -7,7 +7,7 @@ from edgetpu_pipeline.edgetpu.obstacles import obstacles
 from edgetpu_pipeline.edgetpu.rules import Verdict, judge
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.edgetpu.wording import counted, percentage
-from edgetpu_pipeline.graph import Graph, Operator
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.mapping import Mapping, Placement
 
@@ -57,7 +57,7 @@ def _feeders(graph: Graph, op: Operator) -> list[Operator]:
 def _verdicts(graph: Graph, target: Target, as_quantized: bool) -> dict[Operator, Verdict]:
     """Weights that are unpacked at run time, from float16 for one, are constants again once quantized."""
     unpacking = (op for op in graph.operators if as_quantized and op.kind in ("DEQUANTIZE", "DENSIFY", "QUANTIZE"))
-    weights = {}
+    weights: dict[Tensor, Tensor] = {}
     for op in unpacking:
         source = weights.get(op.input(0), op.input(0))
         if source.is_constant:

@@ -33,7 +33,7 @@ def _rows(tensor: Tensor) -> int:
     "refused",
     "CONV_2D",
     when="The channels are in groups.",
-    evidence=reported("it needs version 6, which does not load: google-coral/edgetpu#631."),
+    evidence=reported("it needs version 6, which does not load."),
     remedy="The build restates it as a depthwise convolution, or as plain ones.",
 )
 def grouped_convolution(op: Operator, target: Target) -> str | None:
@@ -82,7 +82,7 @@ def fused_activation(op: Operator, target: Target) -> str | None:
     "refused",
     "FULLY_CONNECTED",
     when="The weights are computed, or the output has several rows, before compiler 16.",
-    evidence=documented("the output must be one-dimensional. Also google-coral/edgetpu#25 and #27. Both map on 16."),
+    evidence=documented("the output must be one-dimensional. Both are seen to map on compiler 16."),
     remedy="Use compiler 16, or a 1x1 convolution.",
 )
 def dense_matrix_product(op: Operator, target: Target) -> str | None:
@@ -155,7 +155,7 @@ def per_channel_product(op: Operator, target: Target) -> str | None:
     "refused",
     "MEAN",
     when=f"One mean is taken over {limits.REFUSED_AVERAGED_POSITIONS:,} values or more.",
-    evidence=reported("256x128x3 was refused, and mapped once split in four: google-coral/edgetpu#461."),
+    evidence=reported("256x128x3 was refused, and mapped once split in four."),
     remedy=_AVERAGE_IN_STEPS,
 )
 def large_mean(op: Operator, target: Target) -> str | None:

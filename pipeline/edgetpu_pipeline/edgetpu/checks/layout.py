@@ -85,7 +85,20 @@ def large_flat_tensor(op: Operator, target: Target) -> str | None:
 )
 def borderline_flat_tensor(op: Operator, target: Target) -> str | None:
     flat = next(filter(is_large_and_flat, activations(op)), None)
-    return flat and f"{shape_of(flat)} is large for a flat tensor"
+    return f"{shape_of(flat)} is large for a flat tensor" if flat else None
+
+
+@rule(
+    "unknown",
+    "RESHAPE",
+    when=f"It changes the last axis, and has more than {limits.PROVEN_RESHAPE_ELEMENTS:,} elements.",
+    evidence=lacking("28x28x255, in YOLOv5's head, is the most known to map. Google says that some large ones do not."),
+    remedy=_STAY_IN_NHWC,
+)
+def large_reshape(op: Operator, target: Target) -> str | None:
+    if op.input(0).shape[-1:] != op.output.shape[-1:] and op.output.size > limits.PROVEN_RESHAPE_ELEMENTS:
+        return f"{shape_of(op.input(0))} is larger than any tensor known to be reshaped so"
+    return None
 
 
 @rule(

@@ -47,7 +47,7 @@ def large_bilinear_factor(op: Operator, target: Target) -> str | None:
     "refused",
     "RESIZE_BILINEAR",
     when=f"It enlarges to {limits.REFUSED_BILINEAR_ELEMENTS:,} elements or more.",
-    evidence=reported("doubling to 512x512x32 was refused, and to 128x128x32 mapped: google-coral/edgetpu#31."),
+    evidence=reported("doubling to 512x512x32 was refused, and to 128x128x32 mapped."),
     remedy=_RESTATED,
 )
 def large_bilinear_output(op: Operator, target: Target) -> str | None:

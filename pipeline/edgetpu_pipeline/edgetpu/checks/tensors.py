@@ -7,7 +7,8 @@ from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator, Tensor
 
-EIGHT_BIT = ("int8", "uint8")
+_EIGHT_BIT = ("int8", "uint8")
+_NOT_EIGHT_BIT = "it works on {}, and the Edge TPU takes only 8-bit integers"
 _LOWER_THE_VERSION = (
     "A converter gives all operators of a kind the highest version that any of them needs. "
     "The build gives each its own, as low as it can be."
@@ -42,7 +43,7 @@ def activations(op: Operator) -> list[Tensor]:
 )
 def does_not_load(op: Operator, target: Target) -> str | None:
     problem = load_problem(op.kind, op.custom_code, op.version)
-    return problem and f"it does not load: {problem}"
+    return f"it does not load: {problem}" if problem else None
 
 
 @rule(
@@ -63,9 +64,9 @@ def custom_operator(op: Operator, target: Target) -> str | None:
     remedy="At the end of a model, the build moves it to the tail. It folds arithmetic on shapes.",
 )
 def indices_or_booleans(op: Operator, target: Target) -> str | None:
-    exact = (t.dtype for t in activations(op) if not (t.is_float or t.is_quantized or t.dtype in EIGHT_BIT))
+    exact = (t.dtype for t in activations(op) if not (t.is_float or t.is_quantized or t.dtype in _EIGHT_BIT))
     dtype = next(exact, None)
-    return dtype and f"it works on {dtype}, and the Edge TPU takes only 8-bit integers"
+    return _NOT_EIGHT_BIT.format(dtype) if dtype else None
 
 
 @rule(
@@ -76,8 +77,8 @@ def indices_or_booleans(op: Operator, target: Target) -> str | None:
     as_stored=True,
 )
 def data_type(op: Operator, target: Target) -> str | None:
-    wide = next((tensor.dtype for tensor in activations(op) if tensor.dtype not in EIGHT_BIT), None)
-    return wide and f"it works on {wide}, and the Edge TPU takes only 8-bit integers"
+    wide = next((tensor.dtype for tensor in activations(op) if tensor.dtype not in _EIGHT_BIT), None)
+    return _NOT_EIGHT_BIT.format(wide) if wide else None
 
 
 @rule(
@@ -88,20 +89,20 @@ def data_type(op: Operator, target: Target) -> str | None:
 )
 def outer_dimension(op: Operator, target: Target) -> str | None:
     deep = next((tensor for tensor in activations(op) if any(size > 1 for size in tensor.shape[:-3])), None)
-    return deep and f"{shape_of(deep)} has an axis longer than 1 before its last three"
+    return f"{shape_of(deep)} has an axis longer than 1 before its last three" if deep else None
 
 
 @rule(
     "refused",
     " ".join(sorted(PARAMETER_POSITIONS)),
     when="Weights, a bias, a size or an axis is computed at run time.",
-    evidence=documented("sizes and parameters must be constant. Also google-coral/edgetpu#25."),
+    evidence=documented("sizes and parameters must be constant."),
     remedy="Export with fixed shapes and a batch of 1. The build folds what can be known in advance.",
 )
 def computed_parameter(op: Operator, target: Target) -> str | None:
     parameters = (op.optional_input(position) for position in PARAMETER_POSITIONS[op.kind])
     computed = next((tensor for tensor in parameters if tensor and not tensor.is_constant), None)
-    return computed and f"its parameter {computed.name} is not a constant"
+    return f"its parameter {computed.name} is not a constant" if computed else None
 
 
 @rule(
@@ -164,4 +165,4 @@ def unproven_version(op: Operator, target: Target) -> str | None:
 )
 def high_rank(op: Operator, target: Target) -> str | None:
     high = next((tensor for tensor in activations(op) if tensor.rank > 4), None)
-    return high and f"{shape_of(high)} has more than four axes"
+    return f"{shape_of(high)} has more than four axes" if high else None

@@ -98,17 +98,17 @@ def _cost(cost: Cost) -> RenderableType:
             [
                 ("Compute", f"{cost.macs.value / 1e6:,.{0 if cost.macs.value >= 1e7 else 2}f} million MACs"),
                 ("Weights", text(f"{in_bytes(cost.parameter_bytes.value)} on the Edge TPU: ", fit)),
-                ("Latency", parts.columns(map(_latency, cost.latency))),
+                ("Latency", Group(*map(_latency, cost.latency))),
             ]
         ),
     )
 
 
-def _latency(estimate: LatencyEstimate) -> list[Text]:
+def _latency(estimate: LatencyEstimate) -> RenderableType:
     terms = sorted(estimate.terms.items(), key=lambda term: -term[1].value)
     listed = " + ".join(f"{name} {_rounded(figure.value)}" for name, figure in terms if figure.value >= 0.05)
     span = f"{_rounded(estimate.low.value)} to {_rounded(estimate.high.value)} ms"
-    return [text(span), text(estimate.host), text((listed, QUIET))]
+    return Group(text(f"{span} on a {estimate.host}"), text((f"  {listed}", QUIET)))
 
 
 def _rounded(milliseconds: float) -> str:
