@@ -3,6 +3,7 @@
 A wrong guess would calibrate on nonsense without a sign, so what the numbers leave open is an error.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -69,7 +70,11 @@ def meaning_of(extent: Extent, spec: InputSpec, stated: Meaning | None, is_image
         return _undeclared_meaning(extent, spec, span)
     if could_be_pixels and extent.high > _DARK:
         return "pixels"
-    if could_be_normalized and (not could_be_pixels or extent.high_pixel - extent.low_pixel > _WIDE):
+    # Values from 0 to 1 may be pixels / 255 that await the mean and std, unless that is all the normalization does.
+    only_scaled = math.isclose(extent.high_pixel, 255 * extent.high) and math.isclose(
+        extent.low_pixel, 255 * extent.low
+    )
+    if could_be_normalized and (not could_be_pixels or only_scaled or extent.high_pixel - extent.low_pixel > _WIDE):
         return "normalized"
     raise InputError(
         f"{span}, which is neither pixels from 0 to 255 nor clearly such pixels under the stated mean and std.",

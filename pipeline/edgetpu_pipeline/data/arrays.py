@@ -19,17 +19,17 @@ _PICTURE_CHANNELS = (1, 3, 4)
 _MIN_PICTURE_SIDE = 5  # So that a side is never taken for the channels.
 
 
-def open_arrays(file: Path, scratch: Path) -> dict[str, ArrayRow]:
-    """Each whole array of a file by its key, which for an .npy is the file's stem."""
+def open_arrays(file: Path, scratch: Path, suffix: str = "") -> dict[str, ArrayRow]:
+    """Each whole array of a file by its key, which for an .npy is the file's stem. `suffix` picks some keys."""
     if file.suffix.lower() == ".npy":
         return {file.stem: _open_npy(file, str(file), scratch)}
     arrays = {}
     try:
         with zipfile.ZipFile(file) as archive:
-            for name in (name for name in archive.namelist() if name.endswith(".npy")):
+            for name in (name for name in archive.namelist() if name.endswith(f"{suffix}.npy")):
                 with archive.open(name) as member, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
                     shutil.copyfileobj(member, copy)
-                key = name.removesuffix(".npy")
+                key = name.removesuffix(f"{suffix}.npy")
                 arrays[key] = _open_npy(Path(copy.name), f"`{key}` in {file}", scratch)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{file} is damaged, or not an .npz file.", "Write it again with numpy.savez.") from error

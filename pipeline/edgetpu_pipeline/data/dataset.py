@@ -2,13 +2,14 @@
 
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.data import choosing
 from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, byte_grid, describe_inputs
 from edgetpu_pipeline.data.labels.labelling import label_samples
+from edgetpu_pipeline.data.listing import capped_notice
 from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.data.samples import Entry, Samples
 from edgetpu_pipeline.data.sources import Source, check_source, list_samples
@@ -67,7 +68,9 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path) -> Dataset:
     entries: dict[str, Sequence[Entry]] = {role: listing.entries for role, listing in listings.items()}
     scored = "evaluation" if "evaluation" in listings else "calibration"
     labelling = label_samples(listings.get(scored), recipe, graph, heads, scratch)
-    entries[scored] = labelling.entries
+    if labelling.labels:
+        pairs = zip(entries[scored], labelling.labels, strict=True)
+        entries[scored] = [replace(entry, label=label) for entry, label in pairs]
     surveys = [
         survey(listing.origin, choosing.at_most(entries[role], limits[role], data.seed), hopeful)
         for role, listing in listings.items()
@@ -134,9 +137,7 @@ def _divided(
             )
     calibration = choosing.shuffled(calibration, data.seed)[: data.max_calibration_samples]
     if (used := len(calibration) + len(evaluation)) < sum(totals.values()):
-        message = f"A seeded choice of {used} of the {sum(totals.values())} samples is used."
-        remedy = "To use more, raise `max_calibration_samples` or `max_evaluation_samples` in [data]."
-        notices.append(Notice(code="samples_capped", message=message, remedy=remedy, level="info"))
+        notices.append(capped_notice(f"A seeded choice of {used} of the {sum(totals.values())} samples is used."))
     unlabelled = [entry.name for entry in evaluation if entry.label is None]
     if 0 < len(unlabelled) < len(evaluation):
         message = (

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, keys_for_inputs
+from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, capped_notice, keys_for_inputs
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.data.portable.resize import upright
 from edgetpu_pipeline.errors import InputError, PipelineError
@@ -73,51 +73,57 @@ def _import_file(file: Path) -> Any:
 def _collect(reference: Path, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
     listing = Listing(reference)
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as spool:
-        for index, named in enumerate(_yielded(reference, inputs)):
+        for index, item in enumerate(_yielded(reference)):
             if len(listing.entries) >= limit:
-                message = f"{reference.name} was stopped after {len(listing.entries)} samples."
-                remedy = "To use more, raise `max_calibration_samples` or `max_evaluation_samples` in [data]."
-                listing.notices.append(Notice(code="samples_capped", message=message, remedy=remedy, level="info"))
+                listing.notices.append(
+                    capped_notice(f"{reference.name} was stopped after {len(listing.entries)} samples.")
+                )
                 break
             announce(f"Running {reference.name}", index)
-            listing.add_arrays(f"item {index}", {key: _stored(array, spool) for key, array in named.items()}, inputs)
+            named = _named(item, inputs)
+            keys = keys_for_inputs(named, inputs, f"Item {index} of {reference}")
+            keys += [key for key in named if key.casefold() in LABEL_KEYS and key not in keys]
+            listing.add_arrays(
+                f"item {index}", {key: _stored(_array(named[key], reference), spool) for key in keys}, inputs
+            )
+            if index == 0:
+                listing.notices += _order_notices(item, inputs, reference)
     return listing
 
 
-def _yielded(reference: Path, inputs: Sequence[InputSpec]) -> Iterator[dict[str, np.ndarray]]:
+def _yielded(reference: Path) -> Iterator[Any]:
     function = load_function(reference)
     with blaming(reference):
-        for item in function():
-            named = _named(item, inputs, reference)
-            keys = keys_for_inputs(named, inputs, f"An item of {reference}")
-            yield {key: _array(named[key], reference) for key in named if key in keys or key.casefold() in LABEL_KEYS}
+        result = function()
+        yield from [result] if isinstance(result, Mapping) else result
 
 
-def _named(item: Any, inputs: Sequence[InputSpec], reference: Path) -> dict[str, Any]:
-    """An item is a dict, an array or image, a list with one for each input, or a tuple of any of those and a label."""
+def _named(item: Any, inputs: Sequence[InputSpec]) -> dict[str, Any]:
+    """An item is a dict by name, an array or image, or a list with one for each input; and any of them with a label."""
     if isinstance(item, Mapping):
         return {str(key): value for key, value in item.items()}
-    if isinstance(item, tuple) and len(item) == 2 and (len(inputs) == 1 or isinstance(item[0], Mapping | list | tuple)):
-        return _named(item[0], inputs, reference) | {"labels": item[1]}
-    if isinstance(item, tuple | list) and len(item) == len(inputs):
-        _check_order_is_plain(inputs, reference)
-        return {spec.name: value for spec, value in zip(inputs, item, strict=True)}
-    if isinstance(item, list) and len(item) == 2 and hasattr(item[0], "shape"):  # As torch's DataLoader gives them.
-        return _named(tuple(item), inputs, reference)
-    return {"x": item}
+    if not isinstance(item, tuple | list) or not item or np.isscalar(item[0]):
+        return {"x": item}
+    if len(item) == 2 and isinstance(item[0], Mapping | tuple | list):
+        return _named(item[0], inputs) | {"labels": item[1]}
+    if len(item) - len(inputs) in (0, 1):
+        return dict(zip([*(spec.name for spec in inputs), "labels"], item, strict=False))
+    return {f"array {position}": value for position, value in enumerate(item)}
 
 
-def _check_order_is_plain(inputs: Sequence[InputSpec], reference: Path) -> None:
-    if len({spec.shape for spec in inputs}) < len(inputs):
-        names = ", ".join(f'"{spec.name}": ...' for spec in inputs)
-        raise InputError(
-            f"{reference} yields inputs by position, and some have the same shape, so a mix-up would go unseen.",
-            f"Yield a dict: {{{names}}}",
-        )
+def _order_notices(item: Any, inputs: Sequence[InputSpec], reference: Path) -> list[Notice]:
+    """Where inputs have the same shape, a mix-up of their order would go unseen."""
+    if isinstance(item[0] if isinstance(item, tuple) else item, Mapping) or len({spec.shape for spec in inputs}) == len(
+        inputs
+    ):
+        return []
+    message = f"{reference.name} yields its inputs by position, taken as: {', '.join(spec.name for spec in inputs)}."
+    return [Notice(code="inputs_by_position", message=message, remedy="Yield a dict by name, to be sure.")]
 
 
 def _array(value: Any, reference: Path) -> np.ndarray:
-    array = np.asarray(upright(value) if isinstance(value, Image.Image) else value)
+    with blaming(reference):
+        array = np.asarray(upright(value) if isinstance(value, Image.Image) else value)
     if array.dtype.kind not in "biufUS":
         raise InputError(f"{reference} yields a {type(value).__name__}.", "Yield arrays of numbers, or Pillow images.")
     return array

@@ -62,10 +62,10 @@ def possible_tasks(heads: Sequence[Head]) -> tuple[str, ...]:
     return (*tasks, "regression")
 
 
-def task_without_labels(heads: Sequence[Head]) -> str:
+def task_without_labels(heads: Sequence[Head], has_class_names: bool) -> str:
     if any(head.ending == _POST_PROCESS for head in heads):
         return "detection"
-    if len(heads) == 1 and heads[0].form == "vector" and heads[0].gives_classes:
+    if len(heads) == 1 and heads[0].form == "vector" and (heads[0].gives_classes or has_class_names):
         return "classification"
     # One or three plain channels may as well be a depth map or a picture.
     if len(heads) == 1 and heads[0].dense and (heads[0].gives_classes or heads[0].channels not in (1, 3)):

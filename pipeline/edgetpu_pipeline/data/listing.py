@@ -43,6 +43,11 @@ class Listing:
             self.label_rows += label_rows(arrays[label_key], count, f"`{label_key}` in {origin}")
 
 
+def capped_notice(message: str) -> Notice:
+    remedy = "To use more, raise `max_calibration_samples` or `max_evaluation_samples` in [data]."
+    return Notice(code="samples_capped", message=message, remedy=remedy, level="info")
+
+
 def label_rows(array: ArrayRow, count: int, origin: str) -> list[ArrayRow]:
     if array.shape[:1] == (count,):
         return split_rows(array)

@@ -10,7 +10,7 @@ from edgetpu_pipeline.data.arrays import open_arrays, rows_of
 from edgetpu_pipeline.data.functions import list_yielded
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, by_input_name, label_rows
-from edgetpu_pipeline.data.parts import ArrayRow, ImageFile, Part
+from edgetpu_pipeline.data.parts import ImageFile, Part
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import few, read_text
@@ -64,16 +64,12 @@ def list_samples(source: Source, inputs: Sequence[InputSpec], scratch: Path, lim
         listing = _list_by_input(path, inputs, scratch) or _list_folder(source, inputs, scratch)
     elif path.suffix.lower() in folders.ARRAY_SUFFIXES:
         listing = Listing(path)
-        listing.add_arrays(path.name, _with_suffix(open_arrays(path, scratch), source.suffix), inputs)
+        listing.add_arrays(path.name, open_arrays(path, scratch, source.suffix), inputs)
     else:
         listing = _list_images(path, [path] if folders.is_image(path) else _listed_images(path), inputs)
     if not listing.entries:
         raise InputError(f"{path} has no samples.", _KINDS)
     return listing
-
-
-def _with_suffix(arrays: dict[str, ArrayRow], suffix: str) -> dict[str, ArrayRow]:
-    return {key.removesuffix(suffix): array for key, array in arrays.items() if key.endswith(suffix)}
 
 
 def _list_folder(source: Source, inputs: Sequence[InputSpec], scratch: Path) -> Listing:

@@ -1,6 +1,6 @@
 """Scores a built model, and its reference, in one pass over the evaluation samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,7 +27,11 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice, Provenance
 
-_SCORERS = {"classification": ClassificationScorer, "segmentation": SegmentationScorer, "regression": RegressionScorer}
+_SCORERS: dict[str, Callable[[Scoring, Head], Scorer]] = {
+    "classification": ClassificationScorer,
+    "segmentation": SegmentationScorer,
+    "regression": RegressionScorer,
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def evaluate(
     scorer, custom = _scorer(scoring, task, built), _custom_scorer(scoring)
     watches = _watches(reference, model, dataset, task) if reference else []
     worst = WorstSamples()
-    results = _results(samples, model, reference and ReferenceModel(reference, dataset.inputs), runner)
+    results = _results(samples, model, ReferenceModel(reference, dataset.inputs) if reference else None, runner)
     for index, (sample, wanted, given) in enumerate(track(results, "Measuring accuracy", len(samples))):
         harm = scorer.add(sample, wanted, given)
         custom.add(sample, wanted, given)

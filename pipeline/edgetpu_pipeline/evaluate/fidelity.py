@@ -7,7 +7,7 @@ import numpy as np
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.collapse import CollapseWatch
 from edgetpu_pipeline.evaluate.decisions import decide
-from edgetpu_pipeline.evaluate.starvation import ChannelRanges
+from edgetpu_pipeline.evaluate.starvation import ChannelRanges, Judged
 from edgetpu_pipeline.records.accuracy import OutputFidelity
 from edgetpu_pipeline.records.base import Figure, Provenance
 
@@ -62,7 +62,7 @@ class OutputWatch:
 
     def result(self, task: str, min_levels: int, provenance: Provenance) -> OutputFidelity:
         rivals = self._chooses and (task != "other" or self._head.gives_classes)
-        judged = "together" if rivals else "alone" if task == "regression" else "in groups"
+        judged: Judged = "together" if rivals else "alone" if task == "regression" else "in groups"
         starved, levels = self._ranges.starved(self._step, min_levels, judged) if self._step else ((), None)
         is_box_count = task == "detection" and self._head.form != "map" and self._compared == self._collapse.samples
         return OutputFidelity(

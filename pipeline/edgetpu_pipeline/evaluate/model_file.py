@@ -48,7 +48,8 @@ class ModelFile:
 
     def as_built(self, source: Graph | None, boxes: BoxDecoder | None, takes_pixels: bool) -> Built:
         """With its inputs and outputs in the source's order, which other converters do not keep."""
-        lined_up, transposed = self, ()
+        lined_up = self
+        transposed: tuple[int, ...] = ()
         if source:
             final = self.tail or self.body
             final = final.but(outputs=self._matched(final, final.outputs, source, source.outputs, "outputs"))

@@ -40,7 +40,7 @@ def _described(candidate: Candidate, samples: Samples, scorer: Scorer, provenanc
     picture = picture and thumbnail(picture)
     size = picture.size if picture else (1, 1)
     return WorstSample(
-        name=sample.name,
+        name=sample.name.encode(errors="replace").decode(),  # A file's name need not be valid text.
         sqnr=Figure(value=candidate.sqnr_db, unit="dB", provenance=provenance),
         picture_jpeg=jpeg(picture) if picture else None,
         reference=scorer.answer(sample, candidate.reference, size),

@@ -16,6 +16,10 @@ _SHARE_SLACK = 0.5  # Tools let boxes reach beyond the picture. Beyond this, the
 _VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
+def is_coco(file: Path) -> bool:
+    return file.suffix.lower() == ".json" and '"annotations"' in read_text(file)
+
+
 def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
     """None if the file describes none of the samples."""
     stored = read_json(file)

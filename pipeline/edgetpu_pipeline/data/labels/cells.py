@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, numbered_by_name
+from edgetpu_pipeline.data.labels.kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.tables import Cells
 from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
@@ -47,10 +47,7 @@ def _named_classes(
         )
     if task == "regression" or len(texts) < sum(numbers is not None for numbers in parsed) / 2:
         raise InputError(f"{origin} has the label {texts[0][0][:60]!r} among numbers.", "Mend it, or leave it empty.")
-    names = [row[0] if row else None for row in rows]
-    numbers, by_number = numbered_by_name(names)
-    labels = [None if name is None else numbers[name] for name in names]
-    return FoundLabels("classification", origin, labels, by_number, numbered=False)
+    return named_labels([row[0] if row else None for row in rows], origin)
 
 
 def _numbers(row: Cells, origin: Path) -> Numbers | None:

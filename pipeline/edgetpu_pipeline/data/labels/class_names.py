@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.data.folders import contents
+from edgetpu_pipeline.data.labels.kinds import FoundLabels
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
@@ -20,10 +21,12 @@ from edgetpu_pipeline.graph import Graph
 MAX_CLASSES = 100_000
 
 _USUAL_FILE = re.compile(
-    r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.names|data(set)?\.ya?ml|class[_-]?names\.json",
+    r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.(names|ya?ml)|class(es|[_-]?names)\.json",
     re.IGNORECASE,
 )
 _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
+_NAMES_A_SAMPLE = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", re.IGNORECASE)
+_NAMES_KEY = re.compile(r"""(^|[{,]) *["']?names["']? *:""", re.MULTILINE)
 _LABEL_MAP_ITEM = re.compile(r"item\s*:?\s*\{([^{}]*)\}")
 
 
@@ -41,13 +44,22 @@ def read_class_names(file: Path) -> tuple[str, ...]:
     return _in_order(numbered)
 
 
-def nearby_class_names(folders: Iterable[Path]) -> tuple[str, ...]:
-    """From the first file with a usual name, such as classes.txt or data.yaml."""
-    for folder in folders:
-        for file in contents(folder)[1]:
-            if _USUAL_FILE.fullmatch(file.name) and not _lists_samples(file):
-                return read_class_names(file)
+def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> tuple[str, ...]:
+    """From the first file with a usual name, such as classes.txt or data.yaml, that is not the labels themselves."""
+    for file in (file for folder in folders for file in contents(folder)[1]):
+        if _USUAL_FILE.fullmatch(file.name) and not (labels and file == labels.origin) and may_be_class_names(file):
+            return read_class_names(file)
     return ()
+
+
+def may_be_class_names(file: Path) -> bool:
+    """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
+    text = read_text(file)
+    if file.suffix.lower() in YAML_SUFFIXES:
+        return bool(_NAMES_KEY.search(text))
+    words = text.split()
+    repeats = len(set(words)) < len(words) and all(word.isdecimal() for word in words)
+    return bool(words) and not repeats and not _NAMES_A_SAMPLE.search(text)
 
 
 def embedded_class_names(graph: Graph) -> tuple[str, ...]:
@@ -67,16 +79,6 @@ def embedded_class_names(graph: Graph) -> tuple[str, ...]:
 
 def _in_order(numbered: dict[int, str]) -> tuple[str, ...]:
     return tuple(numbered.get(number, "") for number in range(max(numbered) + 1))
-
-
-def _lists_samples(file: Path) -> bool:
-    """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
-    text = read_text(file)
-    if file.suffix.lower() in YAML_SUFFIXES:
-        return "names" not in text
-    words = text.split()
-    repeats = len(set(words)) < len(words) and all(word.isdecimal() for word in words)
-    return not words or repeats or bool(re.search(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", text, re.IGNORECASE))
 
 
 def _from_text(text: str) -> dict[int, str]:

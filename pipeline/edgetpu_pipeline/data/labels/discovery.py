@@ -1,164 +1,118 @@
-"""Finds a listing's labels: those the user named, else those that lie with the samples and suit the model."""
+"""Finds a listing's labels: those that the user named, else those that lie with the samples and suit the model."""
 
-import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+import numpy as np
 
 from edgetpu_pipeline.data.arrays import open_arrays
-from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, is_image, is_image_folder, walk
+from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, walk
 from edgetpu_pipeline.data.heads import Head, head_for, possible_tasks
-from edgetpu_pipeline.data.labels import places
-from edgetpu_pipeline.data.labels.boxes import read_coco, read_voc, read_yolo
+from edgetpu_pipeline.data.labels.boxes import is_coco, read_coco
 from edgetpu_pipeline.data.labels.cells import interpret_cells
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, Mask, numbered_by_name
+from edgetpu_pipeline.data.labels.class_folders import find_class_folders
+from edgetpu_pipeline.data.labels.companions import Companions, find_boxes, find_masks
+from edgetpu_pipeline.data.labels.kinds import FoundLabels, Mask
+from edgetpu_pipeline.data.labels.places import companion_files, label_files
 from edgetpu_pipeline.data.labels.tables import Cells, read_column, read_table
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, label_rows
 from edgetpu_pipeline.data.parts import ArrayRow
-from edgetpu_pipeline.data.splits import is_split
-from edgetpu_pipeline.data.text import read_text
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
-_TABLE_WORDS = ("label", "class", "annot", "target", "truth", "meta")
+_COMPANION_READERS = {"segmentation": find_masks, "detection": find_boxes}
 
 
 @dataclass(frozen=True)
 class LabelSearch:
-    """`task` is the one that the user stated, if any. `columns` are a table's label columns, likewise."""
+    """`task`, `columns` and `class_names` are what the user stated, and may be empty."""
 
     listing: Listing
     heads: Sequence[Head]
     task: str | None
     columns: Sequence[str]
+    class_names: Sequence[str]
     scratch: Path
 
     @cached_property
     def names(self) -> list[str]:
         return [entry.name for entry in self.listing.entries]
 
-    @cached_property
-    def tasks(self) -> Sequence[str]:
-        return possible_tasks(self.heads) if self.task in (None, "other") else (self.task,)
-
     def at(self, path: Path) -> FoundLabels | None:
         """The labels in a file or folder that the user named. None if it describes no sample."""
         if path.is_dir():
-            found = self._in_companions(path, [(file, True) for file, _ in walk(path)])
-            return found or self._in_files(places.label_files(path, _TABLE_SUFFIXES))
+            return self._in_companions({file: True for file, _ in walk(path)}) or self._in_files(label_files(path))
         if path.suffix.lower() in ARRAY_SUFFIXES:
             arrays = open_arrays(path, self.scratch)
             key = next((key for key in arrays if key.casefold() in LABEL_KEYS or len(arrays) == 1), None)
             return self._in_arrays(label_rows(arrays[key], len(self.names), str(path)), path) if key else None
-        return self._in_file(path) or self._by_position(path)
+        return self._in_file(path) or self._in_cells(read_column(path, len(self.names)), path)
 
     def nearby(self) -> FoundLabels | None:
-        origin = self.listing.origin
+        root = self.listing.origin
         if self.listing.label_rows:
-            return self._in_arrays(self.listing.label_rows, origin)
-        if origin.is_dir():
-            found = self._in_companions(origin, list(places.companion_files(origin)))
-            return found or self._in_files(places.label_files(origin, _TABLE_SUFFIXES)) or self._in_class_folders()
-        if origin.suffix.lower() == ".txt":  # A list of images, whose labels lie in folders beside it.
-            return self._in_companions(origin, list(walk(origin.parent)))
-        return None
+            return self._in_arrays(self.listing.label_rows, root)
+        if root.suffix.lower() == ".txt" and root.is_file():  # A list of images, whose labels lie in folders beside it.
+            return self._in_companions(dict(walk(root.parent)))
+        if not root.is_dir():
+            return None
+        wants_companions = any(task in _COMPANION_READERS for task in self._tasks)
+        found = self._in_companions(companion_files(root) if wants_companions else {}) or self._in_files(
+            label_files(root)
+        )
+        if found is None and "classification" in self._tasks:
+            return find_class_folders(root, self.names, self._head.classes, self.class_names)
+        return found
 
-    def _in_companions(self, origin: Path, files: Sequence[tuple[Path, bool]]) -> FoundLabels | None:
-        for task in self.tasks:
-            if task == "segmentation":
-                masks = places.paired(self.names, (file for file, is_label in files if is_label and is_image(file)))
-                if any(masks):
-                    return FoundLabels(task, _shared_folder(masks), [Mask(file) if file else None for file in masks])
-            elif task == "detection":
-                texts = places.paired(self.names, (file for file, _ in files if file.suffix.lower() == ".txt"))
-                if any(file and (_lies_with_labels(file, files) or _starts_with_digit(file)) for file in texts):
-                    return read_yolo(texts, _shared_folder(texts))
-                documents = places.paired(self.names, (file for file, _ in files if file.suffix.lower() == ".xml"))
-                if any(documents):
-                    return read_voc(documents, _shared_folder(documents))
-        return None
+    @cached_property
+    def _tasks(self) -> Sequence[str]:
+        return (self.task,) if self.task else possible_tasks(self.heads)
+
+    @cached_property
+    def _head(self) -> Head:
+        """The output that a class, or a row of values, would describe."""
+        return (
+            head_for("classification" if "classification" in self._tasks else "regression", self.heads) or self.heads[0]
+        )
+
+    @property
+    def _takes_cells(self) -> bool:
+        return "classification" in self._tasks or self.task == "regression"
+
+    def _in_companions(self, files: Companions) -> FoundLabels | None:
+        readers = (_COMPANION_READERS[task] for task in self._tasks if task in _COMPANION_READERS)
+        return next(filter(None, (read(self.names, files) for read in readers)), None)
 
     def _in_files(self, files: Sequence[Path]) -> FoundLabels | None:
-        for file in filter(_may_hold_labels, files):
+        for file in files:
             if found := self._in_file(file):
                 return found
-            if file.parent == self.listing.origin and file.name.casefold() == "labels.csv" and self._takes_cells:
-                return self._by_position(file) or _refuse(file, self.names)
+            if file.parent == self.listing.origin and file.stem.casefold() == "labels" and self._takes_cells:
+                if found := self._in_cells(read_column(file, len(self.names)), file):
+                    return found
+                if file.suffix.lower() == ".csv":  # It can hardly be meant for anything else.
+                    remedy = f"Give each a row with its file and its label, as in: {self.names[0]},3"
+                    raise InputError(f"{file} labels none of the samples beside it.", remedy)
         return None
 
     def _in_file(self, file: Path) -> FoundLabels | None:
-        if file.suffix.lower() == ".json" and b'"annotations"' in read_bytes(file):
-            return read_coco(file, self.names) if "detection" in self.tasks else None
+        if is_coco(file):
+            return read_coco(file, self.names) if "detection" in self._tasks else None
         return self._in_cells(read_table(file, self.names, self.columns), file) if self._takes_cells else None
-
-    def _by_position(self, file: Path) -> FoundLabels | None:
-        """Only numbers go by position: as many names as there are samples may as well be the class names."""
-        rows = read_column(file, len(self.names))
-        found = self._in_cells(rows, file) if rows and not any(map(str.isalpha, (rows[-1] or ("",))[0][:1])) else None
-        return found if found and found.numbered else None
 
     def _in_arrays(self, rows: Sequence[ArrayRow], origin: Path) -> FoundLabels | None:
         if len(rows) != len(self.names):
             raise InputError(f"Only some samples of {origin} have a label.", "Give each sample one, or none.")
         if sum(size > 1 for size in rows[0].shape) < 2:
-            return self._in_cells([tuple(row.read().astype(str).flat) for row in rows], origin)
-        whole = all(value.is_integer() for value in set(rows[0].read().astype(float).flat))
-        is_mask = "segmentation" in self.tasks and (whole or self.task == "segmentation")
+            return self._in_cells([tuple(map(str, row.read().astype(str).flat)) for row in rows], origin)
+        first = rows[0].read().astype(np.float64)
+        is_mask = self.task == "segmentation" or (
+            "segmentation" in self._tasks and np.array_equal(first, first.round())
+        )
         return FoundLabels("segmentation" if is_mask else "regression", origin, [Mask(row) for row in rows])
 
-    @property
-    def _takes_cells(self) -> bool:
-        return self.task in ("classification", "regression") or any(head.form == "vector" for head in self.heads)
-
     def _in_cells(self, rows: Sequence[Cells | None] | None, origin: Path) -> FoundLabels | None:
-        if not rows or not any(rows):
+        if not (rows and any(rows) and self._takes_cells):
             return None
-        head = head_for("classification" if "classification" in self.tasks else "regression", self.heads)
-        assert head is not None
-        return interpret_cells(rows, origin, head, None if self.task == "other" else self.task)
-
-    def _in_class_folders(self) -> FoundLabels | None:
-        """The first folder of each sample's path, under the likes of images/ and train/."""
-        paths = [PurePosixPath(name).parts[:-1] for name in self.names]
-        while len(firsts := {path[0] for path in paths if path}) == 1 and max(map(len, paths)) > 1:
-            paths = [path[1:] for path in paths]
-        if "classification" not in self.tasks or not firsts or all(is_image_folder(n) or is_split(n) for n in firsts):
-            return None
-        folders = [path[0] if path else None for path in paths]
-        head = head_for("classification", self.heads)
-        limit = (head and head.classes) or math.inf
-        if all(name.isdecimal() and int(name) < limit for name in firsts):
-            return FoundLabels("classification", self.listing.origin, [int(n) if n else None for n in folders])
-        numbers, names = numbered_by_name(folders)
-        labels = [numbers[name] if name else None for name in folders]
-        return FoundLabels("classification", self.listing.origin, labels, names, numbered=False)
-
-
-def _may_hold_labels(file: Path) -> bool:
-    """Data sets come with all manner of text files, so those need a telling name."""
-    telling = is_split(file.stem) or any(word in file.stem.casefold() for word in (*_TABLE_WORDS, "instances", "coco"))
-    return telling or file.suffix.lower() in (".csv", ".tsv") or _is_coco(file)
-
-
-def _is_coco(file: Path) -> bool:
-    return file.suffix.lower() == ".json" and b'"annotations"' in read_bytes(file)
-
-
-def _lies_with_labels(file: Path, files: Sequence[tuple[Path, bool]]) -> bool:
-    return (file, True) in files
-
-
-def _starts_with_digit(file: Path) -> bool:
-    """A text file beside an image may as well be its caption."""
-    return read_text(file).lstrip()[:1].isdigit()
-
-
-def _shared_folder(files: Sequence[Path | None]) -> Path:
-    return Path(os.path.commonpath([file.parent for file in files if file]))
-
-
-def _refuse(file: Path, names: Sequence[str]) -> None:
-    raise InputError(f"{file} names none of the samples.", f"Give each a row with its file and label: {names[0]},3")
+        return interpret_cells(rows, origin, self._head, self.task)

@@ -63,5 +63,12 @@ def numbered_by_name(names: Sequence[str | None]) -> tuple[dict[str, int], dict[
     return {name: number for number, name in ordered.items()}, ordered
 
 
+def named_labels(names: Sequence[str | None], origin: Path) -> FoundLabels:
+    """A class for each sample, by its name."""
+    numbers, by_number = numbered_by_name(names)
+    labels = [None if name is None else numbers[name] for name in names]
+    return FoundLabels("classification", origin, labels, by_number, numbered=False)
+
+
 def label_digest(label: Label | None) -> str:
     return label.digest if isinstance(label, Mask) else repr(label)

@@ -1,15 +1,19 @@
 """Renumbers the labels' classes as the model numbers them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from edgetpu_pipeline.data.labels.class_names import read_class_names
 from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
 
 _IMAGENET_CLASSES = 1000
+_BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
 _GIVE_NAMES = "Give the model's class names, in its order, with --class-names."
 
 
@@ -26,20 +30,43 @@ class Classes:
     nearby: tuple[str, ...] = ()
     offset: int | None = None
 
+    @classmethod
+    def of(
+        cls,
+        count: int | None,
+        embedded: tuple[str, ...],
+        file: Path | None,
+        nearby: tuple[str, ...],
+        offset: int | None,
+    ) -> "Classes":
+        names = read_class_names(file) if file else embedded
+        if count and len(listed := names or nearby) == count + 1 and _plain(listed[0]) in _BACKGROUND_NAMES:
+            names = listed[1:]  # They list a background that the model lacks.
+        if count and names and count not in (len(names), len(names) + (1 if offset is None else offset)):
+            if file:
+                raise InputError(
+                    f"{file} has {len(names)} class names, but the model has {count} classes.",
+                    "List one name a line, for each of the model's classes, with no heading.",
+                )
+            names = ()
+        return cls(count, names, nearby, offset)
+
     def offset_after(self, listed: int) -> int:
         """The stated offset; else 1 where the model has one class more than are listed, taken to be the background."""
         if self.offset is not None:
             return self.offset
-        return int(listed > 1 and self.count == listed + 1)
+        return int(listed > 0 and self.count == listed + 1)
 
     def shown_names(self) -> tuple[str, ...]:
-        """By the model's own class index."""
+        """By the model's own class index. Names that lay nearby and do not fit are another model's."""
         names = self.names or self.nearby
-        return names if not names or len(names) == self.count else _shifted(names, self.offset_after(len(names)))
+        if names and len(names) != self.count:
+            names = _shifted(names, self.offset_after(len(names)))
+        return names if self.count in (None, len(names)) else ()
 
 
-def renumbered(found: FoundLabels, classes: Classes) -> tuple[list[Label | None], tuple[str, ...], list[Notice]]:
-    """The labels in the model's numbering, the model's class names, and what had to be assumed."""
+def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], list[Label | None], list[Notice]]:
+    """The model's class names, the labels in its numbering, and what had to be assumed."""
     used = sorted({number for label in found.labels for number in _classes_in(label)})
     own_names = found.names or dict(enumerate(classes.nearby))
     listed = classes.names or classes.nearby
@@ -51,8 +78,7 @@ def renumbered(found: FoundLabels, classes: Classes) -> tuple[list[Label | None]
             notices.append(Notice(code="classes_unscored", message=message, remedy="Check the spelling of the names."))
     else:
         numbers, listed = _by_position(found, used, classes, notices)
-        guessed = _IMAGENET_CLASSES if max(used, default=0) < _IMAGENET_CLASSES == (classes.count or 0) - 1 else 0
-        offset = classes.offset_after(guessed or len(own_names or listed))
+        offset = classes.offset_after(_classes_labelled(used, len(own_names or listed), classes.count))
     if offset and classes.offset is None:
         message = f"The model has {classes.count} classes, one more than the labels, so class 0 is taken as background."
         remedy = "If the extra class is the last one, pass --label-offset 0."
@@ -60,7 +86,7 @@ def renumbered(found: FoundLabels, classes: Classes) -> tuple[list[Label | None]
     numbers = {old: new + offset for old, new in numbers.items()}
     _check_range(found, [numbers[number] for number in used if number in numbers], classes.count)
     names = listed if len(listed) == classes.count or not listed else _shifted(listed, offset)
-    return [_with_numbers(label, numbers) for label in found.labels], names, notices
+    return names, [_with_numbers(label, numbers) for label in found.labels], notices
 
 
 def _by_name(
@@ -107,6 +133,12 @@ def _by_position(
     return numbers, listed or tuple(by_place.get(place, "") for place in range(max(by_place) + 1))
 
 
+def _classes_labelled(used: Sequence[int], listed: int, count: int | None) -> int:
+    """Where no list says, only ImageNet is common enough to be known by its numbers: 0 to 999, for 1001 outputs."""
+    fits_imagenet = count == _IMAGENET_CLASSES + 1 and max(used, default=0) < _IMAGENET_CLASSES
+    return _IMAGENET_CLASSES if fits_imagenet and (0 in used or not listed) else listed
+
+
 def _check_range(found: FoundLabels, numbers: Sequence[int], count: int | None) -> None:
     if wrong := [number for number in numbers if number < 0 or (count and number >= count)]:
         has = f"0 to {count - 1}" if count else "0 and up"
@@ -134,7 +166,7 @@ def _shifted(names: Sequence[str], offset: int) -> tuple[str, ...]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def _aliases(name: str) -> list[str]:

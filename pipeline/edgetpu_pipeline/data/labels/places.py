@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from edgetpu_pipeline.data.folders import contents, image_stem, is_image_folder, is_label_folder, walk
-from edgetpu_pipeline.data.labels.matching import NameIndex
+from edgetpu_pipeline.data.folders import contents, is_image_folder, is_label_folder, walk
+from edgetpu_pipeline.data.labels.boxes import is_coco
 from edgetpu_pipeline.data.splits import is_split, split_name
 
-_INSTANCE_MASKS = re.compile("object|instance", re.IGNORECASE)
+_TELLING_NAME = re.compile("label|instances|class|annot|target|truth|meta", re.IGNORECASE)
 
 
 def enclosing(root: Path) -> list[Path]:
@@ -20,53 +19,50 @@ def enclosing(root: Path) -> list[Path]:
     return folders
 
 
-def label_files(root: Path, suffixes: Sequence[str]) -> list[Path]:
-    """Files that may describe all the samples at once. Those that are named after another split are left out."""
-    own_splits = {split_name(folder.name)[:3] for folder in enclosing(root) if is_split(folder.name)}
+def label_files(root: Path) -> list[Path]:
+    """Files that may describe all the samples at once, the likeliest first."""
+    own_splits = _splits_among([folder.name for folder in enclosing(root)])
     found = []
     for folder in enclosing(root):
         inner, files = contents(folder)
         files += [file for each in inner if is_label_folder(each.name) for file in contents(each)[1]]
-        for file in (file for file in files if file.suffix.lower() in suffixes):
-            splits = {split_name(word)[:3] for word in re.split(r"[\W_]", file.stem) if is_split(word)}
-            if folder == root or not splits or splits & own_splits:
+        for file in files:
+            splits = _splits_among(re.split(r"[\W_]", file.stem))
+            is_another_splits = folder != root and splits and own_splits and not splits & own_splits
+            if not is_another_splits and _may_hold_labels(file):
                 found.append(file)
     return sorted(found, key=lambda file: not re.search("label|instances", file.stem, re.IGNORECASE))
 
 
-def companion_files(root: Path) -> Iterator[tuple[Path, bool]]:
+def companion_files(root: Path) -> dict[Path, bool]:
     """Files that may describe one sample each, and whether they lie where labels do."""
-    yield from walk(root)
-    for folder in _label_folders_outside(root):
-        yield from ((file, True) for file, _ in walk(folder))
+    outside = {file: True for folder in _label_folders_outside(root) for file, _ in walk(folder)}
+    return outside | dict(walk(root))
 
 
-def paired(names: Sequence[str], files: Iterable[Path]) -> list[Path | None]:
-    """For each sample, the file with its stem. Where stems repeat, the folders they lie in decide."""
-    index = NameIndex(names)
-    pairs: list[Path | None] = [None] * len(names)
-    for file in sorted(files, key=lambda file: bool(_INSTANCE_MASKS.search(file.parent.name))):
-        folders = [name for name in file.parent.parts if not is_label_folder(name)]
-        stems, paths = (file.stem, image_stem(file)), (file.parent.parts, folders)
-        candidates = ("/".join([*path, stem]) for stem in stems for path in paths)
-        sample = next((sample for name in candidates if (sample := index.find(f"{name}.png")) is not None), None)
-        if sample is not None and pairs[sample] is None:
-            pairs[sample] = file
-    return pairs
+def _splits_among(words: list[str]) -> set[str]:
+    """By their first letters, so that `val` is `validation`."""
+    return {split_name(word)[:3] for word in words if is_split(word)}
+
+
+def _may_hold_labels(file: Path) -> bool:
+    """Data sets come with all manner of text files, so those need a telling name."""
+    suffix = file.suffix.lower()
+    if suffix in (".txt", ".json"):
+        return is_split(file.stem) or bool(_TELLING_NAME.search(file.stem)) or is_coco(file)
+    return suffix in (".csv", ".tsv")
 
 
 def _label_folders_outside(root: Path) -> list[Path]:
     """masks beside images; labels/val for images/val; and val_masks or masks/val for val."""
-    siblings = [folder for folder in _neighbours(root) if is_label_folder(folder.name)]
     if is_image_folder(root.name):
-        return siblings
-    if is_image_folder(root.parent.name):
-        siblings = [folder for folder in _neighbours(root.parent) if is_label_folder(folder.name)]
+        return _label_folders_beside(root)
+    siblings = _label_folders_beside(root.parent if is_image_folder(root.parent.name) else root)
     own_name = split_name(root.name) if is_split(root.name) else root.name.casefold()
     named_after = [folder for folder in siblings if folder.name.casefold().startswith(own_name)]
     return named_after + [folder / root.name for folder in siblings if (folder / root.name).is_dir()]
 
 
-def _neighbours(folder: Path) -> list[Path]:
-    readable = os.access(folder.parent, os.R_OK)
-    return [other for other in contents(folder.parent)[0] if other != folder] if readable else []
+def _label_folders_beside(folder: Path) -> list[Path]:
+    others = contents(folder.parent)[0] if os.access(folder.parent, os.R_OK) else []
+    return [other for other in others if other != folder and is_label_folder(other.name)]

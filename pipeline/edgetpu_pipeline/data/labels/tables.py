@@ -48,11 +48,15 @@ def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list
 
 
 def read_column(file: Path, count: int) -> list[Cells | None] | None:
-    """Labels that go by position, one a line; None unless the file has exactly one for each sample."""
+    """Labels that go by position, one a line; None unless the file has exactly one for each sample.
+
+    Only numbers go by position, since as many names as there are samples may as well be the class names.
+    """
     lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
-    if len(lines) == count + 1 and _heading(lines[0]) in _LABEL_HEADINGS:
+    if lines and _heading(lines[0]) in _LABEL_HEADINGS:
         lines = lines[1:]
-    return [(line,) for line in lines] if len(lines) == count else None
+    are_numbers = all(re.fullmatch(r"[+-]?[0-9.][0-9.eE+-]*", line) for line in lines)
+    return [(line,) for line in lines] if len(lines) == count and are_numbers else None
 
 
 def _readings(file: Path) -> list[list[Row]]:

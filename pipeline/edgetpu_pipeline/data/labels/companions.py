@@ -1,0 +1,52 @@
+"""Labels that are kept in a file for each image: masks, YOLO text or Pascal VOC XML."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from edgetpu_pipeline.data.folders import image_stem, is_image, is_label_folder
+from edgetpu_pipeline.data.labels.boxes import read_voc, read_yolo
+from edgetpu_pipeline.data.labels.kinds import FoundLabels, Mask
+from edgetpu_pipeline.data.labels.matching import NameIndex
+from edgetpu_pipeline.files import read_bytes
+
+# Each file that may describe an image, and whether it lies where labels do.
+Companions = Mapping[Path, bool]
+
+_INSTANCE_MASKS = re.compile("object|instance", re.IGNORECASE)
+
+
+def find_masks(names: Sequence[str], files: Companions) -> FoundLabels | None:
+    masks = _paired(names, (file for file, with_labels in files.items() if with_labels and is_image(file)))
+    if not any(masks):
+        return None
+    return FoundLabels("segmentation", _shared_folder(masks), [Mask(file) if file else None for file in masks])
+
+
+def find_boxes(names: Sequence[str], files: Companions) -> FoundLabels | None:
+    texts = _paired(names, (file for file in files if file.suffix.lower() == ".txt"))
+    # A text file beside an image may as well be its caption.
+    if any(file and (files[file] or re.match(rb"\W*\d+[\s.]", read_bytes(file))) for file in texts):
+        return read_yolo(texts, _shared_folder(texts))
+    documents = _paired(names, (file for file in files if file.suffix.lower() == ".xml"))
+    return read_voc(documents, _shared_folder(documents)) if any(documents) else None
+
+
+def _paired(names: Sequence[str], files: Iterable[Path]) -> list[Path | None]:
+    """For each sample, the file with its stem. Where stems repeat, the folders that they lie in decide."""
+    pairs: list[Path | None] = [None] * len(names)
+    # Masks of classes come before masks of instances.
+    ranked = sorted(files, key=lambda file: bool(_INSTANCE_MASKS.search(file.parent.name)))
+    index = NameIndex(names if ranked else ())
+    for file in ranked:
+        folders = (file.parent.parts, [name for name in file.parent.parts if not is_label_folder(name)])
+        guesses = ("/".join([*path, f"{stem}.png"]) for stem in (file.stem, image_stem(file)) for path in folders)
+        sample = next((found for guess in guesses if (found := index.find(guess)) is not None), None)
+        if sample is not None and pairs[sample] is None:
+            pairs[sample] = file
+    return pairs
+
+
+def _shared_folder(files: Sequence[Path | None]) -> Path:
+    return Path(os.path.commonpath([file.parent for file in files if file]))
