@@ -60,7 +60,7 @@ def _tables(graph: Graph, rows: np.ndarray, given: dict[str, Any]) -> Iterator[R
         return
     given = given | {"units": "pixels" if np.median(np.abs(rows[..., :4])) > _LARGEST_NORMALIZED else "normalized"}
     is_scored = candidates >= _LEAST_CANDIDATES and _are_scores(rows[..., 4])
-    has_boxes = is_scored and rows[..., 2:4].min() >= -_SLACK and rows[..., :4].std() > 0
+    has_boxes = is_scored and rows[..., 2:4].min() >= -_SLACK and _cover_the_image(rows[..., :2], given)
     if fields >= 6:
         was_chosen = any(op.kind in _CHOOSING for op in graph.operators) or _are_ranked(rows)
         yield Reading(BoxDecoder(layout="nms_free", **given), _are_scores(rows[..., 4]) and was_chosen)
@@ -97,6 +97,12 @@ def _ssd_order(graph: Graph, outputs: Sequence[np.ndarray]) -> tuple[int, ...] |
 
 def _are_scores(values: np.ndarray) -> bool:
     return bool(values.size == 0 or (values.min() >= -_SLACK and values.max() <= 1 + _SLACK))
+
+
+def _cover_the_image(centres: np.ndarray, given: dict[str, Any]) -> bool:
+    """Candidates come from a grid, so on average they lie near the middle."""
+    extent = (given["width"], given["height"]) if given["units"] == "pixels" else 1
+    return bool(np.all(np.abs(centres.mean(axis=(0, 1)) / extent - 0.5) < 0.25))
 
 
 def _are_whole(values: np.ndarray) -> bool:

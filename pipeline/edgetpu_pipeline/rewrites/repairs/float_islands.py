@@ -21,7 +21,7 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite, run
 from edgetpu_pipeline.rewrites.passes import legalize
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output
-from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit
+from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit, retyped
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.region import trailing_operators
 
@@ -70,16 +70,15 @@ def _island(quantize: Operator, graph: Draft) -> Graph | None:
                 return None
             elif before not in operators:
                 operators.append(before)
-    if not inputs or any(x.dtype != quantize.output.dtype for x in inputs) or operators[1].kind == "DEQUANTIZE":
+    if not inputs or operators[1].kind == "DEQUANTIZE":
         return None
     return Graph(tuple(dict.fromkeys(inputs)), quantize.outputs, tuple(operators)).sorted()
 
 
 def _probes(island: Graph) -> list[Probe]:
     random = np.random.default_rng(0)
-    limits = np.iinfo(island.inputs[0].dtype)
     return [
-        tuple(random.integers(limits.min, limits.max, x.shape, x.dtype, endpoint=True) for x in island.inputs)
+        tuple(random.integers(0, 256, x.shape, np.uint8).view(x.dtype) for x in island.inputs)
         for _ in range(-(-_PROBE_VALUES // island.outputs[0].size))
     ]
 
@@ -87,9 +86,17 @@ def _probes(island: Graph) -> list[Probe]:
 def _in_8_bits(island: Graph, probes: Sequence[Probe]) -> Graph:
     """The same operators on 8-bit tensors, whether or not they have kernels for those."""
     *operators, quantize = island.operators
-    inner = [op for op in operators if op.kind != "DEQUANTIZE"]
-    stored = {op.output: op.input(0) for op in operators if op.kind == "DEQUANTIZE"}
-    stored[quantize.input(0)] = y = quantize.output
+    y = quantize.output
+    stored = {quantize.input(0): y}
+    inner = []
+    for op in operators:
+        if op.kind != "DEQUANTIZE":
+            inner.append(op)
+        elif op.input(0).dtype == y.dtype:
+            stored[op.output] = op.input(0)
+        else:
+            stored[op.output] = retyped(op.input(0), y.dtype).but(name=op.output.name)
+            inner.append(op.but(kind="QUANTIZE"))
     between = [op.output for op in inner if op.output not in stored]
     for tensor, (low, high) in zip(between, _spans(island, between, probes), strict=True):
         stored[tensor] = tensor.but(dtype=y.dtype, quantization=grids.covering(y, low, high))
