@@ -38,8 +38,8 @@ def write_model(folder, classes=(0, 1, 2), refused_operator=False, outputs_swapp
     image = Tensor("image", (1, 8, 8, 3))
     x = layers["stem"].conv(image, np.eye(3).reshape(3, 1, 1, 3), activation="RELU")
     if refused_operator:
-        x = layers["planted"].emit("SPACE_TO_DEPTH", [x], (1, 4, 4, 12), block_size=2)
-        x = layers["planted"].conv(x, np.tile(np.eye(3), 4).reshape(3, 1, 1, 12) / 4)
+        x = layers["planted"].emit("GATHER_ND", [x, layers["planted"].constant([[0]], "int32")], x.shape)
+        x = layers["planted"].conv(x, np.tile(np.eye(3).reshape(3, 1, 1, 3), (1, 3, 3, 1)) / 9)
     colour = layers["pool"].reduce("MEAN", x, (1, 2), keep_dims=False, out=Tensor("colour", (1, 3)))
     scores = layers["head"].dense(colour, 4 * np.eye(3)[list(classes)], out=Tensor("scores", (1, 3)))
     whole = Builder()
@@ -118,7 +118,7 @@ def test_planted_faults_are_each_named_and_a_broken_model_stops_no_other(project
     said = {name: " ".join(junit.find(f"testsuite[@name='{name}']//failure").text.split()) for name in failed}
     assert "top-1 (cpu) fell from 100 % to 33.3 %" in said["inaccurate"]
     assert "The source model" in said["inaccurate"] and "its weights changed" in said["inaccurate"]
-    assert "CPU operators (predicted) rose from 0" in said["stranded"] and "(SPACE_TO_DEPTH)" in said["stranded"]
+    assert "CPU operators (predicted) rose from 0" in said["stranded"] and "(GATHER_ND)" in said["stranded"]
     assert "the output order was scores, colour, and is now colour, scores" in said["swapped"]
     assert "left out  remote" in run.stdout
 

@@ -81,6 +81,14 @@ def test_an_error_metric_fails_when_it_rises(error, status):
     assert found.checks[0].status == status
 
 
+def test_the_names_of_tensors_between_body_and_tail_may_change():
+    def split_at(*names):
+        return changed(interface(names), tail="split", tail_outputs=interface().outputs)
+
+    baseline = measured(interface=split_at("add_58", "add_59")).snapshot
+    assert result(baseline=baseline, interface=split_at("add_60", "add_61")).status == "passed"
+
+
 def test_a_gain_passes_and_is_mentioned():
     found = result(accuracy=accuracy(top1=93.0))
     assert found.status == "passed"

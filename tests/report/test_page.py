@@ -158,6 +158,14 @@ def test_boxes_lie_where_the_model_put_them(opened):
         assert page.locator("figcaption b").all_inner_texts() == ["Truth", "Float", "Int8"]
 
 
+def test_a_box_that_one_model_lost_stands_out(opened):
+    sample = reports.worst_sample(boxes=True)
+    (found,) = sample.built.boxes
+    reference = changed(sample.reference, boxes=(changed(found, left=0.27), changed(found, label="wren")))
+    with opened(report(accuracy=reports.accuracy(worst_samples=(changed(sample, reference=reference),)))) as page:
+        assert page.locator(".unmatched").all_inner_texts() == ["wren 0.90"]
+
+
 def test_masks_cover_their_pictures(opened):
     with opened(with_samples(mask=True)) as page:
         assert page.locator(".mask").first.bounding_box() == page.locator(".picture img").first.bounding_box()

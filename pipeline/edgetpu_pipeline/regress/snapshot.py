@@ -34,9 +34,12 @@ def snapshot(report: Report, recipe: Recipe, built: Graph) -> Baseline:
 
 def _contract(interface: Interface) -> Contract:
     class_names = json.dumps(interface.class_names).encode()
+    outputs = _ports(interface.outputs)
+    if interface.tail == "split":  # A tail takes them by position, and each export names inner tensors anew.
+        outputs = tuple(port.model_copy(update={"name": "to the tail"}) for port in outputs)
     return Contract(
         inputs=_ports(interface.inputs),
-        outputs=_ports(interface.outputs),
+        outputs=outputs,
         tail=interface.tail,
         tail_outputs=_ports(interface.tail_outputs),
         class_names=sha256(class_names)[:_HASH_DIGITS] if interface.class_names else None,

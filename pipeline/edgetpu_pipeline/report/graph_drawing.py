@@ -54,6 +54,7 @@ class Drawing:
     nodes: list[Node]
     counts: dict[Place, int]  # Of the file's operators, without the node that stands for a split tail.
     cuts: list[Placement]  # The one that strands the most comes first.
+    tail: Placement | None
     first_shown: int
     width: int
     height: int
@@ -71,7 +72,8 @@ def place_of(operator: Placement) -> Place:
 
 
 def draw_graph(report: Report) -> Drawing:
-    operators = (*report.mapping.operators, *_split_tail(report))
+    tail = _split_tail(report)
+    operators = (*report.mapping.operators, *filter(None, [tail]))
     producers = [sorted({p for p in operator.fed_by if 0 <= p < at}) for at, operator in enumerate(operators)]
     cells = lay_out(producers)
     cuts = sorted(report.mapping.cut_op_indices, key=lambda index: index != report.mapping.culprit_index)
@@ -92,6 +94,7 @@ def draw_graph(report: Report) -> Drawing:
         nodes=nodes,
         counts={place: counts[place] for place in PLACE_WORDS if counts[place]},
         cuts=[operators[index] for index in cuts],
+        tail=tail,
         first_shown=(*cuts, *report.mapping.unknown_op_indices, 0)[0],
         width=max((node.left for node in nodes), default=0) + BOX_WIDTH,
         height=max((node.top for node in nodes), default=0) + BOX_HEIGHT,
@@ -101,22 +104,21 @@ def draw_graph(report: Report) -> Drawing:
     )
 
 
-def _split_tail(report: Report) -> tuple[Placement, ...]:
+def _split_tail(report: Report) -> Placement | None:
     """A split tail is a file of its own. It is drawn as one node, after the body's last operators."""
-    operators = report.mapping.operators
+    operators, files = report.mapping.operators, report.files_of("tail")
+    if not files:
+        return None
     consumed = {producer for operator in operators for producer in operator.fed_by}
-    return tuple(
-        Placement(
-            index=len(operators),
-            kind="Float tail",
-            layer=file.name,
-            fed_by=tuple(operator.index for operator in operators if operator.index not in consumed),
-            verdict="refused",
-            runs_on="cpu",
-            expected_on_cpu=True,
-            reason="The end of the model was split off. It runs in float, on the body's outputs.",
-        )
-        for file in report.files_of("tail")[:1]
+    return Placement(
+        index=len(operators),
+        kind="Float tail",
+        layer=files[0].name,
+        fed_by=tuple(operator.index for operator in operators if operator.index not in consumed),
+        verdict="refused",
+        runs_on="cpu",
+        expected_on_cpu=True,
+        reason="The end of the model was split off, and runs on the CPU after the body.",
     )
 
 

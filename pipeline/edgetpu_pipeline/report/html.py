@@ -8,6 +8,7 @@ from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report import graph_drawing, highlights, verdict
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.pages import render_page
+from edgetpu_pipeline.report.sample_panels import panels
 from edgetpu_pipeline.report.wording import amount, shape_text
 
 _WORST_LAYERS = 6
@@ -31,6 +32,7 @@ def render_report(report: Report) -> str:
         PLACE_WORDS=graph_drawing.PLACE_WORDS,
         BOX_SIZE=(graph_drawing.BOX_WIDTH, graph_drawing.BOX_HEIGHT),
         worst_layers=sorted(report.quantization.layers, key=_harm, reverse=True)[:_WORST_LAYERS],
+        panels=panels,
         settings=list(_settings(report.recipe)),
     )
 
