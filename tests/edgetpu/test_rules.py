@@ -146,6 +146,7 @@ UNKNOWN = [
     ("wide-dense", dense(1, 150_000)),
     ("dense-keeping-rank", dense(4, 8).with_options(keep_num_dims=True)),
     ("wide-average", op("pool", "AVERAGE_POOL_2D", x(1, 128, 128, 4), (128, 128), (1, 1))),
+    ("softmax-of-batch", op("unary", "SOFTMAX", x(16, 10))),
     ("borderline-transpose", transpose(1, 17, 17, 256)),
     ("borderline-transpose", transpose(1, 26, 26, 144)),
     ("borderline-flat-tensor", op("unary", "TANH", x(1, 80, 8400))),

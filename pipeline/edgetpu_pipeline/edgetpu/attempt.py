@@ -9,7 +9,6 @@ from edgetpu_pipeline.edgetpu.compiled import is_compiled
 from edgetpu_pipeline.edgetpu.compiler import Compiler
 from edgetpu_pipeline.edgetpu.job import Job
 from edgetpu_pipeline.edgetpu.log import CompilerLog, decode_log, parse_log
-from edgetpu_pipeline.edgetpu.messages import FAILURES
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
@@ -19,14 +18,12 @@ from edgetpu_pipeline.records.report import Role
 OutputFile = tuple[Role, str, bytes]
 
 _SHELL_SIGNAL_BASE = 128
-_FREE_SPACE = "Check the free space in the temporary folder, and build again."
 
 
 @dataclass(frozen=True)
 class Fault:
     failure: str
     cause: str
-    remedy: str
 
 
 @dataclass(frozen=True)
@@ -92,22 +89,18 @@ def _best_log(output: str, files: tuple[OutputFile, ...]) -> CompilerLog:
 
 def _fault_of_the_run(status: int | None, log: CompilerLog, seconds: float) -> Fault | None:
     if status is None:
-        return _known_fault("timeout", f"The compiler was stopped after {seconds:.0f} seconds.")
+        return Fault("timeout", f"The compiler was stopped after {seconds:.0f} seconds.")
     # A launcher script turns a signal into an exit status above 128.
     number = -status if status < 0 else status - _SHELL_SIGNAL_BASE
     if number in signal.valid_signals() and log.failure in (None, "no_reason_given", "crash"):
-        return _known_fault("crash", f"The compiler crashed: {signal.strsignal(number)}.")
+        return Fault("crash", f"The compiler crashed: {signal.strsignal(number)}.")
     if log.failure:
         reason = log.explanations[0]
         said = f'The compiler failed: "{reason.message}" ' if reason.message else ""
-        return Fault(log.failure, said + reason.meaning, reason.remedy)
+        return Fault(log.failure, said + reason.meaning)
     if status:
-        return _known_fault("no_reason_given", f"The compiler reported success, but its exit status was {status}.")
+        return Fault("no_reason_given", f"The compiler reported success, but its exit status was {status}.")
     return None
-
-
-def _known_fault(failure: str, cause: str) -> Fault:
-    return Fault(failure, cause, next(known.remedy for known in reversed(FAILURES) if known.failure == failure))
 
 
 def _read_outputs(job: Job, files: tuple[OutputFile, ...]) -> tuple[Graph, ...] | Fault:
@@ -115,12 +108,12 @@ def _read_outputs(job: Job, files: tuple[OutputFile, ...]) -> tuple[Graph, ...] 
     graphs = []
     for name in (f"{stem}.tflite" for _, stem in _stems(job)):
         if name not in contents:
-            return Fault("no_output", f"The compiler reported success, but did not write {name}.", _FREE_SPACE)
+            return Fault("no_output", f"The compiler reported success, but did not write {name}.")
         try:
             graphs.append(read_graph(contents[name]))
         except InputError:
-            return Fault("damaged_output", f"The compiler reported success, but {name} is not whole.", _FREE_SPACE)
+            return Fault("damaged_output", f"The compiler reported success, but {name} is not whole.")
         if not is_compiled(graphs[-1]):
             cause = f"The compiler reported success, but mapped nothing: {name} has no Edge TPU operator."
-            return Fault("nothing_mapped", cause, "Mend the first refused operator, or raise --min-runtime-version.")
+            return Fault("nothing_mapped", cause)
     return tuple(graphs)

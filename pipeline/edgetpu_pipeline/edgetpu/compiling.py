@@ -8,6 +8,7 @@ from edgetpu_pipeline.edgetpu import outcome
 from edgetpu_pipeline.edgetpu.attempt import Attempt, OutputFile
 from edgetpu_pipeline.edgetpu.compiled import is_compiled, read_compiled
 from edgetpu_pipeline.edgetpu.compiler import INSTALL_REMEDY, Compiler
+from edgetpu_pipeline.edgetpu.diagnosis import remedy_for
 from edgetpu_pipeline.edgetpu.job import Job
 from edgetpu_pipeline.edgetpu.messages import explain_status
 from edgetpu_pipeline.edgetpu.partition import predict
@@ -59,8 +60,8 @@ def compile_model(
     )
     console: OutputFile = ("compiler_log", f"{name}_compiler_output.log", best.output.encode())
     if best.fault and retry.fault:
-        record = record.model_copy(update={"cause": retry.fault.cause, "remedy": retry.fault.remedy})
-        return Compiled(record, (console,), graph, (), mapping)
+        failure = {"cause": retry.fault.cause, "remedy": remedy_for(retry.fault.failure, graph)}
+        return Compiled(record.model_copy(update=failure), (console,), graph, (), mapping)
     result = _compiled(best, record, _predicted_for(best.job, job, mapping))
     return replace(result, files=(*result.files, console), notices=(*_retry_notices(job, retry), *result.notices))
 
@@ -88,7 +89,8 @@ def _retry_notices(first: Job, retry: Retry) -> list[Notice]:
     last, notices = retry.best.job, []
     if retry.fault:
         message = f"The whole model does not compile, so its end was left to the CPU. {retry.fault.cause}"
-        notices.append(Notice(code="compiled_in_part", message=message, remedy=retry.fault.remedy))
+        remedy = remedy_for(retry.fault.failure, last.graph)
+        notices.append(Notice(code="compiled_in_part", message=message, remedy=remedy))
     if last.settings.multiple_subgraphs and not first.settings.multiple_subgraphs:
         message = "A refused operator stranded layers on the CPU, so the model was compiled in several subgraphs."
         remedy = "Each subgraph costs a round trip, and the feature is experimental: run `benchmark` on a board."

@@ -7,9 +7,32 @@ from edgetpu_pipeline.edgetpu.wording import in_bytes, shape_of
 from edgetpu_pipeline.graph import Envelope, Graph
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 
+UNEXPLAINED = ("crash", "internal_error", "no_reason_given")
+TOO_LARGE = ("large_activation_tensors", "timeout")
+
 _NODE = re.compile(r"Node number (\d{1,9}) \((\w+)\)")
 _TENSORS_NAMED = 3
 _SHRINKAGES = (7 / 8, 3 / 4, 1 / 2)
+
+_FREE_SPACE = "Check the free space in the temporary folder, and build again."
+_CHANGE_THE_LAYER = (
+    "Change what it fails on, or the input size: the compiler can fail at one size and pass at the next."
+)
+_REMEDIES = {
+    **dict.fromkeys(UNEXPLAINED, _CHANGE_THE_LAYER),
+    "large_activation_tensors": "End the model before those tensors, or make them smaller.",
+    "timeout": "Raise compiler.timeout_seconds and compiler.budget_seconds, or make the model smaller.",
+    "no_output": _FREE_SPACE,
+    "damaged_output": _FREE_SPACE,
+    "nothing_mapped": "Mend the first refused operator, or raise --min-runtime-version.",
+}
+_DOES_NOT_LOAD = "Use compiler 16, and run `inspect` on any co-compiled model. Failing that, replace the layer."
+
+
+def remedy_for(failure: str, graph: Graph) -> str:
+    """What is left for the user to do, once the build has tried all that it can."""
+    sizes = _smaller_inputs(graph) if failure in TOO_LARGE else ""
+    return f"{_REMEDIES.get(failure, _DOES_NOT_LOAD)} {sizes}".strip()
 
 
 def prefix(graph: Graph, count: int) -> Graph:
@@ -54,7 +77,7 @@ def largest_activations(graph: Graph) -> str:
     return f"The largest tensors are {', '.join(listed)}."
 
 
-def smaller_inputs(graph: Graph) -> str:
+def _smaller_inputs(graph: Graph) -> str:
     """Sizes that the usual strides divide, with how much of each feature map they leave."""
     image = max((tensor for tensor in graph.inputs if tensor.rank == 4), key=lambda t: t.size, default=None)
     if image is None:

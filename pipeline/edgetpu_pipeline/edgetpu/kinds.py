@@ -65,7 +65,7 @@ KINDS = {
     "TRANSPOSE": _maps(seen("ranks 2 to 4, up to 24x24x144."), runtime=14),
     "TRANSPOSE_CONV": _maps(seen("in a U-Net at 425x775, and in GG-CNN."), version=3, runtime=13),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _maps(seen("28 steps, with an int16 cell state."), version=1, runtime=14),
-    "ABS": Kind("refused", reported("in int8 face models."), "Take the MAXIMUM of x and x times -1."),
+    "ABS": Kind("refused", reported("in int8 face models."), _RESTATED),
     "ARG_MAX": Kind("refused", seen("in DeepLab and MoveNet."), _TO_THE_TAIL),
     "CAST": Kind("refused", seen("in every case."), _TO_THE_TAIL),
     "ELU": Kind("refused", reported("in Coral's issue tracker."), "The build approximates it, and gives the error."),
@@ -85,8 +85,8 @@ KINDS = {
     "MIRROR_PAD": Kind("unknown", _UNLISTED, "Pad with zeros."),
     "REVERSE_V2": Kind("unknown", _UNLISTED, "Reverse the weights of the layer before or after it."),
     "SPACE_TO_BATCH_ND": Kind("unknown", _UNLISTED, "The build turns it back into a dilated convolution."),
-    "SPLIT_V": Kind("unknown", _UNLISTED, "Use STRIDED_SLICE."),
-    "UNPACK": Kind("unknown", _UNLISTED, "Use STRIDED_SLICE and RESHAPE."),
+    "SPLIT_V": Kind("unknown", _UNLISTED, _RESTATED),
+    "UNPACK": Kind("unknown", _UNLISTED, _RESTATED),
 }
 
 OTHER_KINDS = Kind(

@@ -8,6 +8,7 @@ from edgetpu_pipeline import progress
 from edgetpu_pipeline.edgetpu import diagnosis
 from edgetpu_pipeline.edgetpu.attempt import Attempt, Fault, attempt
 from edgetpu_pipeline.edgetpu.compiler import Compiler
+from edgetpu_pipeline.edgetpu.diagnosis import TOO_LARGE, UNEXPLAINED
 from edgetpu_pipeline.edgetpu.job import Job
 from edgetpu_pipeline.edgetpu.log import CompilerLog
 from edgetpu_pipeline.edgetpu.wording import counted
@@ -17,9 +18,7 @@ from edgetpu_pipeline.records.compiler_log import STRANDED
 
 Remedy = Callable[[Graph, CompilerLog], Graph | None]
 
-_UNEXPLAINED = ("crash", "internal_error", "no_reason_given")
-_TOO_LARGE = ("large_activation_tensors", "timeout")
-_BY_CHANCE = (*_UNEXPLAINED, "no_output", "damaged_output")
+_BY_CHANCE = (*UNEXPLAINED, "no_output", "damaged_output")
 _HEAVY_KINDS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _LONGER_TIMEOUT = 3
 _SEARCH_STEPS = 20
@@ -43,7 +42,7 @@ class Retry:
         if self._failure == "timeout":
             longer = self.best.job.settings.timeout_seconds * _LONGER_TIMEOUT
             self._try(self.best.job.with_settings(timeout_seconds=longer), "With a longer time-out.")
-        if self._failure in _UNEXPLAINED + _TOO_LARGE and self.best.job.settings.multiple_subgraphs:
+        if self._failure in UNEXPLAINED + TOO_LARGE and self.best.job.settings.multiple_subgraphs:
             self._try(self.best.job.with_settings(multiple_subgraphs=False), "With one subgraph.")
         for remedy in remedies:
             if self._falls_short and (graph := remedy(self.best.job.graph, self.best.log)):
@@ -52,7 +51,7 @@ class Retry:
             self._try(self.best.job.with_settings(multiple_subgraphs=True), "With several subgraphs.")
         if self.best.fault:
             self.fault = self._diagnosed(self.best.fault)
-        if self._failure in _UNEXPLAINED + _TOO_LARGE and self.best.job.supports("--search_delegate"):
+        if self._failure in UNEXPLAINED + TOO_LARGE and self.best.job.supports("--search_delegate"):
             step = max(len(self.best.job.graph.operators) // _SEARCH_STEPS, 1)
             self._try(self.best.job.but(search_step=step), "Leaving the last operators to the CPU, until it compiles.")
 
@@ -102,14 +101,14 @@ class Retry:
         return tried
 
     def _diagnosed(self, fault: Fault) -> Fault:
-        graph, advice = self.best.job.graph, ""
-        if fault.failure in _TOO_LARGE:
-            finding, advice = diagnosis.largest_activations(graph), diagnosis.smaller_inputs(graph)
-        elif fault.failure in _UNEXPLAINED:
+        graph = self.best.job.graph
+        if fault.failure in TOO_LARGE:
+            finding = diagnosis.largest_activations(graph)
+        elif fault.failure in UNEXPLAINED:
             finding = self._bisected(graph)
         else:
             finding = diagnosis.operator_in_log(graph, self.best.log)
-        return replace(fault, cause=f"{fault.cause} {finding}".strip(), remedy=advice or fault.remedy)
+        return replace(fault, cause=f"{fault.cause} {finding}".strip())
 
     def _bisected(self, graph: Graph) -> str:
         settings = self.best.job.settings

@@ -46,7 +46,7 @@ def grouped_convolution(op: Operator, target: Target) -> str | None:
     "CONV_2D DEPTHWISE_CONV_2D",
     when="The dilations differ, and the kernel is longer than 1 both ways.",
     evidence=documented("dilation must be equal in x and y. A 3x1 kernel with dilation (4, 1) is seen to map."),
-    remedy="Use equal dilations, or spread the kernel out with zeros.",
+    remedy="The build spreads the kernel out with zeros.",
 )
 def unequal_dilation(op: Operator, target: Target) -> str | None:
     down, across = op.options["dilation_h_factor"], op.options["dilation_w_factor"]
@@ -120,7 +120,7 @@ def large_dense(op: Operator, target: Target) -> str | None:
     "FULLY_CONNECTED",
     when=f"The first input has more than {limits.PROVEN_DENSE_INPUTS:,} elements.",
     evidence=lacking(f"{limits.PROVEN_DENSE_INPUTS:,} is the most seen to map."),
-    remedy="Pool before the Dense layer.",
+    remedy="Pool before the Dense layer. Otherwise, the build divides it.",
 )
 def wide_dense(op: Operator, target: Target) -> str | None:
     size = op.input(0).size
@@ -235,3 +235,14 @@ def softmax_of_rows(op: Operator, target: Target) -> str | None:
 def wide_softmax(op: Operator, target: Target) -> str | None:
     classes = op.output.size // max(_rows(op.output), 1)
     return f"it has {classes:,} classes" if classes > limits.PROVEN_SOFTMAX_CLASSES else None
+
+
+@rule(
+    "unknown",
+    "SOFTMAX",
+    when="The input has rank 2 and several rows.",
+    evidence=lacking("the compiler has a status for a softmax with a 2D output, but 16 may no longer use it."),
+    remedy="Reshape it to 1x1xNxC first.",
+)
+def softmax_of_batch(op: Operator, target: Target) -> str | None:
+    return f"{shape_of(op.output)} is a batch of rows" if op.output.rank == 2 and _rows(op.output) > 1 else None

@@ -106,7 +106,7 @@ def large_reshape(op: Operator, target: Target) -> str | None:
     "CONCATENATION",
     when="An input is constant, unless it is all zeros and one of two.",
     evidence=seen("three inputs, two of them constant. Google documents the exception."),
-    remedy="Pad with zeros, and add the constant.",
+    remedy="The build pads with zeros, and adds the constant.",
 )
 def constant_in_concatenation(op: Operator, target: Target) -> str | None:
     constants = [tensor for tensor in op.operands if tensor.is_constant]
@@ -120,7 +120,7 @@ def constant_in_concatenation(op: Operator, target: Target) -> str | None:
     "SPLIT",
     when="It divides the first axis.",
     evidence=seen("8x1x1 and 2x64x32, where a converter has unrolled a batch of matrix products."),
-    remedy="Keep the matrix product whole, as BATCH_MATMUL.",
+    remedy="The build makes an unrolled matrix product whole again, and turns other splits into slices.",
 )
 def split_of_batch(op: Operator, target: Target) -> str | None:
     source = op.input(1)
@@ -158,7 +158,7 @@ def pack_of_batch(op: Operator, target: Target) -> str | None:
     "STRIDED_SLICE",
     when="It has an ellipsis or a new-axis mask.",
     evidence=documented(),
-    remedy="Spell out every axis, and reshape afterwards.",
+    remedy="The build restates it as plain slices.",
 )
 def slice_mask(op: Operator, target: Target) -> str | None:
     masked = op.options.get("ellipsis_mask") or op.options.get("new_axis_mask")

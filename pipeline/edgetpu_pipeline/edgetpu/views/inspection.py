@@ -76,7 +76,7 @@ def _logged_model(model: LoggedModel, log: CompilerLog) -> RenderableType:
         rows += _status(explanation, model)
     if model.cpu_count and not model.operators:
         rows.append(("Which", "This text has no table of operators. Inspect the .log file beside the compiled model."))
-    heading = text((f"{name}: ", "bold"), verdict, (f"  of {counted(total, 'operator')}" if total else "", QUIET))
+    heading = text((f"{name}: ", "bold"), verdict, (f"  {counted(total, 'operator')}" if total else "", QUIET))
     return Group(heading, parts.labelled(rows))
 
 
@@ -104,7 +104,7 @@ def _placement(on_cpu: int, subgraphs: int, by_design: bool = False) -> tuple[st
         return f"wholly on the Edge TPU{pieces}", f"bold {GOOD}"
     if by_design:
         return f"on the Edge TPU{pieces}, but for {counted(on_cpu, 'operator')} of post-processing", f"bold {GOOD}"
-    return f"{on_cpu} on the CPU{pieces and f', around {subgraphs} subgraphs'}", f"bold {BAD}"
+    return f"{on_cpu} on the CPU, and the rest on the Edge TPU{pieces}", f"bold {BAD}"
 
 
 def _weights(cached: float | None, streamed: float | None) -> list[Row]:
