@@ -16,8 +16,10 @@ from edgetpu_pipeline.importers.interface import Shape
 
 MAX_INPUT_ELEMENTS = 1 << 28
 
+_SSD_POSTPROCESS = "TFLite_Detection_PostProcess"
 _READS_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
 _VARIES = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "CUSTOM")
+_WIDENS_THE_BATCH = ("SPACE_TO_BATCH_ND", "TILE", "BROADCAST_TO")
 _SHAPED_BY_DATA = ("WHERE", "UNIQUE", "WHILE", "IF")
 # The first input that decides the result's shape by its values.
 _FIRST_SIZE_INPUT = {
@@ -32,9 +34,9 @@ def with_static_shapes(graph: Graph, resized: Mapping[Tensor, Shape] | None = No
     graph = graph.substitute({tensor: tensor.but(shape=shape) for tensor, shape in (resized or {}).items()})
     _check_sizes(graph)
     foldable, unsettled = _classify(graph)
-    settled = [tensor for op in graph.operators for tensor in op.outputs if tensor not in unsettled]
-    if resized or foldable or _has_stale_shapes(graph, settled):
-        graph = _with_inferred(graph, settled, foldable)
+    static = [op for op in graph.operators if op.outputs and op.output not in unsettled]
+    if resized or foldable or any(_has_stale_shape(op) for op in static):
+        graph = _with_inferred(graph, [tensor for op in static for tensor in op.outputs], foldable)
     still_open = [t for t in graph.tensors if t.shape_signature and t not in unsettled]
     return (
         graph.substitute({tensor: tensor.but(shape_signature=None) for tensor in still_open}) if still_open else graph
@@ -68,11 +70,18 @@ def _classify(graph: Graph) -> tuple[list[Operator], set[Tensor]]:
     return foldable, unsettled
 
 
-def _has_stale_shapes(graph: Graph, settled: list[Tensor]) -> bool:
-    """A file holds 1 in each open dimension. That is right for an open batch, and else has to be worked out."""
-    return any(-1 in tensor.shape_signature[1:] for tensor in settled if tensor.shape_signature) or any(
-        tensor.shape_signature and not tensor.shape for tensor in graph.inputs
-    )
+def _has_stale_shape(op: Operator) -> bool:
+    """A file holds 1 in each open dimension, which is right only for the batch, and no shapes for SSD's results."""
+    if op.custom_code == _SSD_POSTPROCESS:
+        return not op.output.shape
+    signature = op.output.shape_signature or ()
+    if -1 not in signature:
+        return False
+    if op.kind == "RESHAPE":
+        return op.output.size != op.input(0).size
+    if op.kind == "FULLY_CONNECTED":
+        return op.output.size * op.input(1).shape[1] != op.input(0).size * op.input(1).shape[0]
+    return -1 in signature[1:] or op.kind in _WIDENS_THE_BATCH or op.options.get("axis") == 0
 
 
 def _with_inferred(graph: Graph, settled: list[Tensor], foldable: list[Operator]) -> Graph:

@@ -103,7 +103,7 @@ def _result_type(node: Any) -> int:
 
 def _declared_shape(node: Any) -> DeclaredShape:
     if node.op.startswith("Placeholder") and "shape" in node.attr:
-        return protos.shape_of(node.attr["shape"].shape)
+        return protos.shape_of(node.attr["shape"].shape) or None  # Early graphs write "unknown" as a scalar.
     if "_output_shapes" in node.attr and node.attr["_output_shapes"].list.shape:
         return protos.shape_of(node.attr["_output_shapes"].list.shape[0])
     return None
