@@ -7,6 +7,7 @@ from edgetpu_pipeline.data.feeds import Feed, Feeds, built_feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.quantize.check import form_problems, run_problem
@@ -117,6 +118,7 @@ def _finished(model: Candidate, job: Job) -> Candidate:
     model = model.after(repair(model.body))
     settings = job.consumer.settings
     body = set_versions(with_io_types(model.body, settings.input_type, settings.output_type))
+    body = body.but(envelope=replace(body.envelope, description=OUR_MARK))
     problems = form_problems(body, job.target)
     if stopped := run_problem(body):
         return replace(model, body=body, twin=None, problems=(*problems, stopped), runs=False)

@@ -51,4 +51,6 @@ def _convention_table(scores: Sequence[ConventionScore]) -> RenderableType:
         if rank < _MOST_CONVENTIONS or score.stated:
             table.add_row(figure_text(score.score), Text(score.flags + (" (stated)" if score.stated else "")))
     first = scores[0]
-    return Group(Text(f"The float model's {first.metric} on {counted(first.samples, 'sample')}, measured on the CPU:"), table)
+    return Group(
+        Text(f"The float model's {first.metric} on {counted(first.samples, 'sample')}, measured on the CPU:"), table
+    )

@@ -48,6 +48,13 @@ DATA_FLAGS = (
     Flag("arrays", "What arrays hold, if unclear: pixels, normalized or values.", key="preprocess.arrays"),
 )
 
+QUANTIZE_FLAGS = (
+    Flag("effort", "fast, default or best.", key="quantize.effort"),
+    Flag(
+        "requantize", "Drop a quantized source's scales, and start from its weights.", "switch", "quantize.requantize"
+    ),
+)
+
 TARGET_FLAGS = (
     Flag("compiler-version", "Predict for this compiler: 14, 15 or 16.", key="compiler.version"),
     Flag(
@@ -66,10 +73,7 @@ BUILD_FLAGS = (
     *SOURCE_FLAGS,
     *DATA_FLAGS,
     OUT,
-    Flag("effort", "fast, default or best.", key="quantize.effort"),
-    Flag(
-        "requantize", "Drop a quantized source's scales, and start from its weights.", "switch", "quantize.requantize"
-    ),
+    *QUANTIZE_FLAGS,
     Flag("input-type", "uint8 (default) or int8.", key="output.input_type"),
     Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),
     Flag("tail", "What must stay off the Edge TPU: split (default), inline or none.", key="output.tail"),

@@ -1,7 +1,9 @@
 """Declares a task: its flags, how it ends on an error, and `--container`."""
 
 import inspect
+import io
 import keyword
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -80,8 +82,7 @@ def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Ta
 
     def declare(function: Callable[..., int | None]) -> Task:
         def body(context: Context, *positional: Any, **named: Any) -> None:
-            # Invoke switches bytecode off, which would have every run compile the whole package anew.
-            sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
+            _prepare_process()
             named |= dict(zip((flag.parameter for flag in flags), positional, strict=False))
             given = {flag: value for flag in flags if (value := named.get(flag.parameter)) not in (None, False, [])}
             with _clean_ending():
@@ -96,6 +97,15 @@ def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Ta
         return _task(name, body, (*flags, _CONTAINER))
 
     return declare
+
+
+def _prepare_process() -> None:
+    # Invoke switches bytecode off, which would have every run compile the whole package anew.
+    sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A name may hold what the terminal cannot encode.
+    # A CI system cancels a job with SIGTERM, which deserves the same tidying up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _task(name: str, body: Callable[..., None], flags: tuple[Flag, ...]) -> Task:

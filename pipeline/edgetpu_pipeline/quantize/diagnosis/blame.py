@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
+from edgetpu_pipeline.edgetpu.cost import macs
 from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
 from edgetpu_pipeline.progress import track
@@ -16,6 +17,7 @@ from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison, LayerValu
 from edgetpu_pipeline.quantize.diagnosis.layers import energy
 from edgetpu_pipeline.quantize.diagnosis.pairing import stored_feed
 
+_MOST_MACS, _FEWEST_SAMPLES = 400 * 10**9, 2
 # These hand on values that were rounded already, where they keep their input's scale.
 _MOVES_VALUES = frozenset(
     "CONCATENATION EXPAND_DIMS MAX_POOL_2D PAD RESHAPE RESIZE_NEAREST_NEIGHBOR SLICE SPLIT SQUEEZE STRIDED_SLICE "
@@ -24,9 +26,11 @@ _MOVES_VALUES = frozenset(
 
 
 def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, float]:
-    """For each quantized activation, its share of the outputs' error, from 0 to 1."""
+    """For each quantized activation, its share of the outputs' error, from 0 to 1. Large models use fewer `feeds`."""
     exact = comparison.exact
     suspects = {t: x for t, x in comparison.pairs.items() if not _only_moved(comparison.quantized, t)}
+    work = len(suspects) * sum(map(macs, exact.operators))
+    feeds = feeds[: max(_FEWEST_SAMPLES, _MOST_MACS // (work or 1))]
     disturbed, slots = _with_error_inputs(exact, suspects.values())
     run = Interpreter(disturbed, threads=usable_cores())
     calm = {tensor: np.zeros(tensor.shape, np.float32) for tensor in slots}

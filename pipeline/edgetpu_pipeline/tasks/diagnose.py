@@ -1,0 +1,32 @@
+"""The `diagnose` task."""
+
+from pathlib import Path
+
+from edgetpu_pipeline.tasks.console import show, showing_progress
+from edgetpu_pipeline.tasks.flags import DATA_FLAGS, QUANTIZE_FLAGS, SOURCE_FLAGS
+from edgetpu_pipeline.tasks.support import Flag, RecipeFlags, command
+
+
+@command(
+    "diagnose",
+    *SOURCE_FLAGS,
+    *DATA_FLAGS,
+    *QUANTIZE_FLAGS,
+    Flag("quantized", "An int8 .tflite that was made from --model, by any tool.", "input_path"),
+    Flag("all-layers", "List every layer, in order.", "switch"),
+    Flag("json", "Print everything, as JSON.", "switch"),
+)
+def diagnose(recipe: RecipeFlags, quantized: Path | None = None, all_layers: bool = False, json: bool = False) -> None:
+    """Say which layers lose the accuracy, why, and what to do.
+
+    With labelled samples, it also checks the preprocessing and the label offset on the float model.
+    """
+    from edgetpu_pipeline import diagnose as work
+    from edgetpu_pipeline.report.diagnosis import diagnosis_summary
+
+    with showing_progress():
+        diagnosis = work.diagnose(recipe.load(), quantized)
+    if json:
+        print(diagnosis.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        show(diagnosis_summary(diagnosis, all_layers))
