@@ -147,19 +147,20 @@ def nms_free(classes=5, kept=20):
     return net.finished(detections=net.concat([corners, *columns], 2))
 
 
-def yolov5(classes=5):
-    """Boxes in pixels, beside scores."""
-    net, fields, rows = Net(), 5 + classes, []
+def yolov5(classes=5, rank=4):
+    """Boxes in pixels, beside scores. From PyTorch, the cells keep their two axes."""
+    net, fields, rows, last = Net(), 5 + classes, [], rank - 1
+    spread, bias = [0.5] * 4 + [2.2] * (1 + classes), [0] * 4 + [-4.2] + [0] * classes
     for x, stride in zip(net.levels, STRIDES, strict=True):
-        count = len(_cells(stride))
-        raw = net.head(x, 3 * fields, ([0.5] * 4 + [2.2] * (1 + classes)) * 3, ([0] * 4 + [-4.2] + [0] * classes) * 3)
-        y = net.sigmoid(net.transpose(net.reshape(raw, (1, count, 3, fields)), (0, 2, 1, 3)))
-        shifts = net.binary("MUL", net.slice(y, 3, 0, 2), 2)
-        centres = net.binary("MUL", net.binary("ADD", shifts, _cells(stride)[None, None] - 0.5), stride)
-        sizes = net.slice(y, 3, 2, 4)
-        anchors = stride * np.array([[4, 6], [8, 6], [12, 14]]).reshape(1, 3, 1, 2)
+        cells = x.shape[1:3] if rank == 5 else (len(_cells(stride)),)
+        raw = net.reshape(net.head(x, 3 * fields, spread * 3, bias * 3), (1, *cells, 3, fields))
+        y = net.sigmoid(net.transpose(raw, (0, last - 1, *range(1, last - 1), last)))
+        shifts = net.binary("MUL", net.slice(y, last, 0, 2), 2)
+        centres = net.binary("MUL", net.binary("ADD", shifts, _cells(stride).reshape(1, 1, *cells, 2) - 0.5), stride)
+        sizes = net.slice(y, last, 2, 4)
+        anchors = stride * np.array([[4, 6], [8, 6], [12, 14]]).reshape(1, 3, *[1] * len(cells), 2)
         sizes = net.binary("MUL", net.binary("MUL", sizes, sizes), anchors)
-        rows.append(net.concat([centres, sizes, net.slice(y, 3, 4, fields)], 3))
+        rows.append(net.concat([centres, sizes, net.slice(y, last, 4, fields)], last))
     return net.finished(detections=net.fields_last(rows, fields))
 
 

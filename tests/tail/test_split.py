@@ -9,7 +9,7 @@ from edgetpu_pipeline.edgetpu.partition import predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Builder, Envelope, Signature, Tensor, read_graph, write_graph
 from edgetpu_pipeline.rewrites.passes import simplify
-from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail
+from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail, tail_notices
 from edgetpu_pipeline.rewrites.tail.split import split_tail
 from tests.support import detectors
 from tests.support.detectors import INPUTS, Net, feeds, pictures, samples
@@ -24,6 +24,7 @@ HEADS = {
     "pose": (partial(detectors.yolov8, extras="pose"), 9),
     "nms-free": (detectors.nms_free, 6),
     "yolov5": (detectors.yolov5, 3),
+    "yolov5 of rank 5": (partial(detectors.yolov5, rank=5), 3),
     "retinanet": (detectors.retinanet, 6),
     "fastestdet": (detectors.fastestdet, 3),
 }
@@ -80,7 +81,7 @@ def test_the_body_maps_and_its_tail_runs_on_the_board(name):
 def test_mask_prototypes_pass_through_the_tail_with_their_swish_left_in_the_body():
     graph = detectors.yolov8(extras="masks")
     split = split_of(graph)
-    assert [split.body.producer(y).kind for y in split.body.outputs] == ["CONV_2D"] * 9 + ["MUL"]
+    assert sorted(split.body.producer(y).kind for y in split.body.outputs) == ["CONV_2D"] * 9 + ["MUL"]
     assert_same_answers(graph, split, feeds(1)[0])
 
 
@@ -107,7 +108,9 @@ def test_a_quantized_head_that_mixes_ranges_is_found_without_data():
     scores = net.conv(x, weights((4, 1, 1, 4), 1), out=int8("scores", x.shape, 0.004, -128))
     graph = net.graph([x], [net.concat([boxes, net.unary("QUANTIZE", scores, boxes.but(name="crushed"))], 3)])
     split = split_tail(graph, TARGET)
-    assert split.body.outputs == (scores, boxes) and kinds(split.tail) == ["CONCATENATION"]
+    assert [y.quantization for y in split.body.outputs] == [scores.quantization, boxes.quantization] and kinds(
+        split.tail
+    ) == ["CONCATENATION"]
     feed = random_bytes(graph)
     between = run(split.body, feed)
     (joined,) = run_old(bind_tail(split.tail, split.body), between)
@@ -116,6 +119,7 @@ def test_a_quantized_head_that_mixes_ranges_is_found_without_data():
 
 ENDINGS_THAT_MAP = {
     "softmax": lambda net, y: net.softmax(net.reshape(net.reduce("MEAN", y, [1, 2]), (1, 6))),
+    "a class that is never used": lambda net, y: net.softmax(net.head(y, 3, [5, 5, 0.01])),
     "reshape": lambda net, y: net.reshape(y, (1, y.size)),
     "sigmoid": lambda net, y: net.sigmoid(y),
     "small resize": lambda net, y: net.sigmoid(net.resize("RESIZE_NEAREST_NEIGHBOR", y, (16, 24))),
@@ -149,6 +153,15 @@ def test_a_refused_operator_in_mid_graph_stays_in_the_body():
     graph = net.finished(y=net.unary("EXP", net.head(net.unary("SIN", net.levels[0]), 4, 0.1)))
     split = split_of(graph)
     assert "SIN" in kinds(split.body) and kinds(split.tail) == ["EXP"]
+
+
+def test_a_tail_that_the_board_cannot_run_is_noticed():
+    net = Net()
+    y = net.emit("CUSTOM", [net.unary("GELU", net.unary("EXP", net.head(net.levels[0], 4)))], (1, 3))
+    net.operators[-1] = net.operators[-1].but(custom_code="PoseDecoder")
+    split = split_tail(net.finished(y=y), TARGET)
+    (notice,) = tail_notices(bind_tail(split.tail, split.body))
+    assert "PoseDecoder" in notice.message and "GELU" in notice.message
 
 
 def test_an_input_that_only_the_tail_reads_passes_through_the_body():

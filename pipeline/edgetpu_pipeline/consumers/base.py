@@ -12,7 +12,7 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.records.report import Role
-from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail
+from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail, tail_notices
 from edgetpu_pipeline.rewrites.tail.split import Split
 
 TailMode = Literal["split", "inline", "none"]
@@ -107,9 +107,10 @@ class Consumer:
     def deliver(self, body: Graph, tail: Graph | None) -> Delivery:
         """From the finished body and the float tail."""
         bound = tail and self._bound(tail, body)
+        notices = (*self._notices(), *(tail_notices(bound) if bound else ()))
         if bound and self.settings.tail == "inline":
-            return Delivery(inline_tail(body, bound), None, len(bound.operators), self._files(), self._notices())
-        return Delivery(body, bound, 0, self._files(), self._notices())
+            return Delivery(inline_tail(body, bound), None, len(bound.operators), self._files(), notices)
+        return Delivery(body, bound, 0, self._files(), notices)
 
     def finish(self, compiled: bytes) -> bytes:
         """The compiler drops the zip of labels and the like that trails a model, so it is put back."""
@@ -137,7 +138,8 @@ class Consumer:
 def sole_image(subject: Subject, title: str, channels: tuple[int, ...] = (3,)) -> Preprocessing:
     """The one NHWC image that a program feeds, or an error."""
     first = subject.inputs[0]
-    if len(subject.inputs) > 1 or not first.image or first.shape[0] != 1 or first.shape[3:] not in zip(channels):
+    is_one_picture = len(subject.inputs) == 1 and len(first.shape) == 4 and first.shape[0] == 1
+    if not (is_one_picture and first.image and first.image.channels in channels):
         shapes = ", ".join(str(spec.shape) for spec in subject.inputs)
         raise InputError(
             f"{title} feeds a model one RGB image, but this one takes {shapes}.",

@@ -31,7 +31,9 @@ _READINGS = {
     "classify": "classify.get_classes(interpreter, top_k=5)",
     "detect": "detect.get_objects(interpreter, score_threshold=0.4)",
     "segment": "segment.get_output(interpreter)",
+    "common": "common.output_tensor(interpreter, 0)",
 }
+_SMALLEST_MASK_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Pycoral(Consumer):
     title = "pycoral"
     input_types = ("uint8",)
     output_types = ("uint8",)  # Its segmentation adapter casts to uint8, which would wrap int8.
-    tails = ("inline", "none")
+    tails = ("inline",)
 
     @property
     def boxes(self) -> BoxDecoder | None:
@@ -52,7 +54,10 @@ class Pycoral(Consumer):
     def _adapter(self) -> str:
         if self.subject.boxes:
             return "detect"
-        return "segment" if sum(size > 1 for size in self.subject.output_shapes[0]) > 1 else "classify"
+        shape = self.subject.output_shapes[0]
+        if len(shape) in (3, 4) and min(shape[1:3]) >= _SMALLEST_MASK_SIDE:
+            return "segment"
+        return "classify" if sum(size > 1 for size in shape) == 1 else "common"
 
     def _bound(self, tail: Graph, body: Graph) -> Graph:
         """The segmentation adapter would cut float scores down to whole numbers, so they become bytes again."""
@@ -77,7 +82,7 @@ class Pycoral(Consumer):
         if image is None:
             return super()._files()
         example = _EXAMPLE.format(
-            adapters=", ".join(sorted(("common", self._adapter))),
+            adapters=", ".join(sorted({"common", self._adapter})),
             path=self.subject.compiled_name,
             mode="RGB" if image.channels == 3 else "L",
             width=image.width,

@@ -25,7 +25,8 @@ _MAY_HIDE_A_RELU = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD")
 def dequantize(graph: Graph) -> Graph:
     """Inputs and outputs keep their names and order. Those that were quantized become float."""
     graph = run(Draft(graph), [cast_input]).graph
-    floats = {tensor: _as_float(tensor) for tensor in graph.tensors if tensor.quantization}
+    # Some converters give shapes and indices a scale of 0.
+    floats = {x: _as_float(x) for x in graph.tensors if x.quantization and any(x.quantization.scales)}
     operators = [new for op in graph.operators for new in _in_float(op, floats)]
     graph = graph.but(operators=()).substitute(floats).but(operators=tuple(operators))
     return set_versions(_without_copies(graph).pruned().with_unique_names())

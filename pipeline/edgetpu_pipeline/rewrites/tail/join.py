@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from edgetpu_pipeline.edgetpu.loadable import load_problems
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.rewrites.repairs.dequantize import DETECTION_POSTPROCESS
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.tuning import tune_for_board
 
@@ -31,6 +34,19 @@ def inline_tail(body: Graph, bound_tail: Graph) -> Graph:
     envelope = replace(body.envelope, signatures=signatures, subgraphs=subgraphs)
     whole = body.but(outputs=tail.outputs, operators=(*body.operators, *tail.operators), envelope=envelope)
     return whole.with_unique_names()
+
+
+def tail_notices(bound_tail: Graph) -> tuple[Notice, ...]:
+    """What would keep the tail from running on a board's stock runtime."""
+    custom = [op.label for op in bound_tail.operators if op.custom_code not in (None, DETECTION_POSTPROCESS)]
+    builtin = bound_tail.but(operators=tuple(op for op in bound_tail.operators if op.kind != "CUSTOM"))
+    problems = [f"{name} is a custom operator" for name in dict.fromkeys(custom)]
+    problems += [problem.rstrip(".") for problem in load_problems(builtin, "board")]
+    if not problems:
+        return ()
+    message = f"The tail does not run on a Coral's stock TFLite 2.5: {'; '.join(problems)}."
+    remedy = "Run it on a runtime that has these operators, or end the model before them with --outputs."
+    return (Notice(code="tail-needs-other-runtime", message=message, remedy=remedy),)
 
 
 def with_quantized_outputs(bound_tail: Graph, dtype: str, grids: Mapping[Tensor, Quantization]) -> Graph:

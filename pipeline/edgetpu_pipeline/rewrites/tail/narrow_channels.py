@@ -13,16 +13,21 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
+from edgetpu_pipeline.rewrites.tail.region import lineage
 
 _NARROW_RATIO = 24  # Such a channel has about ten levels at best.
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.
+_SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")  # To these, a step counts the same in every channel.
 
 
 def widen_narrow_channels(graph: Graph, trailing: Sequence[Operator], feeds: Feeds) -> tuple[Graph, list[Operator]]:
     """The graph, and the new operators that belong in the tail. Only for float layers, and only with samples."""
     end = set(trailing)
-    layers = [op for op in graph.operators if op not in end and end.issuperset(graph.consumers(op.output))]
-    layers = [op for op in layers if _is_adjustable(op) and np.any(_gains(_weight_peaks(op)) > 1)]
+    logits = {
+        x for op in trailing if op.kind in _SQUASHING for x in lineage(op.input(0), graph) if x.size == op.input(0).size
+    }
+    layers = [op for op in graph.operators if _is_adjustable(op) and end.issuperset(graph.consumers(op.output))]
+    layers = [op for op in layers if op not in end and op.output not in logits and _gains(_weight_peaks(op)).max() > 1]
     peaks = channel_peaks(graph, [op.output for op in layers], feeds)
     replacements = {}
     for op in layers if peaks else ():

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 
 # These move values about, or change their type, and compute nothing.
@@ -10,6 +12,7 @@ SLICING = frozenset({"SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"})
 JOINING = frozenset({"CONCATENATION", "PACK"})
 ARITHMETIC = frozenset({"ADD", "SUB", "MUL", "DIV"})
 
+_BIN_COUNTS = range(4, 65)
 _PRODUCTS = frozenset({"CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})
 _LAYERS = _PRODUCTS | {
     *("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE", "SVDF", "LSTM", "RNN"),
@@ -37,6 +40,10 @@ def averages_bins(op: Operator, graph: Graph) -> bool:
     if op.kind not in _PRODUCTS or len(op.computed_inputs) != 1:
         return False
     weights = next(tensor for tensor in op.operands if tensor.is_constant)
+    if weights.size not in _BIN_COUNTS:
+        return False
+    if np.allclose(weights.values.ravel(), np.arange(weights.size), atol=0.2):
+        return True  # The bins' own numbers, which also shows where the softmax is spelled out in parts.
     softmax = maker(op.computed_inputs[0], graph)
     return softmax is not None and softmax.kind == "SOFTMAX" and weights.size == softmax.output.shape[-1]
 

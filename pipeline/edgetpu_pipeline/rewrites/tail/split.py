@@ -5,11 +5,12 @@ body:    ... -> CONV_2D
 tail:    RESHAPE -> CONCATENATION -> box decoding -> y
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from edgetpu_pipeline.edgetpu.target import Target
-from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator
+from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Feeds
@@ -66,31 +67,35 @@ def _tail_operators(graph: Graph, trailing: Collection[Operator], causes: Mappin
 
 def _belongs_to_head(op: Operator) -> bool:
     """Not so a layer's own activation, such as swish, nor a residual sum or a pooling."""
-    return op.kind in _HEAD_KINDS or (op.kind in ARITHMETIC and len(op.computed_inputs) == 1)
+    return op.kind in _HEAD_KINDS or (op.kind in ARITHMETIC and len(set(op.computed_inputs)) == 1)
 
 
 def _cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
     tail_operators = [op for op in graph.operators if op in in_tail]
+    crossing = _crossing(graph, tail_operators)
+    handed = {tensor: tensor.but(name=f"body_output_{position}") for position, tensor in enumerate(crossing)}
+    # A graph's input cannot be its output too, so what merely passes through either half is copied.
+    through_body, through_tail = Builder(), Builder()
+    for tensor in crossing:
+        if tensor in graph.inputs:
+            through_body.reshape(tensor, tensor.shape, handed[tensor])
+        if tensor in graph.outputs:
+            through_tail.reshape(handed[tensor], tensor.shape, tensor)
+    computed = {old: new for old, new in handed.items() if old not in graph.inputs}
+    body_operators = [op.substitute(computed) for op in graph.operators if op not in in_tail] + through_body.operators
+    tail_operators = [op.substitute(handed) for op in tail_operators] + through_tail.operators
+    between = tuple(handed.values())
+    body = Graph(graph.inputs, between, tuple(body_operators), graph.name, _body_envelope(graph, body_operators))
+    envelope = Envelope(signatures=body.envelope.signatures, subgraphs=_subgraphs(graph, tail_operators))
+    return body.pruned().with_unique_names(), Graph(between, graph.outputs, tuple(tail_operators), "tail", envelope)
+
+
+def _crossing(graph: Graph, tail_operators: Sequence[Operator]) -> list[Tensor]:
+    """What the tail needs from the body: the finest feature maps first, and otherwise in order of use."""
     written = {tensor for op in tail_operators for tensor in op.outputs}
     wanted = (*(tensor for op in tail_operators for tensor in op.computed_inputs), *graph.outputs)
     crossing = [tensor for tensor in dict.fromkeys(wanted) if tensor not in written and not tensor.is_constant]
-
-    # A graph's input cannot be its output too, so what merely passes through either half is copied.
-    in_body, in_front = Builder(), Builder()
-    inner = {tensor: tensor.but(name=f"{tensor.name}_body") for tensor in crossing if tensor in graph.outputs}
-    handed = []
-    for tensor in crossing:
-        if tensor in graph.inputs:
-            inner[tensor] = in_body.reshape(tensor, tensor.shape, tensor.but(name=f"{tensor.name}_body"))
-        handed.append(inner.get(tensor, tensor))
-        if tensor in inner:
-            in_front.reshape(inner[tensor], tensor.shape, tensor)
-    renamed = {old: new for old, new in inner.items() if old not in graph.inputs}
-    body_operators = [op.substitute(renamed) for op in graph.operators if op not in in_tail] + in_body.operators
-    body = Graph(graph.inputs, tuple(handed), tuple(body_operators), graph.name, _body_envelope(graph, body_operators))
-    envelope = Envelope(signatures=graph.envelope.signatures[:1], subgraphs=_subgraphs(graph, tail_operators))
-    tail = Graph(tuple(handed), graph.outputs, (*in_front.operators, *tail_operators), "tail", envelope)
-    return body.pruned(), tail
+    return sorted(crossing, key=lambda tensor: -math.prod(tensor.shape[:-1]))
 
 
 def _body_envelope(graph: Graph, operators: Sequence[Operator]) -> Envelope:
