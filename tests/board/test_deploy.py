@@ -254,6 +254,7 @@ def test_a_failed_check_keeps_the_old_release_and_saves_its_figures(
         ({"runtime": 13}, "--min-runtime-version 13"),
         ({"fault": "mismatch"}, "from one release"),
         ({"fault": "segfault"}, "crashed on"),
+        ({"fault": "segfault", "pycoral": False}, f"tflite_runtime 2.5.0.post1 ({CORAL_DOUBLE}"),
         ({"fault": "unplugged"}, "Check the cable"),
     ],
 )
@@ -263,9 +264,10 @@ def test_a_boards_failures_are_told_apart(old_release, deploy, sshd, coral, word
     assert code == 3 and words in printed and "Traceback" not in printed
 
 
-def test_a_runner_that_hangs_is_given_up_on(old_release, deploy, sshd, before_call, tmp_path):
+def test_a_runner_that_hangs_is_given_up_on(old_release, deploy, sshd, before_call, tmp_path, monkeypatch):
+    before_call("verify", lambda _: monkeypatch.setattr("edgetpu_pipeline.board.link.SILENCE_SECONDS", 4))
     sshd.set_coral(fault="hang", calls=str(tmp_path / "calls"))
-    before_call("time", lambda arguments: arguments.update(patience=-118))
+    before_call("time", lambda arguments: arguments.update(patience=-118))  # Of 120 s, that leaves 2.
     code, printed = deploy()
     assert code == 3 and "it hangs" in printed
     wait_until(lambda: "hanging" in (tmp_path / "calls").read_text())

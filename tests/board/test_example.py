@@ -86,10 +86,11 @@ def test_a_detector_runs_its_tail_suppresses_overlaps_and_draws_on_the_picture(t
     assert drawn[40:121, 80].all() and drawn[120, 80:241].all() and not drawn[:39].any()
 
 
-def test_a_segmenter_tints_its_classes_on_the_picture(tmp_path):
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_a_segmenter_tints_its_classes_on_the_picture(tmp_path, axes):
     picture = Image.new("RGB", (64, 32), "red")
     picture.paste("blue", (48, 0, 64, 32))
-    body = body_of(lambda builder, pixels: builder.reshape(pixels, pixels.shape))
+    body = body_of(lambda builder, pixels: builder.transpose(pixels, axes))
     assert run_example(tmp_path, picture, body, task="segmentation")[:2] == ["75.0%  red", f"25.0%  {COLOURS[2]}"]
     changed = (np.asarray(Image.open(tmp_path / "answer.png")) != np.asarray(picture)).any(axis=-1)
     assert changed[:, 48:].all() and not changed[:, :48].any()

@@ -130,6 +130,20 @@ def test_a_jump_host_is_used_and_its_key_is_checked_too(sshd, relay, home):
     assert f":{relay.port} is not known" in refusal("coral").cause
 
 
+def test_a_proxy_command_is_used(sshd, home):
+    (home / "proxy").write_text('touch "$0.used"; exec 3<>"/dev/tcp/$1/$2"; cat <&3 & exec cat >&3\n')
+    (home / ".ssh/config").write_text(alias(sshd) + f"  ProxyCommand bash {home}/proxy %h %p\n")
+    log_in("coral")
+    assert (home / "proxy.used").exists()
+
+
+@pytest.mark.parametrize("config", ["ConnectTimeout soon", "Include config", "Host"])
+def test_a_broken_configuration_is_bad_input(sshd, home, config):
+    (home / ".ssh/config").write_text(config)
+    with pytest.raises(InputError, match="Mend"):
+        log_in(sshd.address)
+
+
 def test_what_a_login_script_prints_does_no_harm(sshd):
     (sshd.home / ".bashrc").write_text("printf 'Welcome\\n{no line end'\n")
     log_in(sshd.address)

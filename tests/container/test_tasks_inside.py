@@ -8,6 +8,8 @@ import pytest
 
 from edgetpu_pipeline.container import engine, host, toolchain
 from edgetpu_pipeline.container.mounts import inside, plan_mounts
+from edgetpu_pipeline.demo import demo_recipe
+from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.tasks.program import main
 from tests.container.conftest import BASE, access
 from tests.support.requirements import PROJECT, program
@@ -58,6 +60,12 @@ def test_a_build_sees_its_inputs_read_only_and_keeps_its_flags(container_for, us
         *("--bgr", "--out=../results/net", "--for=frigate"),
     ]
     assert capfd.readouterr().out == "from inside\n"
+
+
+def test_the_demo_is_the_hosts_own(container_for):
+    container = container_for("build-edgetpu")
+    assert container.attrs["Config"]["Cmd"][-1] == f"--recipe={demo_recipe()}"
+    assert access(container, Recipe.load(demo_recipe()).data.calibration) == "ro"
 
 
 def test_only_an_update_may_write_beside_the_recipes(container_for, user, recipe):

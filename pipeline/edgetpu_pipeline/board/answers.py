@@ -20,7 +20,7 @@ _BATCH_MILLISECONDS = 2000
 
 @dataclass(frozen=True)
 class Answers:
-    """A device's raw outputs, in the order of the samples. Called, it stands in for running the model."""
+    """A device's raw outputs, in the order of the samples. Called, it stands in for running the model on them."""
 
     file: Path
     count: int
@@ -31,7 +31,7 @@ class Answers:
                 yield pickle.load(stream)
 
     def __call__(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
-        return (answer for _, answer in zip(feeds, self, strict=True))
+        return iter(self)
 
 
 def batch_size(model: Graph, milliseconds_each: float) -> int:

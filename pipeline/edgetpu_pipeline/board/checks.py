@@ -74,10 +74,11 @@ def run_checks(
     with tempfile.TemporaryDirectory(prefix="edgetpu-answers-") as scratch:
         with Link(machine, "runner", recipe.board.timeout_seconds) as runner:
             announce("Timing the model")
-            found = runner.call("survey", device=device)  # Now, a USB Coral has its firmware and its full speed.
+            found = runner.call("survey", device=device)
             survey.check_ready(found, machine.name, None)
-            _load(runner, models, device, graph)
-            latency = _timed(runner, recipe.board.runs, provenance)
+            with survey.naming_the_software(found):
+                _load(runner, models, device, graph)
+                latency = _timed(runner, recipe.board.runs, provenance)
             heat = [runner.call("heat")]
             count, size = subject.sample_count or _RANDOM_SAMPLES, batch_size(graph, latency.p50.value)
             answers = collect_answers(runner, subject.feeds(), count, size, Path(scratch, "answers"))

@@ -35,7 +35,7 @@ def measure_parity(
         spreads.append(_steps_apart(graph.outputs, expected, other(feed), ranked))
     return tuple(
         Parity(
-            output=tensor.name,
+            output=graph.public_name(tensor),
             samples=len(differences),
             difference=Figure(value=round(float(difference), 2), unit="steps", provenance=provenance),
             cpu_spread=Figure(value=round(float(spread), 2), unit="steps", provenance="cpu"),
@@ -52,6 +52,7 @@ def parity_gate(parities: Sequence[Parity]) -> Gate:
         return Gate(name="parity", status="not_checked", message=message, remedy="Set a lower gates.max_parity_steps.")
     worst = max(decidable, key=lambda parity: parity.difference.value / parity.limit)
     failed = worst.difference.value > worst.limit
+    name = worst.output.partition(";")[0]  # The converter joins the names of all that it fused.
     remedy = (
         "A gap this wide suggests a miscompiled operator, or a runtime that misreads the model. "
         "If the task metric holds all the same, raise gates.max_parity_steps."
@@ -61,7 +62,7 @@ def parity_gate(parities: Sequence[Parity]) -> Gate:
         status="failed" if failed else "passed",
         figure=worst.difference,
         limit=worst.limit,
-        message=f"{worst.output} is {worst.difference.value:g} steps from the CPU's; {worst.limit:g} are allowed.",
+        message=f"{name} is {worst.difference.value:g} steps from the CPU's; {worst.limit:g} are allowed.",
         remedy=remedy if failed else "",
     )
 

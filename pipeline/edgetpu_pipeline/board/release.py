@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgetpu_pipeline.errors import GateError, InputError, ToolError
 from edgetpu_pipeline.files import read_bytes, sha256
+from edgetpu_pipeline.graph import read_graph
 from edgetpu_pipeline.records.report import Report
 
 MANIFEST = "model.json"
@@ -62,6 +63,7 @@ def model_names(report: Report, on_cpu: bool) -> list[str]:
 
 def release_files(report: Report, build_files: Mapping[str, bytes]) -> dict[str, bytes]:
     """All but the report, which joins once it has the board's figures."""
+    model = read_graph(build_files[report.files_of("quantized")[0].name])
     manifest = {
         "format_version": 1,
         "name": report.name,
@@ -69,6 +71,9 @@ def release_files(report: Report, build_files: Mapping[str, bytes]) -> dict[str,
         "cpu_models": model_names(report, on_cpu=True),
         "tail_model": next((file.name for file in report.files_of("tail")), None),
         "labels": next((file.name for file in report.files_of("labels")), None),
+        # What the interpreter calls them, which may differ from the names in a signature.
+        "input_tensors": [tensor.name for tensor in model.inputs],
+        "output_tensors": [tensor.name for tensor in model.outputs],
         **report.interface.model_dump(mode="json"),
     }
     programs = {Path(path).name: (_PACKAGE / path).read_bytes() for path in _PROGRAMS}

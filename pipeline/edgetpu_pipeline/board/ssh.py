@@ -92,8 +92,19 @@ def _open(
         for hop in settings["proxyjump"].split(","):
             through = _open(hop.strip(), config, BoardSection(), stack, through, jumps + 1)
     gateway = through or settings.get("proxycommand") or False
-    connection = fabric.Connection(host, user, port, config, gateway, forward_agent=False)
+    try:
+        connection = fabric.Connection(host, user, port, config, gateway, forward_agent=False)
+    except ValueError as error:
+        raise InputError(
+            f"The Port or ConnectTimeout of {host} is no number.", "Mend the ssh configuration."
+        ) from error
     stack.callback(connection.close)
+    _log_in(connection, section)
+    return connection
+
+
+def _log_in(connection: fabric.Connection, section: BoardSection) -> None:
+    settings = connection.ssh_config
     policy = HostKeyPolicy(connection.host, connection.port, settings, section.host_key)
     connection.client.set_missing_host_key_policy(policy)
     connection.connect_timeout = connection.connect_timeout or _CONNECT_SECONDS
@@ -109,7 +120,6 @@ def _open(
         raise _explained(error, connection) from error
     if isinstance(connection.transport.sock, socket.socket):  # Calls are small, and each waits for its answer.
         connection.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return connection
 
 
 def _parsed(address: str) -> tuple[str | None, str, int | None]:

@@ -1,6 +1,7 @@
 """Reads what the runner found on a machine: whether a model can run there, and what will slow it down."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from edgetpu_pipeline.errors import ToolError
@@ -32,6 +33,18 @@ def device_name(survey: Survey, on_cpu: bool) -> str:
 def versions(survey: Survey) -> dict[str, str]:
     runtime = {"edgetpu_runtime": str(survey["runtime_version"])} if survey["runtime_version"] else {}
     return {**survey["versions"], **runtime}
+
+
+@contextmanager
+def naming_the_software(survey: Survey) -> Iterator[None]:
+    """Failures gain the versions and their paths, since an old copy of a module often hides the right one."""
+    try:
+        yield
+    except ToolError as error:
+        places = {name: f" ({path})" for name, path in survey["paths"].items() if name != "numpy"}
+        found = ", ".join(f"{name} {version}{places.get(name, '')}" for name, version in versions(survey).items())
+        error.remedy += f"\nThe runner had {found}."
+        raise
 
 
 def slowdowns(survey: Survey, heat: list[Mapping[str, Any]]) -> tuple[Notice, ...]:

@@ -9,13 +9,14 @@ from typing import Any, TextIO
 
 from edgetpu_pipeline.container.mounts import inside
 from edgetpu_pipeline.container.toolchain import run_task
+from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import cache_folder
 from edgetpu_pipeline.progress import Step, listening
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.tasks.device import chosen_build
-from edgetpu_pipeline.tasks.support import Flag, RecipeFlags
+from edgetpu_pipeline.tasks.support import RECIPE, Flag, RecipeFlags
 
 Given = Mapping[Flag, Any]
 
@@ -24,6 +25,8 @@ def run_in_container(name: str, given: Given, recipe_flags: RecipeFlags | None) 
     def announce(step: Step) -> None:
         print(f"{step.activity}, which takes a few minutes...", file=sys.stderr, flush=True)
 
+    if recipe_flags and _means_the_demo(name, recipe_flags):
+        given = {RECIPE: demo_recipe(), **given}  # The host's copy, so that the report's paths hold outside too.
     inputs, outputs = paths_of(name, given, recipe_flags)
     with listening(announce):
         return run_task([name, *command_line(given)], inputs, outputs, _writer(sys.stdout), _writer(sys.stderr))
@@ -47,7 +50,7 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
     # A recipe that does not load is left for the task itself to explain.
     if recipe_flags:
         with suppress(InputError):
-            recipes.append(chosen_build(recipe_flags)[0])
+            recipes.append(recipe_flags.load() if name == "build-edgetpu" else chosen_build(recipe_flags)[0])
         outputs += [recipe.output.folder for recipe in recipes if recipe.output.folder]
     if name == "regress":
         by_name = {flag.name: value for flag, value in given.items()}
@@ -57,6 +60,11 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
                 recipes.append(Recipe.load(file))
     inputs += [path for recipe in recipes for path in _paths_in(recipe.model_dump())]
     return [path for path in inputs if not path.is_relative_to(cache_folder())], [Path.cwd(), *outputs]
+
+
+def _means_the_demo(name: str, flags: RecipeFlags) -> bool:
+    may_name_a_build = "output.folder" in flags.overrides and name != "build-edgetpu"
+    return not (flags.path or "model" in flags.overrides or may_name_a_build)
 
 
 def _each(given: Given) -> Iterator[tuple[Flag, Any]]:

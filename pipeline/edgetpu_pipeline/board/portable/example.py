@@ -39,16 +39,15 @@ def model_input(file: str, tensor: dict[str, Any]) -> np.ndarray:
 def infer(feed: list[np.ndarray], device: str) -> dict[str, np.ndarray]:
     """The real values of the outputs. An application would make the models once, and call them for each frame."""
     files = [str(RELEASE / name) for name in MANIFEST["cpu_models" if device == "cpu" else "edgetpu_models"]]
-    inputs, outputs = ([tensor["name"] for tensor in MANIFEST[side]] for side in ("inputs", "outputs"))
-    arrays, tensors = runner.Model(files, device, inputs, outputs)(feed), MANIFEST["outputs"]
+    model = runner.Model(files, device, MANIFEST["input_tensors"], MANIFEST["output_tensors"])
+    arrays, tensors = model(feed), MANIFEST["outputs"]
     if MANIFEST["tail_model"]:
         arrays, tensors = runner.Model([str(RELEASE / MANIFEST["tail_model"])], "cpu")(arrays), MANIFEST["tail_outputs"]
-    return {
-        tensor["name"]: (array.astype(np.float32) - tensor["zero_point"]) * tensor["scale"]
-        if tensor["scale"]
-        else array
-        for array, tensor in zip(arrays, tensors)
-    }
+    return {tensor["name"]: real_values(array, tensor) for array, tensor in zip(arrays, tensors)}
+
+
+def real_values(array: np.ndarray, tensor: dict[str, Any]) -> np.ndarray:
+    return (array.astype(np.float32) - tensor["zero_point"]) * tensor["scale"] if tensor["scale"] else array
 
 
 def class_name(index: int) -> str:
@@ -86,21 +85,25 @@ def draw_boxes(picture: Image.Image, outputs: list[np.ndarray], settings: dict[s
 
 
 def draw_mask(picture: Image.Image, output: np.ndarray, settings: dict[str, Any]) -> None:
-    mask = resize.mask_on_picture(class_map(output), picture.size, settings)
+    mask = resize.mask_on_picture(class_map(output, settings), picture.size, settings)
     for index in np.unique(mask[mask >= 0]):
         print(f"{np.mean(mask == index):6.1%}  {class_name(index)}")
         if index > 0:
             picture.paste(colour(index), mask=Image.fromarray((mask == index).astype(np.uint8) * 128))
 
 
-def class_map(output: np.ndarray) -> np.ndarray:
+def class_map(output: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
     """The output holds a score for each class, one probability or logit, or the classes themselves."""
     values = output[0] if output.ndim == 4 else output[0, ..., None]
+    aspect = settings["width"] / settings["height"]
+    misfits = [abs(values.shape[axis + 1] / values.shape[axis] - aspect) for axis in (0, 1)]
+    if misfits[1] + 0.1 < misfits[0]:  # The last two axes have the image's proportions, so the channels come first.
+        values = np.moveaxis(values, 0, -1)
     if values.shape[-1] > 1:
         return values.argmax(axis=-1)
     if values.dtype.kind != "f":
         return values[..., 0]
-    is_probability = values.min() > -0.01 and values.max() < 1.01
+    is_probability = values.min() >= -0.05 and values.max() <= 1.05
     return values[..., 0] > (0.5 if is_probability else 0)
 
 
@@ -113,11 +116,11 @@ def answer(arguments: argparse.Namespace) -> None:
         if MANIFEST["boxes"]:
             draw_boxes(picture, outputs, settings, arguments.min_score)
         else:
-            draw_mask(picture, outputs[0], settings)
+            draw_mask(picture, next(output for output in outputs if output.squeeze().ndim > 1), settings)
         picture.save(arguments.output)
         print(f"Drawn in {arguments.output}")
     elif MANIFEST["task"] == "classification":
-        print_classes(outputs[0])
+        print_classes(min(outputs, key=lambda output: abs(output.size - len(MANIFEST["class_names"]))))
     else:
         for name, values in by_name.items():
             print(name, values.shape, np.array2string(values.ravel(), precision=4, threshold=20))

@@ -242,7 +242,11 @@ class Model:
     def time(self, runs: int = 200, seconds: float = 20) -> dict[str, float]:
         """Milliseconds of inference alone. The first one also sends the weights to the chip, so it is kept apart."""
         random = np.random.RandomState(12345)
-        infer = self._fed([random.randint(0, 256, tensor["shape"]).astype(tensor["dtype"]) for tensor in self.inputs])
+        # Wider integers may be indices, for which only small values are safe.
+        highs = [256 if np.dtype(tensor["dtype"]).itemsize == 1 else 2 for tensor in self.inputs]
+        infer = self._fed(
+            [random.randint(0, high, t["shape"]).astype(t["dtype"]) for high, t in zip(highs, self.inputs)]
+        )
         times: list[float] = []
         deadline = time.monotonic() + seconds
         while len(times) < 2 or (len(times) <= runs and time.monotonic() < deadline):
