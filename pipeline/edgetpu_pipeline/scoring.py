@@ -54,7 +54,7 @@ def _recipe(file: ModelFile, recipe_path: Path | None, keys: dict[str, Any]) -> 
     if recipe_path:
         recipe = Recipe.load(recipe_path, keys)
     else:
-        if "data.calibration" in keys:  # Nothing is calibrated here, so nothing need be set aside.
+        if "data.calibration" in keys and "model" not in keys:  # With no source, nothing need be set aside.
             keys.setdefault("data.evaluation", keys.pop("data.calibration"))
         recipe = Recipe.from_keys({"model": file.path, **_keys_of_its_build(file, keys), **keys})
     if not (recipe.data.calibration or recipe.data.evaluation):

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgetpu_pipeline.data.arrays import fits_exactly
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.parts import ArrayRow, channels_last, denormalized
+from edgetpu_pipeline.data.parts import channels_last, denormalized
 from edgetpu_pipeline.errors import InputError
 
 Meaning = Literal["pixels", "normalized", "values"]
@@ -32,12 +32,13 @@ class Extent:
     low_pixel: float
     high_pixel: float
     bytes: bool
-    input_size: bool
+    source_shaped: bool
 
     @classmethod
-    def of(cls, row: ArrayRow, values: np.ndarray, spec: InputSpec, origin: str) -> "Extent":
+    def of(cls, values: np.ndarray, spec: InputSpec, origin: str) -> "Extent":
         _check_numbers(values, spec, origin)
-        low, high, fits = float(values.min()), float(values.max()), fits_exactly(row.shape, spec)
+        low, high = float(values.min()), float(values.max())
+        fits = fits_exactly(values.shape, InputSpec(spec.name, spec.source_shape))
         ends = np.array([np.nan])
         if spec.image and spec.declared and values.dtype.kind == "f":
             planes = np.moveaxis(channels_last(values, spec), 2, 0)
@@ -49,7 +50,7 @@ class Extent:
     def over(cls, extents: Sequence["Extent"]) -> "Extent":
         ends = np.array([(each.low, each.high, each.low_pixel, each.high_pixel) for each in extents])
         lows, highs = ends.min(axis=0).tolist(), ends.max(axis=0).tolist()
-        all_bytes, all_fit = all(each.bytes for each in extents), all(each.input_size for each in extents)
+        all_bytes, all_fit = all(each.bytes for each in extents), all(each.source_shaped for each in extents)
         return cls(lows[0], highs[1], lows[2], highs[3], all_bytes, all_fit)
 
 
@@ -86,7 +87,7 @@ def meaning_of(extent: Extent, spec: InputSpec, stated: Meaning | None, is_image
 def _undeclared_meaning(extent: Extent, spec: InputSpec, span: str) -> Meaning:
     if len(spec.shape) == 4 and _within_pixels(extent.low, extent.high) and extent.high > _WIDE:
         return "pixels"
-    if not extent.input_size:
+    if not extent.source_shaped:
         raise InputError(
             f"{span}, so it is not raw pixels, and its samples lack the shape of {spec.name} {spec.source_shape}.",
             "Save them in that shape, or as uint8 pixels, which can be resized.",

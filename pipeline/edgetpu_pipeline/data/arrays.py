@@ -62,7 +62,8 @@ def fits_exactly(shape: tuple[int, ...], spec: InputSpec) -> bool:
     if len(spec.shape) == 1:
         forms = [spec.shape]  # It has no batch axis to leave out.
     if image := spec.image:
-        forms += [(image.height, image.width, image.channels), (image.channels, image.height, image.width)]
+        last = (image.height, image.width, image.channels)
+        forms += [last, (image.channels, image.height, image.width), (math.prod(last),)]
     return _squeezed(shape) in map(_squeezed, forms)
 
 

@@ -81,7 +81,7 @@ def _list_folder(source: Source, inputs: Sequence[InputSpec], scratch: Path) -> 
         listing, passed_over = _list_images(root, images, inputs), arrays
     else:
         listing, passed_over = Listing(root), images
-        for file in arrays:
+        for file in sorted(arrays, key=lambda file: _natural_order(str(file))):
             listing.add_arrays(file.relative_to(root).as_posix(), open_arrays(file, scratch), inputs)
     if passed_over := passed_over + [file for file in files if file.suffix.lower() in folders.UNREADABLE_SUFFIXES]:
         message = f"{len(passed_over)} file(s) in {root} were not used: {few(file.name for file in passed_over)}."

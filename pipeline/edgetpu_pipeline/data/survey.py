@@ -34,7 +34,7 @@ def survey(origin: Path, entries: Sequence[Entry], inputs: Sequence[InputSpec]) 
                 digests.append(sha256_of_path(part.path))
             else:
                 values = part.read()
-                seen.append(Extent.of(part, values, spec, f"The sample {entry.name} of {origin}"))
+                seen.append(Extent.of(values, spec, f"The sample {entry.name} of {origin}"))
                 digests.append(sha256(values.tobytes() + repr((part.dtype, part.shape)).encode()))
         label = _hashed(entry.label) if isinstance(entry.label, Mask) else entry.label
         hashed.append(replace(entry, digest=sha256("".join(digests).encode()), label=label))

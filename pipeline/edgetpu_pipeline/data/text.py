@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 
 MAX_TEXT_BYTES = 1 << 30  # COCO's largest annotation file has under half of this.
 
@@ -14,9 +13,11 @@ def read_text(path: Path) -> str:
     if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over 1 GiB.", "Give a file that describes only the samples in use.")
     try:
-        text = read_bytes(path).decode("utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
     return text

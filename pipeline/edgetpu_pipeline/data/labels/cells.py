@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,41 +21,43 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task: str | None) -> FoundLabels:
     """`head` is the output that the labels would describe. It tells an age of 37 from the class 37."""
-    present = [row for row in rows if row is not None]
     parsed = [None if row is None else _numbers(row, origin) for row in rows]
     numeric = [numbers for numbers in parsed if numbers is not None]
-    if len(numeric) < len(present):
-        return _named_classes(rows, parsed, origin, task)
+    if texts := [row for row, numbers in zip(rows, parsed, strict=True) if row and numbers is None]:
+        _check_they_are_names(texts, len(numeric), origin, task)
+        return named_labels([row[0] if row else None for row in rows], origin)
     if task != "regression" and _are_classes(numeric, head, task):
         return FoundLabels("classification", origin, [None if row is None else _class(row) for row in parsed])
-    if task == "classification" or (head.gives_classes and head.channels != len(numeric[0]) and not task):
-        example = next((row for row in present if not _is_class(_numbers(row, origin) or ())), present[0])
+    if task == "classification" or (not task and head.gives_classes and head.channels != len(numeric[0])):
+        example = next(numbers for numbers in numeric if not _is_class(numbers))
         raise InputError(
-            f"{origin} has the label {few(example)}, which is neither a class's number nor one-hot.",
+            f"{origin} has the label {few(f'{n:g}' for n in example)}, which is neither a class's number nor one-hot.",
             "Give one class for each sample. Where there are several columns, name one with --label-columns.",
         )
     return FoundLabels("regression", origin, parsed)
 
 
-def _named_classes(
-    rows: Sequence[Cells | None], parsed: Sequence[Numbers | None], origin: Path, task: str | None
-) -> FoundLabels:
-    texts = [row for row, numbers in zip(rows, parsed, strict=True) if row and numbers is None]
+def _check_they_are_names(texts: Sequence[Cells], numeric_rows: int, origin: Path, task: str | None) -> None:
+    if task == "regression" or 2 * len(texts) <= numeric_rows:
+        cell = next(cell for cell in texts[0] if _numbers((cell,), origin) is None)
+        raise InputError(
+            f"{origin} has the label {cell[:60]!r} among numbers.",
+            "Write a plain number, such as -1200.5, or leave the cell empty.",
+        )
     if len(texts[0]) > 1:
         raise InputError(
             f"{origin} has several columns that could be the label: {few(texts[0])}.",
-            "Head the right one `label`, or name it with --label-columns.",
+            "Head the right one `label`, or name them with --label-columns.",
         )
-    if task == "regression" or len(texts) < sum(numbers is not None for numbers in parsed) / 2:
-        raise InputError(f"{origin} has the label {texts[0][0][:60]!r} among numbers.", "Mend it, or leave it empty.")
-    return named_labels([row[0] if row else None for row in rows], origin)
 
 
 def _numbers(row: Cells, origin: Path) -> Numbers | None:
     numbers = []
-    for cell in row:
+    for cell in (unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-") for cell in row):
         if _GROUPED.fullmatch(cell):
-            raise InputError(f"{origin} has {cell}, which reads two ways.", "Write decimals with a point; no commas.")
+            raise InputError(
+                f"{origin} has {cell}, which reads two ways.", "Write decimals with a point, and no commas."
+            )
         if cell.casefold() in _TRUTH_VALUES:
             numbers.append(_TRUTH_VALUES[cell.casefold()])
         elif _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):

@@ -46,9 +46,11 @@ def label_samples(
         found, names_file = _found(search, data)
     plain_task = recipe.task or task_without_labels(heads, has_class_names=names_file is not None)
     task = found.task if found else plain_task
+    if task == "regression":
+        return Labelling(task, (), found.labels if found else ())
     nearby = nearby_class_names(_name_folders(listing, found, data), found) if listing else ()
     classes = Classes.of(_class_count(task, heads), embedded_class_names(graph), names_file, nearby, data.label_offset)
-    if found is None or task not in ("classification", "detection"):
+    if found is None or task == "segmentation":
         return Labelling(task, classes.shown_names(), found.labels if found else ())
     try:
         return Labelling(task, *renumbered(found, classes))
@@ -83,7 +85,7 @@ def _class_count(task: str, heads: Sequence[Head]) -> int | None:
     if task == "detection":
         return next((head.channels for head in heads if head.form == "other" and head.channels), None)
     head = head_for(task, heads)
-    return head.classes if head and task != "regression" else None
+    return head.classes if head else None
 
 
 def _name_folders(listing: Listing, found: FoundLabels | None, data: DataSection) -> list[Path]:

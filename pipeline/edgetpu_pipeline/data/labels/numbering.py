@@ -166,7 +166,7 @@ def _shifted(names: Sequence[str], offset: int) -> tuple[str, ...]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
 def _aliases(name: str) -> list[str]:

@@ -14,7 +14,7 @@ from edgetpu_pipeline.errors import InputError
 Cells = tuple[str, ...]
 Row = list[str]
 
-_DELIMITERS = (",", ";", "\t", "|", " ")
+_DELIMITERS = (",", ";", "\t", "|")
 _LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class_name", "target", "category")
 
 
@@ -37,7 +37,7 @@ def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list
     rows = readings[reading]
     matched = [(index.find(row[key_column]) if key_column < len(row) else None, row) for row in rows]
     body = [(sample, row) for sample, row in matched if sample is not None]
-    chosen = _label_columns(file, _header(rows, body[0][1], key_column), [row for _, row in body], key_column, columns)
+    chosen = _label_columns(file, _header(rows, body[0][1]), [row for _, row in body], key_column, columns)
     labels: list[Cells | None] = [None] * len(names)
     for sample, row in body:
         cells = tuple(row[column] if column < len(row) else "" for column in chosen)
@@ -63,8 +63,13 @@ def _readings(file: Path) -> list[list[Row]]:
     if file.suffix.lower() == ".json":
         return [_json_rows(read_json(file))]
     text = read_text(file)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    # Where spaces divide the cells, the name or the label may hold some too.
+    spaced = [[line.split() for line in lines], [line.rsplit(maxsplit=1) for line in lines]]
+    if any(re.search(r"\s[^\W\d]", line) for line in lines[1:]):
+        spaced.insert(0, [line.split(maxsplit=1) for line in lines])
     try:
-        return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text]
+        return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text] + spaced
     except csv.Error as error:
         raise InputError(f"{file} is not a table: {error}.", "Check its quotes.") from error
 
@@ -99,11 +104,11 @@ def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple
     return {column: (sum(samples.values()), len(samples)) for column, samples in found.items()}
 
 
-def _header(rows: Sequence[Row], first_match: Row, key_column: int) -> Row:
-    """The last row, before those of files, that is as wide as they are and has words where they have numbers."""
-    for row in reversed(rows[: next(number for number, row in enumerate(rows) if row is first_match)]):
-        named = key_column < len(row) and re.search(r"\.\w{3,4}$|\d$", row[key_column])
-        if not named and len(row) >= len(first_match) and sum(map(bool, row)) > 1:
+def _header(rows: Sequence[Row], first_match: Row) -> Row:
+    """The last row before the samples' that is as wide as theirs, and holds neither a number nor a file's name."""
+    for row in reversed(rows[: rows.index(first_match)]):
+        is_data = any(re.search(r"^[-+0-9.,]+$|\.[a-zA-Z]{3,4}$", cell) for cell in row)
+        if not is_data and len(row) >= len(first_match) and sum(map(bool, row)) > 1:
             return [_heading(cell) for cell in row]
     return []
 

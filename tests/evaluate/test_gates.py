@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
+from edgetpu_pipeline.recipe.gates import GatesSection
+from edgetpu_pipeline.records.base import Figure
+from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.records.device import Latency
+from edgetpu_pipeline.records.mapping import Cost, Mapping, Placement
+from tests.support.scoring import scored
+
+RANDOM = np.random.default_rng(0)
+HUNDRED = np.tile(np.eye(4), (25, 1))
+
+
+def statuses(gates):
+    return {gate.name: gate.status for gate in gates}
+
+
+def failed(evaluation, **limits):
+    return {
+        gate.name for gate in accuracy_gates(evaluation.accuracy, GatesSection(**limits)) if gate.status == "failed"
+    }
+
+
+def detector_output(box_range, absent=0):
+    """(samples, 4 + classes, candidates)"""
+    boxes, scores = RANDOM.uniform(0, box_range, (6, 4, 50)), RANDOM.uniform(0, 1, (6, 8, 50)) ** 8
+    scores[:, :absent] *= 1e-3
+    return np.concatenate([boxes, scores], axis=1)
+
+
+@pytest.mark.parametrize(("lost", "gates"), [(2, set()), (3, {"accuracy_drop"})])
+def test_a_drop_of_over_two_points_fails(tmp_path, lost, gates):
+    answers = np.concatenate([1 - HUNDRED[:lost], HUNDRED[lost:]])
+    result = scored(tmp_path, HUNDRED, labels=np.arange(100) % 4, answers=answers)
+    assert failed(result) == gates
+    assert failed(result, max_accuracy_drop=5, min_agreement=99, min_sqnr_db=30) == {"agreement", "sqnr"}
+
+
+def test_what_was_not_measured_is_not_checked(tmp_path):
+    assert set(statuses(accuracy_gates(None, GatesSection(min_sqnr_db=1))).values()) == {"not_checked"}
+    unlabelled = scored(tmp_path, HUNDRED, ending="SOFTMAX").accuracy
+    assert statuses(accuracy_gates(unlabelled, GatesSection()))["accuracy_drop"] == "not_checked"
+
+
+@pytest.mark.parametrize(
+    "answers", [np.full((100, 4), 0.25), RANDOM.uniform(0, 0.1, (100, 4)) + np.eye(4)[0]], ids=["constant", "one class"]
+)
+def test_a_collapse_fails(tmp_path, answers):
+    result = scored(tmp_path, HUNDRED * 5, answers=answers, ending="SOFTMAX")
+    assert (failed(result), failed(result, allow_collapse=True)) == ({"collapse"}, set())
+
+
+@pytest.mark.parametrize(
+    ("values", "ending"),
+    [
+        (np.ones((20, 4)), None),
+        (RANDOM.normal(0, 1e-3, (20, 1)), "LOGISTIC"),
+        (RANDOM.normal(0, 1e-3, (20, 1000)), "SOFTMAX"),
+    ],
+    ids=["constant", "undecided", "untrained"],
+)
+def test_an_output_that_never_varied_has_not_collapsed(tmp_path, values, ending):
+    assert not failed(scored(tmp_path, values, ending=ending, span=(0, 1)))
+
+
+@pytest.mark.parametrize("fields_last", [False, True])
+def test_scores_beside_pixel_boxes_fail(tmp_path, fields_last):
+    values = detector_output(320)
+    result = scored(tmp_path, values.transpose(0, 2, 1) if fields_last else values, span=(0, 320))
+    assert (failed(result), failed(result, min_output_levels=0)) == ({"output_levels"}, set())
+    assert result.accuracy.outputs[0].starved_channels == tuple(range(4, 12))
+
+
+def test_a_regressions_narrow_value_beside_a_wide_one_fails(tmp_path):
+    values = RANDOM.uniform(0, 1, (20, 2)) * [10, 0.05]
+    assert failed(scored(tmp_path, values, span=(0, 10), task="regression")) == {"output_levels"}
+
+
+@pytest.mark.parametrize(
+    ("values", "ending", "span"),
+    [
+        (np.eye(1000)[:30] * 12 + RANDOM.normal(0, 1, (30, 1000)), "SOFTMAX", (0, 1)),
+        (detector_output(1, absent=5), None, (0, 1)),
+        (detector_output(1, absent=8), None, (0, 1)),
+        (np.maximum(RANDOM.normal(0, 1, (40, 256)) * RANDOM.uniform(0, 8, 256) - 1, 0), None, (0, 30)),
+    ],
+    ids=["rare classes", "absent classes", "no objects", "embedding"],
+)
+def test_healthy_outputs_with_quiet_channels_pass(tmp_path, values, ending, span):
+    assert not failed(scored(tmp_path, values, ending=ending, span=span))
+
+
+def figure(value, provenance="predicted"):
+    return Figure(value=value, provenance=provenance)
+
+
+def mapping_statuses(refused, compiled=None, **limits):
+    """The mapping has `refused` operators on the CPU, and one more that is expected there."""
+    operators = tuple(
+        Placement(index=n, kind="GATHER", layer="pick", verdict="refused", runs_on="cpu", expected_on_cpu=n == refused)
+        for n in range(refused + 1)
+    )
+    mapping = Mapping.model_construct(operators=operators, culprit_index=0 if refused else None)
+    cost = Cost.model_construct(streamed_bytes=figure(9_000_000))
+    measured = {key: figure(value, "compiler") for key, value in (compiled or {}).items()}
+    compilation = Compilation(status="compiled" if compiled else "no_compiler", command="", **measured)
+    return statuses(mapping_gates(mapping, cost, compilation, GatesSection(**limits)))
+
+
+def test_cpu_operators_go_by_the_compiler_where_there_is_one():
+    assert mapping_statuses(0) == mapping_statuses(2, max_cpu_operators=2) == {"cpu_operators": "passed"}
+    assert mapping_statuses(1) == mapping_statuses(0, {"cpu_operators": 2}) == {"cpu_operators": "failed"}
+    assert mapping_statuses(5, {"cpu_operators": 1}) == {"cpu_operators": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("compiled", "status"),
+    [(None, "not_checked"), ({"streamed_bytes": 0}, "passed"), ({"streamed_bytes": 1}, "failed")],
+)
+def test_an_estimate_never_decides_the_streamed_bytes(compiled, status):
+    assert mapping_statuses(0, compiled, max_streamed_bytes=0)["streamed_bytes"] == status
+
+
+@pytest.mark.parametrize(
+    ("provenance", "limit", "status"), [("edgetpu", 5, "passed"), ("edgetpu", 4, "failed"), ("cpu", 4, "not_checked")]
+)
+def test_latency_counts_only_on_an_edge_tpu(provenance, limit, status):
+    latency = Latency.model_construct(p50=figure(5, provenance))
+    assert latency_gate(latency, provenance, GatesSection(max_latency_ms=limit)).status == status
+    assert latency_gate(latency, provenance, GatesSection()) is None
