@@ -18,6 +18,8 @@ from edgetpu_pipeline.graph.builder import Builder
 from edgetpu_pipeline.graph.tensor import Tensor
 from edgetpu_pipeline.graph.writer import write_graph
 from edgetpu_pipeline.regress.history import read_history
+from tests.board.sshd import Sshd
+from tests.support import fake_compiler
 
 pytestmark = pytest.mark.slow
 
@@ -123,19 +125,43 @@ def test_planted_faults_are_each_named_and_a_broken_model_stops_no_other(project
     assert "left out  remote" in run.stdout
 
 
-def test_a_latency_slower_than_the_recorded_one_fails_and_so_does_not_measuring_it(project):
-    assert regress(project, "--device", "cpu", "--update-baseline").returncode == 0
+@pytest.fixture
+def board(tmp_path, monkeypatch):
+    """A real sshd with a double for the Coral, and a user who knows it."""
+    (tmp_path / "board").mkdir()
+    (tmp_path / ".ssh").mkdir()
+    server = Sshd(tmp_path / "board")
+    server.set_coral()
+    shutil.copy(server.user_key, tmp_path / ".ssh" / "id_ed25519")
+    (tmp_path / ".ssh" / "known_hosts").write_text(server.known_hosts_line())
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    yield server
+    server.stop()
+
+
+def test_a_board_slower_than_recorded_fails_and_so_does_a_run_without_it(project, board):
+    flags = ("--board", board.address, "--compiler", fake_compiler.install(project / "compiler"))
+    assert regress(project, *flags, "--update-baseline").returncode == 0
     file = project / "models/colours/baseline.json"
     baseline = json.loads(file.read_text())
     (latency,) = (figure for figure in baseline["figures"] if figure["name"] == "median latency")
     latency.update(value=latency["value"] / 1000, noise=0)
     file.write_text(json.dumps(baseline))
 
-    slower, unmeasured = regress(project, "--device", "cpu"), regress(project)
+    slower, unmeasured = regress(project, *flags), regress(project)
 
     assert (slower.returncode, unmeasured.returncode) == (1, 1)
-    assert f"median latency (cpu on {latency['device']}) rose from" in " ".join(slower.stdout.split())
-    assert "this run had no board" in " ".join(unmeasured.stdout.split())
+    assert f"median latency (edgetpu on {latency['device']}) rose from" in " ".join(slower.stdout.split())
+    assert board.connections() == 3  # It was timed again before it counted.
+    assert all(f"this run had no {means}" in " ".join(unmeasured.stdout.split()) for means in ("board", "compiler"))
+
+
+def test_a_board_that_cannot_be_used_hides_no_other_finding(project, board):
+    write_model(project / "models/colours", classes=(0, 2, 1))
+    run = regress(project, "--board", board.address)
+    assert run.returncode == 3
+    assert "top-1 (cpu) fell" in run.stdout and "not compiled" in run.stdout
 
 
 def test_two_shards_merged_equal_one_whole_run(project):

@@ -30,4 +30,4 @@ def result(name="birds", day=1, baseline=None, **fields):
     """How `measured(**fields)` fares against `baseline`, or against the plain build."""
     outcome = judge(baseline or measured().snapshot, measured(**fields))
     time = f"2026-01-{day:02}T03:00:00.000+00:00"
-    return ModelResult(name=name, time=time, exit_code=int(outcome.status == "failed"), **outcome._asdict())
+    return ModelResult(name=name, time=time, **outcome._asdict())

@@ -96,7 +96,8 @@ def load_baseline(file: Path) -> Baseline | None:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top"
-        raise InputError(f"{file} is not a valid baseline. At {where}: {first['msg']}.", _REMEDY) from error
+        found = "" if isinstance(first["input"], dict | list) else f" (it is {first['input']!r:.40})"
+        raise InputError(f"{file} is not a valid baseline. At {where}: {first['msg']}{found}.", _REMEDY) from error
     counts = Counter(reading.key for reading in baseline.figures)
     if twice := next((reading for reading in baseline.figures if counts[reading.key] > 1), None):
         raise InputError(f"{file} lists {twice.label} twice.", "Keep one of the two lines.")

@@ -24,7 +24,7 @@ def _suite(result: ModelResult) -> Element:
         SubElement(build, result.status, message=result.note)
     for check in result.checks:
         case = SubElement(suite, "testcase", classname=result.name, name=check.name)
-        if check.fails and result.status == "failed":
+        if check.fails:
             details = "\n".join((check.message, *result.causes, result.note)).strip()
             SubElement(case, "failure", message=check.message).text = details
         elif check.status == "new":

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     checks: tuple[Check, ...] = ()
     causes: tuple[str, ...] = ()
     diff: tuple[str, ...] = ()
+    exit_code: int = 0
 
 
 def run_model(model: Model, options: Options) -> ModelResult:
@@ -38,13 +39,11 @@ def run_model(model: Model, options: Options) -> ModelResult:
     _remove_last_build(out)
     try:
         outcome = _outcome(model, out, options)
-        exit_code = GateError.exit_code if outcome.status == "failed" else 0
     except PipelineError as error:
-        outcome, exit_code = Outcome("error", str(error).encode(errors="replace").decode()), error.exit_code
+        outcome = _broken(error)
     return ModelResult(
         name=model.name,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        exit_code=exit_code,
         seconds=round(time.monotonic() - started, 1),
         has_report=(out / HTML_FILE).exists(),
         **outcome._asdict(),
@@ -56,9 +55,9 @@ def judge(baseline: Baseline | None, measured: Measurement) -> Outcome:
     if baseline is None:
         message = f"There is no {BASELINE_FILE} beside the recipe, so nothing could be compared."
         missing = Check(name="baseline", status="not_made", message=message)
-        return Outcome("failed", "Accept these figures with --update-baseline.", (missing, *checks))
+        return _failed((missing, *checks), note="Accept these figures with --update-baseline.")
     if failures := [check for check in checks if check.fails]:
-        return Outcome("failed", checks=checks, causes=causes(baseline, measured.snapshot, failures))
+        return _failed(checks, causes(baseline, measured.snapshot, failures))
     if any(check.status == "improved" for check in checks):
         changes = tuple(changed_inputs(baseline, measured.snapshot))
         return Outcome("passed", "Keep the gain with --update-baseline.", checks, changes)
@@ -66,16 +65,15 @@ def judge(baseline: Baseline | None, measured: Measurement) -> Outcome:
 
 
 def accept(baseline: Baseline | None, measured: Measurement, file: Path, drop_unmeasured: bool) -> Outcome:
-    checks = _checks(baseline, measured)
     if any(gate.status == "failed" for gate in measured.gates):
         note = "A build that fails its gates is not accepted as a baseline. Mend it, or change the recipe's [gates]."
-        return Outcome("failed", note, checks)
+        return _failed(_checks(baseline, measured), note=note)
     update = updated(baseline, measured.snapshot, drop_unmeasured)
     note = ""
     if update.kept:
         kept = listed(reading.label for reading in update.kept)
         note = f"Kept as they were, since this run could not measure them: {kept}. --drop-unmeasured removes them."
-    checks = tuple(check for check in checks if check.status != "not_made")
+    checks = _checks(measured.snapshot, measured)
     if update.baseline == baseline:
         return Outcome("passed", note, checks)
     write_atomically(file, update.baseline.text())
@@ -94,20 +92,29 @@ def _outcome(model: Model, out: Path, options: Options) -> Outcome:
     if recipe.downloads and not options.downloads:
         return Outcome("skipped", "It needs downloads. --downloads builds it too.")
     baseline = load_baseline(model.folder / BASELINE_FILE)
-    measured = _measured(recipe, baseline, options)
+    measured = measure.build(recipe, options.timeout)
+    try:
+        measured = _on_board(recipe, baseline, options.timeout) if options.uses_board else measured
+    except PipelineError as error:  # What the build shows is worth knowing all the same.
+        return _broken(error)._replace(checks=_checks(baseline, measured))
     if options.update_baseline:
         return accept(baseline, measured, model.folder / BASELINE_FILE, options.drop_unmeasured)
     return judge(baseline, measured)
 
 
-def _measured(recipe: Recipe, baseline: Baseline | None, options: Options) -> Measurement:
-    measured = measure.build(recipe, options.timeout)
-    if not options.uses_board:
-        return measured
-    measured = measure.time_on_board(recipe, options.timeout)
+def _on_board(recipe: Recipe, baseline: Baseline | None, seconds: int) -> Measurement:
+    measured = measure.time_on_board(recipe, seconds)
     if any(check.status == "failed" and check.name.startswith(LATENCY) for check in _checks(baseline, measured)):
-        return measure.time_on_board(recipe, options.timeout)  # A board that was busy for a moment is not slow twice.
+        return measure.time_on_board(recipe, seconds)  # A board that was busy for a moment is not slow twice.
     return measured
+
+
+def _failed(checks: tuple[Check, ...], why: tuple[str, ...] = (), note: str = "") -> Outcome:
+    return Outcome("failed", note, checks, why, exit_code=GateError.exit_code)
+
+
+def _broken(error: PipelineError) -> Outcome:
+    return Outcome("error", str(error).encode(errors="replace").decode(), exit_code=error.exit_code)
 
 
 def _checks(baseline: Baseline | None, measured: Measurement) -> tuple[Check, ...]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from edgetpu_pipeline.errors import GateError, InputError
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Record
 from edgetpu_pipeline.regress.baseline import Reading
 from edgetpu_pipeline.report.wording import counted, listed
@@ -53,8 +53,6 @@ class ModelResult(Record):
     def findings(self) -> tuple[str, ...]:
         """What is worth saying of this model. Nothing, if all is as it was."""
         notable = self.failures or tuple(check for check in self.checks if check.status == "improved")
-        if self.status == "updated":
-            notable = ()
         return tuple(filter(None, (*(check.message for check in notable), *self.causes, self.note)))
 
 
@@ -86,7 +84,7 @@ class Run(Record):
     def headline(self) -> str:
         if self._checked_nothing:
             return "Nothing was checked: every recipe was left out."
-        if at_fault := [result.name for result in self.results if result.exit_code >= GateError.exit_code]:
+        if at_fault := [result.name for result in self.results if result.exit_code]:
             return f"{listed(at_fault)} {'needs' if len(at_fault) == 1 else 'need'} attention."
         if updated := sum(result.status == "updated" for result in self.results):
             return f"Updated {counted(updated, 'baseline')}."

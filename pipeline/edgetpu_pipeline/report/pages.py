@@ -2,7 +2,6 @@
 
 import functools
 import re
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from edgetpu_pipeline.report import wording
 from edgetpu_pipeline.report.charts import Axis
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_BETWEEN_BACKTICKS = re.compile("`([^`]+)`")
+_COMMAND_OR_FLAG = re.compile(r"`([^`]+)`|(?<![^ (])(--[a-z][a-z-]+)")
 
 
 class _CompiledTemplates(FileSystemBytecodeCache):
@@ -53,7 +52,6 @@ def _environment() -> Environment:
         byte_size=wording.byte_size,
         counted=wording.counted,
         figure_text=wording.figure_text,
-        large_count=wording.large_count,
         listed=wording.listed,
         number=wording.number,
         rough_span=wording.rough_span,
@@ -61,7 +59,6 @@ def _environment() -> Environment:
         spaced=wording.spaced,
         sentence=lambda text: text[:1].upper() + text[1:],
         moment=lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
-        hue=lambda label: zlib.crc32(label.encode(errors="replace")) % 360,
         with_code=_with_code,
     )
     return environment
@@ -72,4 +69,4 @@ def _asset(name: str) -> Markup:
 
 
 def _with_code(text: str) -> Markup:
-    return Markup(_BETWEEN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text))))
+    return Markup(_COMMAND_OR_FLAG.sub(r"<code>\1\2</code>", str(escape(text))))

@@ -1,6 +1,7 @@
 """What is shown of a sample: the truth, the source's answer and the built model's, and where their boxes differ."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from edgetpu_pipeline.records.accuracy import Answer, Box, WorstSample
@@ -8,29 +9,41 @@ from edgetpu_pipeline.records.accuracy import Answer, Box, WorstSample
 _SAME_BOX = 0.5  # Intersection over union.
 
 
+class DrawnBox(NamedTuple):
+    label: str
+    style: str
+    unmatched: bool  # The other model has nothing like it.
+
+
 class Panel(NamedTuple):
     title: str
     answer: Answer
-    unmatched: tuple[Box, ...] = ()  # The boxes that the other model has nothing like.
+    boxes: list[DrawnBox]
 
 
 def panels(sample: WorstSample, reference_title: str) -> list[Panel]:
-    reference, built = sample.reference, sample.built
+    truth, reference, built = sample.truth, sample.reference, sample.built
     return [
-        *([Panel("Truth", sample.truth)] if sample.truth else []),
-        Panel(reference_title, reference, _unmatched(reference.boxes, built.boxes)),
-        Panel("Int8", built, _unmatched(built.boxes, reference.boxes)),
+        *([Panel("Truth", truth, [_drawn(box, unmatched=False) for box in truth.boxes])] if truth else []),
+        Panel(reference_title, reference, list(_against(reference.boxes, built.boxes))),
+        Panel("Int8", built, list(_against(built.boxes, reference.boxes))),
     ]
 
 
-def _unmatched(boxes: Sequence[Box], others: Sequence[Box]) -> tuple[Box, ...]:
-    unclaimed, unmatched = list(others), []
+def _against(boxes: Sequence[Box], others: Sequence[Box]) -> Iterator[DrawnBox]:
+    unclaimed = dict(enumerate(others))
     for box in boxes:
-        if partner := next((other for other in unclaimed if _is_same(box, other)), None):
-            unclaimed.remove(partner)
-        else:
-            unmatched.append(box)
-    return tuple(unmatched)
+        partner = next((index for index, other in unclaimed.items() if _is_same(box, other)), None)
+        if partner is not None:
+            del unclaimed[partner]
+        yield _drawn(box, unmatched=partner is None)
+
+
+def _drawn(box: Box, unmatched: bool) -> DrawnBox:
+    hue = zlib.crc32(box.label.encode(errors="replace")) % 360  # A class has one colour in every picture.
+    inset = " ".join(f"{max(share, 0):.1%}" for share in (box.top, 1 - box.right, 1 - box.bottom, box.left))
+    label = box.label if box.score is None else f"{box.label} {box.score:.2f}"
+    return DrawnBox(label, f"--hue:{hue};inset:{inset}", unmatched)
 
 
 def _is_same(a: Box, b: Box) -> bool:

@@ -23,7 +23,7 @@ def byte_size(count: float) -> str:
     return " ".join(_scaled(count, 1024, _BYTE_UNITS))
 
 
-def large_count(count: float) -> str:
+def _large_count(count: float) -> str:
     return " ".join(_scaled(count, 1000, _COUNT_SUFFIXES)).strip()
 
 
@@ -31,7 +31,7 @@ def amount(value: float, unit: str) -> str:
     if unit.lower() in ("b", "bytes"):
         return byte_size(value)
     if unit == "MACs":
-        return f"{large_count(value)} MACs"
+        return f"{_large_count(value)} MACs"
     return f"{number(value)} {unit.removesuffix('s') if value == 1 and unit != 'ms' else unit}".strip()
 
 
