@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgetpu_pipeline.board import release
 from edgetpu_pipeline.board.checks import Subject, preflight, run_checks
@@ -18,6 +19,8 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
+
+_SHAPING_SECTIONS = ("source", "preprocess", "quantize", "output")
 
 
 @dataclass(frozen=True)
@@ -125,10 +128,13 @@ def _subject(recipe: Recipe, report: Report) -> Iterator[Subject]:
 def _as_built(recipe: Recipe, report: Report) -> Recipe:
     """The source has to be read and fed as the build did, though this command may lack the flags that said how."""
     built = Recipe.model_validate(report.recipe)
-    sections: dict[str, object] = {"preprocess": built.preprocess, "task": recipe.task or built.task}
-    for name in ("source", "data", "evaluate", "output"):
-        given = getattr(recipe, name).model_dump(exclude_defaults=True)
-        sections[name] = getattr(built, name).model_copy(update=given)
+    sections: dict[str, object] = {"task": recipe.task or built.task}
+    for name in (*_SHAPING_SECTIONS, "data", "evaluate"):
+        given, before = getattr(recipe, name).model_dump(exclude_defaults=True), getattr(built, name)
+        for key, value in given.items() if name in _SHAPING_SECTIONS else ():
+            if not isinstance(value, Path) and value != getattr(before, key):
+                raise InputError(f"The build in {recipe.out} was made with another {name}.{key}.", "Build it again.")
+        sections[name] = before.model_copy(update=given)
     return recipe.model_copy(update=sections)
 
 

@@ -27,7 +27,6 @@ task = "classification"
 data = {calibration = "calibration", evaluation = "evaluation"}
 preprocess = {mean = 0, std = 255}
 quantize = {effort = "fast"}
-board = {runs = 5}
 """
 
 
@@ -130,7 +129,7 @@ def before_call(monkeypatch):
 @pytest.mark.slow
 def test_a_deploy_to_a_boards_own_python_and_a_rollback(deploy, cli, sshd, build, folder):
     assert deploy()[0] == 0
-    code, printed = deploy("--python", old_python("2.5"), "--max-latency-ms", 1000)
+    code, printed = deploy("--python", old_python("2.5"), "--max-latency-ms", 1000, "--runs", 5)
     assert code == 0 and "Release 0002 is live" in printed, printed
 
     run = Report.load(folder / "current").device
@@ -162,6 +161,11 @@ def test_flags_that_only_the_build_was_given_still_count(cli, project, build):
     assert Report.load(build).device.accuracy.outputs[0].sqnr.value > 25
 
 
+def test_a_build_made_with_other_settings_is_not_passed_off_as_this_one(cli, project, build):
+    code, printed = cli("benchmark", "--recipe", project, "--out", build, "--mean", 127)
+    assert code == 2 and "another preprocess.mean" in printed
+
+
 def spoil_report(**fields):
     def spoil(build):
         stored = json.loads((build / "report.json").read_text())
@@ -189,7 +193,8 @@ def test_a_bad_build_is_refused_before_anything_connects(deploy, sshd, build, sp
 
 
 @pytest.mark.parametrize("task", ["deploy", "rollback"])
-def test_there_is_no_default_board(cli, build, task):
+def test_there_is_no_default_board(cli, sshd, build, task):
+    spoil_report(recipe={"board": {"host": sshd.address}})(build)
     code, printed = cli(task, "--out", build)
     assert code == 2 and "No board is named" in printed
 
@@ -235,7 +240,7 @@ def test_a_full_disk_leaves_the_old_release_live(small_disk, old_release, deploy
 
 @pytest.mark.parametrize(
     ("coral", "flags", "gates"),
-    [("miscompiled", [], {"accuracy_drop", "parity"}), ("slow", ["--max-latency-ms", 10], {"latency"})],
+    [("miscompiled", [], {"accuracy_drop", "parity"}), ("slow", ["--max-latency-ms", 10, "--runs", 5], {"latency"})],
 )
 def test_a_failed_check_keeps_the_old_release_and_saves_its_figures(
     old_release, deploy, sshd, build, coral, flags, gates

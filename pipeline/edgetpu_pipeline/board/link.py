@@ -67,9 +67,10 @@ class Link:
         sources = {"wire": (PORTABLE / "wire.py").read_bytes(), "service": (PORTABLE / f"{name}.py").read_bytes()}
         program = _PROGRAM.format(**sources, name=name, silence=SILENCE_SECONDS, grace=grace).encode()
         self._process = machine.start_python(_BOOTSTRAP.format(size=len(program)))
-        self._outbox.put(program)
         self._greeted = threading.Event()
-        self._sender, self._receiver, self._collector = map(_started, (self._send, self._receive, self._collect_errors))
+        # Only these threads ever block on the process, so a call can always time out.
+        _started(lambda: self._send(program))
+        self._receiver, self._collector = _started(self._receive), _started(self._collect_errors)
 
     def call(self, method: str, /, *, patience: float = 0, **arguments: Any) -> Any:
         """`patience` is added to the time-out, for a call that is known to take long."""
@@ -101,9 +102,9 @@ class Link:
         self._receiver.join(_CLOSING_SECONDS)  # So that what it holds, a Coral or a lock, is free from here on.
         self._process.kill()
 
-    def _send(self) -> None:
+    def _send(self, program: bytes) -> None:
         with suppress(OSError, EOFError, ValueError):
-            self._process.send(self._outbox.get() or b"")
+            self._process.send(program)
             # Until the greeting, the bootstrap's buffered read could swallow what follows the program.
             self._greeted.wait()
             while (message := self._next_message()) is not None:

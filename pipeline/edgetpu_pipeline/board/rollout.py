@@ -28,7 +28,7 @@ class Switch:
     @property
     def summary(self) -> str:
         replaced = f", in place of {self.before}" if self.before else ""
-        restarted = " The restart command succeeded." if self.restarted else ""
+        restarted = " The restart command succeeded." if self.restarted else " There was no restart command."
         pruned = f" Removed: {', '.join(self.pruned)}." if self.pruned else ""
         return f"Release {self.live} is live at {self.board}:{self.folder}/current{replaced}.{restarted}{pruned}"
 

@@ -51,7 +51,8 @@ def chosen_build(flags: RecipeFlags) -> tuple["Recipe", "Report | None"]:
     if not (folder / REPORT_FILE).is_file():
         raise InputError(f"There is no build in {folder}.", "Check --out, or add the --recipe to build.")
     report = Report.load(folder)
-    return Recipe.model_validate(report.recipe).overridden(flags.overrides), report
+    # A report never chooses a board, nor a command to run on one.
+    return Recipe.model_validate(report.recipe | {"board": {}}).overridden(flags.overrides), report
 
 
 def show_run(run: "DeviceRun") -> None:
