@@ -35,7 +35,8 @@ def test_an_unchanged_build_passes_and_says_nothing():
 @pytest.mark.parametrize(
     ("planted", "message"),
     [
-        ({"accuracy": accuracy(top1=89.9)}, "top-1 (cpu) fell from 91.0 % to 89.9 %, by more than the 0.60 points"),
+        ({"accuracy": accuracy(top1=89.7)}, "top-1 (cpu) fell from 91.0 % to 89.7 %, by more than the 1.20 points"),
+        ({"accuracy": accuracy(top1=90.3, reference=90.7)}, "source top-1 (cpu) fell from 91.4 % to 90.7 %"),
         ({"accuracy": accuracy(sqnr=22.0)}, "SQNR of scores (cpu) fell from 25.0 dB to 22.0 dB"),
         ({"mapping": mapping(refused=11)}, "CPU operators (predicted) rose from 0 to 1."),
         ({"cost": cost(streamed_bytes=4096)}, "streamed bytes (predicted) rose from 0 B to 4.00 KiB."),
@@ -47,7 +48,7 @@ def test_an_unchanged_build_passes_and_says_nothing():
         ({"interface": interface(("scores",))}, "output 1 was embedding (uint8 1\N{MULTIPLICATION SIGN}2), and is now"),
         ({"interface": interface(class_names=("wren", "robin"))}, "the class names or their order differ"),
         ({"gates": (gate("collapse", "failed", "It is constant."),)}, "The collapse gate failed: It is constant."),
-        ({"accuracy": changed(accuracy(), metrics=())}, "top-1 (cpu) is in the baseline, and could not be checked"),
+        ({"accuracy": changed(accuracy(), outputs=())}, "scores (cpu) is in the baseline, and could not be checked"),
     ],
 )
 def test_a_planted_fault_fails_and_is_named(planted, message):
@@ -59,7 +60,7 @@ def test_what_another_cpu_does_to_a_build_passes_and_names_no_layer():
     def rounded_otherwise(index, values):
         return values + np.random.RandomState(99).randint(-1, 2, values.size)
 
-    noisy = {"accuracy": accuracy(top1=90.6, sqnr=24.4), "files": (model_file(2_050_064),)}
+    noisy = {"accuracy": accuracy(top1=90.1, sqnr=24.4), "files": (model_file(2_050_064),)}
     assert result(weights=rounded_otherwise, **noisy).findings == ()
     failed = result(weights=rounded_otherwise, accuracy=accuracy(top1=80.0))
     assert "and so is every layer" in failed.causes[0]

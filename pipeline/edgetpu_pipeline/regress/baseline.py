@@ -15,6 +15,8 @@ BASELINE_FILE = "baseline.json"
 FORMAT_VERSION = 1
 MAX_BASELINE_BYTES = 16 << 20
 
+Better = Literal["higher", "lower"]
+
 _REMEDY = "Mend it, restore it from version control, or delete it and run with --update-baseline."
 
 
@@ -26,7 +28,7 @@ class Reading(Record):
     unit: str = ""
     provenance: Provenance
     device: str | None = None
-    better: Literal["higher", "lower"]
+    better: Better
     noise: NonNegativeFloat = 0
     tolerance: NonNegativeFloat | None = None
 

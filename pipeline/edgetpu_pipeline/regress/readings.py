@@ -1,23 +1,24 @@
 """Which figures of a build are watched, and how much noise each is allowed.
 
-The allowances cover the last bits of another CPU: those move calibrated ranges and roundings a
-little, and so flip the samples that were close to a tie.
+The allowances cover the last bits of another CPU. Those tip roundings and close choices in the
+quantizer, and the model that comes out is as good but not the same. The source's own score is not
+subject to that, so it is held more tightly.
 """
 
 from collections.abc import Iterator
-from typing import Literal
 
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.report import Report, Role
-from edgetpu_pipeline.regress.baseline import Reading
+from edgetpu_pipeline.regress.baseline import Better, Reading
 
 CPU_OPERATORS = "CPU operators"
 LATENCY = "median latency"
 
-_POINTS_OF_NOISE = (0.5, 2.0)  # The least and the most, for a metric in percent.
-_SHARE_OF_NOISE = (0.02, 0.10)  # The same for any other metric, as shares of its value.
+# In points. For a metric that is no percentage, a point is `_POINT` of its value.
+_SOURCE_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.5, 1.0, 2.0
+_POINT = 0.04
 _SQNR_NOISE_DB = 1.5
 _SIZE_NOISE = 0.02
 _LATENCY_NOISE = {"edgetpu": 0.10, "cpu": 0.30}  # A CPU is shared with other work.
@@ -38,9 +39,7 @@ def rounded(value: float, digits: int = 4) -> float:
     return value if isinstance(value, int) else float(f"{value:.{digits}g}")
 
 
-def _reading(
-    name: str, figure: Figure, better: Literal["higher", "lower"], noise: float = 0, device: str | None = None
-) -> Reading:
+def _reading(name: str, figure: Figure, better: Better, noise: float = 0, device: str | None = None) -> Reading:
     return Reading(
         name=name,
         value=rounded(figure.value),
@@ -54,24 +53,26 @@ def _reading(
 
 def _accuracy(accuracy: Accuracy, device: str | None = None) -> Iterator[Reading]:
     for position, metric in enumerate(accuracy.metrics):
+        better: Better = "higher" if metric.higher_is_better else "lower"
         name = metric.name if metric.against == "labels" else f"{metric.name} against the source"
-        noise = _metric_noise(metric, accuracy.samples, is_main=position == 0)
-        yield _reading(name, metric.built, "higher" if metric.higher_is_better else "lower", noise, device)
+        # The width of the drop's interval is how far quantization alone moves this metric on this set.
+        spread = metric.drop_interval[1] - metric.drop_interval[0] if metric.drop_interval else 0
+        least, most = (_points(count, metric, accuracy.samples) for count in (_LEAST_NOISE, _MOST_NOISE))
+        # The lesser metrics often rest on a few samples, such as the small objects.
+        noise = max(spread, most) if position else min(max(spread, least), most)
+        yield _reading(name, metric.built, better, noise, device)
+        if position == 0 and metric.against == "labels" and metric.reference and not device:
+            noise = _points(_SOURCE_NOISE, metric, accuracy.samples)
+            yield _reading(f"source {metric.name}", metric.reference, better, noise)
     for output in accuracy.outputs:
         yield _reading(f"SQNR of {output.name}", output.sqnr, "higher", _SQNR_NOISE_DB, device)
 
 
-def _metric_noise(metric: Metric, samples: int, is_main: bool) -> float:
-    """Half the paired interval of the drop, which is how far quantization alone moves this metric on this set."""
+def _points(count: float, metric: Metric, samples: int) -> float:
+    """So many points in the metric's unit, and more in a set so small that one flipped sample would exceed them."""
     if metric.built.unit == "%":
-        least, most = _POINTS_OF_NOISE
-        one_sample = 1.5 * 100 / max(samples, 1)  # A single flip is never a regression.
-    else:
-        least, most = (share * abs(metric.built.value) for share in _SHARE_OF_NOISE)
-        one_sample = 0
-    spread = (metric.drop_interval[1] - metric.drop_interval[0]) / 2 if metric.drop_interval else least
-    # The other metrics often rest on a few samples, such as those of one class, and there are many to go wrong.
-    return max(least, one_sample, min(spread, most) if is_main else max(2 * spread, most))
+        return max(count, 1.5 * 100 / max(samples, 1))
+    return count * _POINT * abs(metric.built.value)
 
 
 def _mapping(report: Report) -> Iterator[Reading]:
