@@ -123,10 +123,10 @@ def _with_best_shift(trials: _Trials, conventions: list[Convention]) -> tuple[in
 
     unshifted = _heat(trials, conventions)
     if trials.dataset.task == "classification" and best(unshifted) < _POOR_SCORE:
-        for shift in (1, -1):
-            shifted = _heat(trials.shifted(shift), conventions)
-            if best(shifted) >= max(_POOR_SCORE, 2 * best(unshifted)):
-                return shift, shifted
+        heats = {shift: _heat(trials.shifted(shift), conventions) for shift in (1, -1)}
+        shift = max(heats, key=lambda shift: best(heats[shift]))
+        if best(heats[shift]) >= max(_POOR_SCORE, 2 * best(unshifted)):
+            return shift, heats[shift]
     return 0, unshifted
 
 
