@@ -92,7 +92,7 @@ def _find_boxes(file: ModelFile, dataset: Dataset, recipe: Recipe, takes_pixels:
 def _score(job: _Job) -> FileScore:
     file, dataset = job.file, job.dataset
     if job.source is None and not (dataset.evaluation and dataset.evaluation.labelled):
-        reasons = "".join(f" {notice.message}" for notice in dataset.notices if notice.code == "folders_not_labels")
+        reasons = "".join(f" {notice.message}" for notice in dataset.notices if notice.code == "labels_not_used")
         raise InputError(
             f"The samples have no labels that suit this model, and there is no source to compare it with.{reasons}",
             "Give --labels or --class-names, or the float model as --model. docs/data.md lists the forms of labels.",

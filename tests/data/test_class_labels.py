@@ -109,7 +109,7 @@ def test_class_folders(tmp_path, folders, names, classes, labels, key):
 def test_folders_that_are_not_the_models_classes_are_no_labels(tmp_path):
     dataset = opened(tmp_path, data=write_images(tmp_path / "set", ["day/1.png", "night/1.png"]))
     assert not dataset.evaluation.labelled
-    assert "folders_not_labels" in codes(dataset.notices)
+    assert "labels_not_used" in codes(dataset.notices)
 
 
 def test_what_is_set_aside_keeps_its_labels(tmp_path):
@@ -152,3 +152,16 @@ def test_a_models_own_class_names_are_used(tmp_path):
         members.writestr("labelmap.txt", "\n".join(NAMES))
     model = model.but(envelope=replace(model.envelope, archive=archive.getvalue()))
     assert opened(tmp_path, model).class_names == NAMES
+
+
+def test_another_models_labels_do_not_stop_a_calibration(tmp_path, folder):
+    write_text(folder / "labels.csv", "b.jpg,500\nc.jpg,600\n")
+    dataset = opened(tmp_path, data=folder)
+    assert not dataset.evaluation.labelled
+    assert "labels_not_used" in codes(dataset.notices)
+
+
+def test_classes_may_differ_only_in_case(tmp_path, folder):
+    write_text(folder / "labels.csv", "b.jpg,a\nc.jpg,A\n")
+    write_text(folder / "classes.txt", "a\nb\nA\n")
+    assert labels_of(opened(tmp_path, eval=folder)) == {"b.jpg": 0, "c.jpg": 2}

@@ -7,6 +7,7 @@ from PIL import Image
 from edgetpu_pipeline.data.labels.kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Tensor
 from tests.support.datasets import codes, labels_of, opened, shaped_model, write_image, write_images, write_text
 
 SEGMENTER = shaped_model(outputs=(1, 8, 8, 1), ending="LOGISTIC")
@@ -141,3 +142,14 @@ def test_coco_ids_become_the_models_classes(tmp_path, names, numbers):
     dataset = opened(tmp_path, DETECTOR, eval=tmp_path / "set/val2017", **keys)
     assert [box.category for box in labels_of(dataset)["a.jpg"].objects] == numbers
     assert ("classes_unscored" in codes(dataset.notices)) == (names == "dog")
+
+
+def test_an_ssd_keeps_the_gaps_that_yolo_labels_close(tmp_path):
+    root = write_images(tmp_path / "set", ["images/a.png"])
+    write_text(root / "labels/a.txt", "0 .5 .5 .2 .2\n11 .5 .5 .2 .2\n79 .5 .5 .2 .2")
+    write_text(root / "classes.txt", "\n".join(f"thing {number}" for number in range(80)))
+    operands = (Tensor("boxes", (1, 9, 4)), Tensor("scores", (1, 9, 91)))
+    last = DETECTOR.operators[0].but(kind="CUSTOM", custom_code="TFLite_Detection_PostProcess", inputs=operands)
+    dataset = opened(tmp_path, DETECTOR.but(operators=(last,)), eval=root)
+    assert [box.category for box in labels_of(dataset)["images/a.png"].objects] == [0, 12, 89]
+    assert dataset.class_names[12] == "thing 11"

@@ -130,3 +130,10 @@ def test_iou_is_measured_on_the_picture(tmp_path, resize, channels_first):
     )
     assert accuracy.outputs[0].agreement.value == 100
     assert accuracy.worst_samples[0].picture_jpeg and accuracy.worst_samples[0].truth.mask_png
+
+
+def test_a_segmenter_whose_input_is_plain_values_is_scored(tmp_path):
+    values = np.random.default_rng(0).normal(size=(4, 8, 8, 1))
+    result = scored(tmp_path, values, labels=(values > 0).astype(np.uint8), ending="LOGISTIC", preprocess__arrays=None)
+    assert figures(result)["IoU"] == (100, 100)
+    assert result.accuracy.outputs[0].agreement_of == "decisions"

@@ -1,10 +1,43 @@
 """Seeded choices among samples. They go by hashes, so adding a sample leaves the others where they were."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from edgetpu_pipeline.data.listing import capped_notice
+from edgetpu_pipeline.data.roles import Role
 from edgetpu_pipeline.data.samples import Entry
+from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.files import sha256
+from edgetpu_pipeline.recipe.data import DataSection
+from edgetpu_pipeline.records.base import Notice
+
+
+def sample_limits(data: DataSection, sets_aside: bool) -> dict[Role, int]:
+    """How many samples of each source are looked at. As many as calibrate may be set aside."""
+    calibration = data.max_calibration_samples * (2 if sets_aside else 1)
+    return {"calibration": calibration, "evaluation": data.max_evaluation_samples}
+
+
+def divide(
+    entries: Mapping[Role, list[Entry]], listed: int, data: DataSection
+) -> tuple[list[Entry], list[Entry], list[Notice]]:
+    """The entries that calibrate and those that evaluate. `listed` is how many there were before any limit."""
+    calibration, evaluation = entries.get("calibration", []), entries.get("evaluation", [])
+    notices = []
+    if calibration and not evaluation:
+        count = min(max(1, round(data.set_aside * listed)), data.max_calibration_samples)
+        calibration, evaluation = _set_aside(calibration, count, data.seed)
+        message = f"{len(evaluation)} of the {listed} samples are set aside to measure accuracy."
+        notices.append(Notice(code="set_aside", message=message, remedy="--eval names a set for that.", level="info"))
+    calibration = _shuffled(calibration, data.seed)[: data.max_calibration_samples]
+    if (used := len(calibration) + len(evaluation)) < listed:
+        notices.append(capped_notice(f"A seeded choice of {used} of the {listed} samples is used."))
+    unlabelled = [entry.name for entry in evaluation if entry.label is None]
+    if 0 < len(unlabelled) < len(evaluation):
+        message = f"{len(unlabelled)} of {len(evaluation)} samples have no label, and are left out: {few(unlabelled)}."
+        notices.append(Notice(code="labels_missing", message=message, remedy="Check their names in the labels."))
+        evaluation = [entry for entry in evaluation if entry.label is not None]
+    return calibration, evaluation, notices
 
 
 def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
@@ -15,17 +48,17 @@ def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
     return [entries[index] for index in sorted(ranked[:limit])]
 
 
-def shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
+def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
     """In an order that depends on contents alone, so that any first few are a fair sample."""
     return sorted(entries, key=lambda entry: _rank(entry.digest, seed))
 
 
-def set_aside(entries: Sequence[Entry], count: int, seed: int) -> tuple[list[Entry], list[Entry]]:
+def _set_aside(entries: Sequence[Entry], count: int, seed: int) -> tuple[list[Entry], list[Entry]]:
     """Those kept, and about `count` set aside, labelled ones if there are any. Duplicates stay together."""
     copies = Counter(entry.digest for entry in entries)
     candidates = [entry for entry in entries if entry.label is not None] or entries
     aside: set[str] = set()
-    for digest in dict.fromkeys(entry.digest for entry in reversed(shuffled(candidates, seed))):
+    for digest in dict.fromkeys(entry.digest for entry in reversed(_shuffled(candidates, seed))):
         if count <= 0 or len(aside) == len(copies) - 1:
             break
         aside.add(digest)

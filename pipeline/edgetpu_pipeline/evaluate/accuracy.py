@@ -99,7 +99,9 @@ def _watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -
         unnamed_classifier = task == "other" and head.form == "vector" and head.channels > 1
         return head == dataset.head or head.gives_classes or unnamed_classifier
 
-    heads = describe_heads(reference, dataset.inputs)
+    heads = list(describe_heads(reference, dataset.inputs))
+    if dataset.head:
+        heads[dataset.head.index] = dataset.head
     return [OutputWatch(head, chooses(head), step) for head, step in zip(heads, model.steps(), strict=True)]
 
 

@@ -69,7 +69,7 @@ class ModelFile:
         """By name where the shapes allow a choice, and else in the order given."""
         left, matched = list(own), []
         for tensor in wanted:
-            fitting = [each for each in left if _squeezed(each) == _squeezed(tensor) or _is_turned(each, tensor)]
+            fitting = [each for each in left if _may_be(each, tensor)]
             named = [e for e in fitting if plain_name(graph.public_name(e)) == plain_name(source.public_name(tensor))]
             if fitting:
                 matched.append((named or fitting)[0])
@@ -83,8 +83,10 @@ class ModelFile:
         return tuple(matched)
 
 
-def _squeezed(tensor: Tensor) -> list[int]:
-    return [size for size in tensor.shape if size != 1]
+def _may_be(own: Tensor, source: Tensor) -> bool:
+    """A file does not state the shapes that SSD's post-processing gives."""
+    same_sizes = [size for size in own.shape if size != 1] == [size for size in source.shape if size != 1]
+    return same_sizes or not own.shape or _is_turned(own, source)
 
 
 def _is_turned(own: Tensor, source: Tensor) -> bool:

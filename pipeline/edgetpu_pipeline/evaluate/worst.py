@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.evaluate.metrics.base import Scorer
-from edgetpu_pipeline.evaluate.pictures import jpeg, thumbnail
+from edgetpu_pipeline.evaluate.pictures import THUMBNAIL_SIDE, jpeg, thumbnail
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import WorstSample
 from edgetpu_pipeline.records.base import Figure, Provenance
@@ -38,7 +38,7 @@ class WorstSamples:
 def _described(candidate: Candidate, samples: Samples, scorer: Scorer, provenance: Provenance) -> WorstSample:
     sample, picture = candidate.sample, samples.picture(candidate.index)
     picture = picture and thumbnail(picture)
-    size = picture.size if picture else (1, 1)
+    size = picture.size if picture else (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
     return WorstSample(
         name=sample.name.encode(errors="replace").decode(),  # A file's name need not be valid text.
         sqnr=Figure(value=candidate.sqnr_db, unit="dB", provenance=provenance),

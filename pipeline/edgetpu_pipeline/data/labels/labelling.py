@@ -1,7 +1,7 @@
 """Gives a listing's samples their labels, in the model's own numbering, and settles the task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgetpu_pipeline.data.heads import Head, head_for, task_without_labels
@@ -11,9 +11,10 @@ from edgetpu_pipeline.data.labels.class_names import (
     nearby_class_names,
     read_class_names,
 )
+from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.data.labels.discovery import LabelSearch
 from edgetpu_pipeline.data.labels.kinds import FoundLabels, Label
-from edgetpu_pipeline.data.labels.numbering import Classes, UnknownOrderError, renumbered
+from edgetpu_pipeline.data.labels.numbering import OtherClassesError, renumbered
 from edgetpu_pipeline.data.labels.places import enclosing
 from edgetpu_pipeline.data.listing import Listing
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
@@ -49,19 +50,25 @@ def label_samples(
     if task == "regression":
         return Labelling(task, (), found.labels if found else ())
     nearby = nearby_class_names(_name_folders(listing, found, data), found) if listing else ()
-    classes = Classes.of(_class_count(task, heads), embedded_class_names(graph), names_file, nearby, data.label_offset)
+    names = read_class_names(names_file) if names_file else embedded_class_names(graph)
+    classes = Classes(_class_count(task, heads), names, nearby, data.label_offset).checked(names_file)
     if found is None or task == "segmentation":
-        return Labelling(task, classes.shown_names(), found.labels if found else ())
+        return Labelling(task, classes.by_index(classes.listed), found.labels if found else ())
     try:
         return Labelling(task, *renumbered(found, classes))
-    except UnknownOrderError as error:
-        # Sub-folders need not be classes: they may be cameras, or days.
-        if task == "detection" or not found.origin.is_dir() or (names_file and data.evaluation):
+    except OtherClassesError as error:
+        # Pictures may be given only to calibrate, and sub-folders may be cameras or days.
+        are_folders = task == "classification" and found.origin.is_dir()
+        if data.labels or (data.evaluation and (names_file or not are_folders)):
             raise
-        message = f"The sub-folders are not taken as labels. {error.cause}"
-        notice = Notice(code="folders_not_labels", message=message, remedy=error.remedy)
-        notice = notice if data.evaluation else notice.model_copy(update={"level": "info"})
-        return Labelling(plain_task, replace(classes, nearby=()).shown_names(), notices=[notice])
+        outcome = "The sub-folders are not taken as labels." if are_folders else "The labels are not used."
+        notice = Notice(
+            code="labels_not_used",
+            message=f"{outcome} {error.cause}",
+            remedy=error.remedy,
+            level="info" if are_folders and not (data.evaluation or names_file) else "warning",
+        )
+        return Labelling(plain_task, classes.by_index(classes.names), notices=[notice])
 
 
 def _found(search: LabelSearch, data: DataSection) -> tuple[FoundLabels | None, Path | None]:

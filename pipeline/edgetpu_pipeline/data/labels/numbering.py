@@ -1,75 +1,31 @@
 """Renumbers the labels' classes as the model numbers them."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
-from edgetpu_pipeline.data.labels.class_names import read_class_names
+from edgetpu_pipeline.data.labels.classes import Classes, plain
 from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
 
 _IMAGENET_CLASSES = 1000
-_BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
+# COCO's 80 classes have ids from 1 to 90. YOLO closes the gaps, and SSD keeps them.
+_COCO_IDS = 90
+_COCO_PLACES = [number - 1 for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 _GIVE_NAMES = "Give the model's class names, in its order, with --class-names."
 
 
-class UnknownOrderError(InputError):
-    """The labels name their classes, and nothing says how the model numbers them."""
-
-
-@dataclass(frozen=True)
-class Classes:
-    """What is known of the classes: `count` and `names` are the model's, `nearby` are names that lay with the data."""
-
-    count: int | None
-    names: tuple[str, ...] = ()
-    nearby: tuple[str, ...] = ()
-    offset: int | None = None
-
-    @classmethod
-    def of(
-        cls,
-        count: int | None,
-        embedded: tuple[str, ...],
-        file: Path | None,
-        nearby: tuple[str, ...],
-        offset: int | None,
-    ) -> "Classes":
-        names = read_class_names(file) if file else embedded
-        if count and len(listed := names or nearby) == count + 1 and _plain(listed[0]) in _BACKGROUND_NAMES:
-            names = listed[1:]  # They list a background that the model lacks.
-        if count and names and count not in (len(names), len(names) + (1 if offset is None else offset)):
-            if file:
-                raise InputError(
-                    f"{file} has {len(names)} class names, but the model has {count} classes.",
-                    "List one name a line, for each of the model's classes, with no heading.",
-                )
-            names = ()
-        return cls(count, names, nearby, offset)
-
-    def offset_after(self, listed: int) -> int:
-        """The stated offset; else 1 where the model has one class more than are listed, taken to be the background."""
-        if self.offset is not None:
-            return self.offset
-        return int(listed > 0 and self.count == listed + 1)
-
-    def shown_names(self) -> tuple[str, ...]:
-        """By the model's own class index. Names that lay nearby and do not fit are another model's."""
-        names = self.names or self.nearby
-        if names and len(names) != self.count:
-            names = _shifted(names, self.offset_after(len(names)))
-        return names if self.count in (None, len(names)) else ()
+class OtherClassesError(InputError):
+    """The labels' classes are not the model's, or nothing says how they correspond."""
 
 
 def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], list[Label | None], list[Notice]]:
     """The model's class names, the labels in its numbering, and what had to be assumed."""
     used = sorted({number for label in found.labels for number in _classes_in(label)})
     own_names = found.names or dict(enumerate(classes.nearby))
-    listed = classes.names or classes.nearby
+    listed = classes.listed
     notices = []
     if (numbers := _by_name(found, used, own_names, listed)) is not None:
         offset = 0 if len(listed) == classes.count else classes.offset_after(len(listed))
@@ -85,8 +41,7 @@ def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], l
         notices.append(Notice(code="label_offset_assumed", message=message, remedy=remedy, level="info"))
     numbers = {old: new + offset for old, new in numbers.items()}
     _check_range(found, [numbers[number] for number in used if number in numbers], classes.count)
-    names = listed if len(listed) == classes.count or not listed else _shifted(listed, offset)
-    return names, [_with_numbers(label, numbers) for label in found.labels], notices
+    return classes.by_index(listed, offset), [_with_numbers(label, numbers) for label in found.labels], notices
 
 
 def _by_name(
@@ -95,10 +50,11 @@ def _by_name(
     """None where names cannot decide."""
     if not own_names or not listed or list(own_names.items()) == list(enumerate(listed)):
         return None
-    # A full name beats a part of another, and an earlier class a later one.
-    known = {alias: number for number, name in reversed(list(enumerate(listed))) for alias in _aliases(name)}
-    known |= {_plain(name): number for number, name in reversed(list(enumerate(listed)))}
-    numbers = {number: known[name] for number in used if (name := _plain(own_names.get(number, "?"))) in known}
+    known = _numbers_by_name(listed)
+    found_numbers = {
+        old: known.get(own_names[old], known.get(plain(own_names[old]))) for old in used if old in own_names
+    }
+    numbers = {old: new for old, new in found_numbers.items() if new is not None}
     if len(numbers) == len(used):
         return numbers
     if found.numbered and (len(own_names) == len(listed) or not numbers):
@@ -106,7 +62,7 @@ def _by_name(
     if found.task == "detection" and numbers:
         return numbers
     unknown = [own_names.get(number, number) for number in used if number not in numbers]
-    raise UnknownOrderError(
+    raise OtherClassesError(
         f"The labels in {found.origin} have classes that the class names lack: {few(unknown)}.",
         f"Spell them as the class names do: {few(listed)}.",
     )
@@ -116,21 +72,31 @@ def _by_position(
     found: FoundLabels, used: Sequence[int], classes: Classes, notices: list[Notice]
 ) -> tuple[dict[int, int], tuple[str, ...]]:
     """Each class's place among the labels' classes, and names in that order."""
-    listed = classes.names or classes.nearby
+    listed = classes.listed
+    if not found.names and _keeps_coco_gaps(found, used, classes):
+        message = "The model has 90 classes and the labels 80, so it is taken to keep the gaps in COCO's ids."
+        notices.append(Notice(code="class_order_assumed", message=message, remedy=_GIVE_NAMES, level="info"))
+        by_place = dict(zip(_COCO_PLACES, classes.nearby, strict=True))
+        names = classes.names or tuple(by_place.get(place, "") for place in range(_COCO_IDS))
+        return {number: _COCO_PLACES[number] for number in used}, names
     if not found.names:
         return {number: number for number in used}, listed
     ids = sorted(found.names)
     if not found.numbered and not listed:
         if classes.count not in (None, len(ids) + (classes.offset or 0)):
             cause = f"{found.origin} names {len(ids)} class(es), but the model has {classes.count}."
-            raise UnknownOrderError(cause, _GIVE_NAMES)
+            raise OtherClassesError(cause, _GIVE_NAMES)
         message = f"The model's classes are taken to be in sorted order: {few(found.names[number] for number in ids)}."
         notices.append(Notice(code="class_order_assumed", message=message, remedy=_GIVE_NAMES, level="info"))
-    # COCO's ids run from 1 to 90 with gaps. Some models close the gaps, and others keep them.
     keeps_gaps = ids[-1] == (classes.count or len(listed)) > len(ids)
     numbers = {number: number - 1 if keeps_gaps else place for place, number in enumerate(ids)}
     by_place = {place: found.names[number] for number, place in numbers.items()}
     return numbers, listed or tuple(by_place.get(place, "") for place in range(max(by_place) + 1))
+
+
+def _keeps_coco_gaps(found: FoundLabels, used: Sequence[int], classes: Classes) -> bool:
+    labels_fit = len(classes.nearby) == len(_COCO_PLACES) and all(0 <= number < len(_COCO_PLACES) for number in used)
+    return found.task == "detection" and classes.count == _COCO_IDS and labels_fit
 
 
 def _classes_labelled(used: Sequence[int], listed: int, count: int | None) -> int:
@@ -142,7 +108,7 @@ def _classes_labelled(used: Sequence[int], listed: int, count: int | None) -> in
 def _check_range(found: FoundLabels, numbers: Sequence[int], count: int | None) -> None:
     if wrong := [number for number in numbers if number < 0 or (count and number >= count)]:
         has = f"0 to {count - 1}" if count else "0 and up"
-        raise InputError(
+        raise OtherClassesError(
             f"{found.origin} gives the class {wrong[-1]}, but the model's classes are {has}.",
             "Check that these labels are this model's. If they count from 1, pass --label-offset=-1.",
         )
@@ -161,14 +127,14 @@ def _with_numbers(label: Label | None, numbers: Mapping[int, int]) -> Label | No
     return numbers[label] if isinstance(label, int) else label
 
 
-def _shifted(names: Sequence[str], offset: int) -> tuple[str, ...]:
-    return ("background",) * offset + tuple(names[max(0, -offset) :])
-
-
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
-
-
-def _aliases(name: str) -> list[str]:
-    """`n01440764 tench, Tinca tinca` goes by its id, and by each of its names."""
-    return [_plain(alias) for alias in re.split(r",|(?<=^n\d{8})\s", name) if alias.strip()]
+def _numbers_by_name(names: Sequence[str]) -> dict[str, int]:
+    """As written first, since `a` and `A` may be two classes. `n01440764 tench, Tinca` also goes by each part."""
+    known: dict[str, int] = {}
+    for number, name in enumerate(names):
+        known.setdefault(name, number)
+    for number, name in enumerate(names):
+        known.setdefault(plain(name), number)
+    for number, name in enumerate(names):
+        for alias in re.split(r",|(?<=^n\d{8})\s", name):
+            known.setdefault(plain(alias), number)
+    return known

@@ -31,8 +31,9 @@ class Scoring:
 
     @property
     def resizing(self) -> dict[str, Any]:
-        """The first image's settings, as the resize functions take them."""
-        return next(spec.image for spec in self.dataset.inputs if spec.image).model_dump()
+        """The first image's settings, as the resize functions take them. Plain values were not resized at all."""
+        images = (spec.image.model_dump() for spec in self.dataset.inputs if spec.image)
+        return next(images, {"resize": "stretch", "height": 1, "width": 1})
 
     def class_name(self, number: int) -> str:
         names = self.dataset.class_names
@@ -85,6 +86,10 @@ class Scorer(ABC):
 
     def truth(self, sample: Sample, picture: Size) -> Answer | None:
         return None
+
+
+def picture_size(sample: Sample) -> Size:
+    return sample.size or (1, 1)
 
 
 def listed(values: list[float] | tuple[float, ...], shown: int = 6) -> str:

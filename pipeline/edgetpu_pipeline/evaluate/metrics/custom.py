@@ -13,7 +13,7 @@ from edgetpu_pipeline.data.labels.masks import read_mask
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.intervals import Formula, PairedTotals
-from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring
+from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, picture_size
 from edgetpu_pipeline.evaluate.runners import Outputs
 
 
@@ -64,7 +64,7 @@ def _plain_label(sample: Sample) -> Any:
     if isinstance(label, Mask):
         return read_mask(label) if isinstance(label.stored, Path) else label.stored.read()
     if isinstance(label, Boxes):
-        size = sample.size or (1, 1)
+        size = picture_size(sample)
         classes = np.array([box.category for box in label.objects], int)
         return {"boxes": label.corners(size), "classes": classes, "size": size}
     return np.array(label) if isinstance(label, tuple) else label

@@ -9,7 +9,7 @@ from edgetpu_pipeline.data.labels.kinds import Boxes
 from edgetpu_pipeline.data.portable.resize import boxes_on_picture
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.intervals import BUCKETS, central_interval, resampling_weights
-from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size
+from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import MAX_BOXES, CocoMatches
 from edgetpu_pipeline.evaluate.portable.boxes import decode
 from edgetpu_pipeline.evaluate.runners import Outputs
@@ -47,8 +47,8 @@ class DetectionScorer(Scorer):
         wanted = self._found(sample, reference) if reference else given
         truth = _coco_boxes(wanted.above(_CONFIDENT))
         if isinstance(sample.label, Boxes):
-            truth = _coco_truth(sample.label, _size(sample))
-            self._compare_classes(sample.label, _size(sample), wanted.above(_CONFIDENT))
+            truth = _coco_truth(sample.label, picture_size(sample))
+            self._compare_classes(sample.label, picture_size(sample), wanted.above(_CONFIDENT))
         self._built.add(truth, _coco_boxes(given))
         if reference:
             self._reference.add(truth, _coco_boxes(wanted))
@@ -78,17 +78,17 @@ class DetectionScorer(Scorer):
     def truth(self, sample: Sample, picture: Size) -> Answer | None:
         if not isinstance(sample.label, Boxes):
             return None
-        pairs = list(zip(sample.label.corners(_size(sample)), sample.label.objects, strict=True))[:_BOXES_SHOWN]
+        pairs = list(zip(sample.label.corners(picture_size(sample)), sample.label.objects, strict=True))[:_BOXES_SHOWN]
         return Answer(boxes=tuple(self._box(sample, corners, box.category, None) for corners, box in pairs))
 
     def _found(self, sample: Sample, outputs: Outputs, every_class: bool = True) -> Found:
         corners, scores, classes = decode(
             outputs, self._decoder, _MIN_SCORE, max_boxes=MAX_BOXES, every_class=every_class
         )
-        return Found(boxes_on_picture(corners, _size(sample), self._resizing), scores, classes)
+        return Found(boxes_on_picture(corners, picture_size(sample), self._resizing), scores, classes)
 
     def _box(self, sample: Sample, corners: np.ndarray, number: int, score: float | None) -> Box:
-        left, top, right, bottom = np.clip(corners / np.tile(_size(sample), 2), 0, 1).round(4).tolist()
+        left, top, right, bottom = np.clip(corners / np.tile(picture_size(sample), 2), 0, 1).round(4).tolist()
         return Box(label=self._scoring.class_name(number), score=score, left=left, top=top, right=right, bottom=bottom)
 
     def _compare_classes(self, label: Boxes, size: Size, found: Found) -> None:
@@ -104,11 +104,6 @@ class DetectionScorer(Scorer):
         message = f"The model finds {located} of the labelled objects, but gives {differing} of them another class."
         remedy = "If it numbers its classes unlike the labels, give its --class-names, or a --label-offset."
         return [Notice(code="class_numbering_suspected", message=message, remedy=remedy)]
-
-
-def _size(sample: Sample) -> Size:
-    assert sample.size is not None
-    return sample.size
 
 
 def _coco_box(corners: list[float], number: int) -> dict[str, Any]:

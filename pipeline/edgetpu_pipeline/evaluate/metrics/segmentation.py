@@ -10,10 +10,11 @@ from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.decisions import decide
 from edgetpu_pipeline.evaluate.intervals import Formula, PairedTotals
-from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size
+from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.pictures import mask_png
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer
+from edgetpu_pipeline.records.base import Notice
 
 _CLASSES_IF_UNKNOWN = 256
 
@@ -47,6 +48,10 @@ class SegmentationScorer(Scorer):
         scores.metrics += metrics("mIoU", compare(self._mean_iou))
         for number in range(self._classes):
             scores.classes += metrics(self._class_name(number), compare(self._class_iou(number)))
+        if self._scoring.labelled and len(scores.classes) < 2:
+            message = "The masks show only one class, besides what is ignored, so the IoU says little."
+            remedy = "Check that the masks hold this model's class numbers."
+            scores.notices.append(Notice(code="masks_show_one_class", message=message, remedy=remedy))
         return scores
 
     def answer(self, sample: Sample, outputs: Outputs, picture: Size) -> Answer:
@@ -61,8 +66,7 @@ class SegmentationScorer(Scorer):
         """The mask's shape; without one, the output's own."""
         if labelled is None:
             return decide(built[self._head.index], self._head).shape
-        assert sample.size is not None
-        (height, width), (picture_width, picture_height) = labelled.shape, sample.size
+        (height, width), (picture_width, picture_height) = labelled.shape, picture_size(sample)
         if (height, width) == (picture_width, picture_height) and height != width:
             raise InputError(
                 f"{sample.name} is {picture_width} wide and {picture_height} high, and its mask the other way round.",
@@ -71,8 +75,9 @@ class SegmentationScorer(Scorer):
         return labelled.shape
 
     def _on_picture(self, sample: Sample, outputs: Outputs, shape: tuple[int, ...]) -> np.ndarray:
-        assert sample.size is not None
-        return mask_on_picture(decide(outputs[self._head.index], self._head), sample.size, self._resizing, shape)
+        return mask_on_picture(
+            decide(outputs[self._head.index], self._head), picture_size(sample), self._resizing, shape
+        )
 
     def _counts(self, truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         right, in_truth, in_chosen = (

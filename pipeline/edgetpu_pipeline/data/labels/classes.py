@@ -1,0 +1,57 @@
+"""What is known of a model's classes: how many there are, their names, and whether the first is a background."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgetpu_pipeline.errors import InputError
+
+_BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`count` and `names` are the model's, `nearby` are names that lay with the data, and `offset` is as stated."""
+
+    count: int | None
+    names: tuple[str, ...] = ()
+    nearby: tuple[str, ...] = ()
+    offset: int | None = None
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        return self.names or self.nearby
+
+    def checked(self, names_file: Path | None) -> "Classes":
+        """Names that do not fit the model are an error if the user gave them. Those inside a model are dropped."""
+        if self.count is None:
+            return self
+        if len(self.listed) == self.count + 1 and plain(self.listed[0]) in _BACKGROUND_NAMES:
+            return replace(self, names=self.listed[1:])  # They list a background that the model lacks.
+        if not self.names or self.count in (len(self.names), len(self.names) + self.offset_after(len(self.names))):
+            return self
+        if names_file:
+            raise InputError(
+                f"{names_file} has {len(self.names)} class names, but the model has {self.count} classes.",
+                "List one name a line, for each of the model's classes, with no heading.",
+            )
+        return replace(self, names=())
+
+    def offset_after(self, listed: int) -> int:
+        """The stated offset; else 1 where the model has one class more than are listed, taken to be the background."""
+        if self.offset is not None:
+            return self.offset
+        return int(listed > 0 and self.count == listed + 1)
+
+    def by_index(self, names: Sequence[str], offset: int | None = None) -> tuple[str, ...]:
+        """Names by the model's own class index; none if they do not fit it, being another model's."""
+        if names and len(names) != self.count:
+            offset = self.offset_after(len(names)) if offset is None else offset
+            names = ("background",) * offset + tuple(names[max(0, -offset) :])
+        return tuple(names) if self.count in (None, len(names)) else ()
+
+
+def plain(name: str) -> str:
+    """A class's name, however it is cased and spaced."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
