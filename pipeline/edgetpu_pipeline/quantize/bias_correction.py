@@ -17,4 +17,6 @@ def correct_bias(layer: Layer, weights: IntegerWeights, seen: Observed) -> Integ
     shares = layer.tap_shares if layer.is_depthwise else np.repeat(layer.tap_shares, layer.depth)
     average_patch = layer.spread(means) * shares
     errors = layer.matrix - weights.matrix
-    return replace(weights, bias=weights.bias + np.einsum("oi,oi->o", errors, np.broadcast_to(average_patch, errors.shape)))
+    return replace(
+        weights, bias=weights.bias + np.einsum("oi,oi->o", errors, np.broadcast_to(average_patch, errors.shape))
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,22 +25,27 @@ _VECTOR_WIDTH = 512
 class Observed:
     """One activation, by its last axis. `lows` and `highs` have a row for each batch of the samples.
 
-    `rows` are whole vectors of channels from random positions, out of `population` that were seen.
+    `rows` are whole vectors of channels from random positions, of which a sample has `positions`.
     """
 
     lows: np.ndarray
     highs: np.ndarray
     rows: np.ndarray
-    population: int
+    positions: int
+    samples: int
 
     @cached_property
     def range(self) -> Range:
         return float(self.lows.min()), float(self.highs.max())
 
     @property
+    def varies(self) -> bool:
+        return bool((self.lows.min(0) < self.highs.max(0)).any())
+
+    @property
     def batch_size(self) -> float:
         """How many values of each channel a batch holds."""
-        return self.population / len(self.lows)
+        return self.positions * self.samples / len(self.lows)
 
     @cached_property
     def rounded_share(self) -> float:
@@ -52,15 +57,34 @@ class Observed:
         """Whether each channel was active in most batches. The peaks of one that seldom fires foretell nothing."""
         return ((self.lows != 0) | (self.highs != 0)).mean(0) >= 0.75
 
+    @property
+    def clipping_cost(self) -> float:
+        """How much worse an error from clipping is than one of the same size from rounding.
+
+        A peak in a large map is an edge or a glint, and later layers make little of it. In a small map it stands for
+        a whole object, and it survives the pooling that averages the rounding errors away.
+        """
+        return min(max((1000 / self.positions) ** 0.75, 0.2), 16)
+
     def clipped(self, low: float, high: float) -> "Observed":
         lows, highs, rows = (np.clip(values, low, high) for values in (self.lows, self.highs, self.rows))
-        return Observed(lows, highs, rows, self.population)
+        return replace(self, lows=lows, highs=highs, rows=rows)
 
     def scaled(self, factors: np.ndarray) -> "Observed":
-        return Observed(self.lows * factors, self.highs * factors, self.rows * factors, self.population)
+        return replace(self, lows=self.lows * factors, highs=self.highs * factors, rows=self.rows * factors)
 
 
 Observations = dict[Tensor, Observed]
+
+
+def check_constants(graph: Graph) -> None:
+    """Calibration cannot be relied on to find these, since a ReLU turns NaN into 0."""
+    for op in graph.operators:
+        if any(tensor.is_constant and tensor.is_float and np.isnan(tensor.values.sum()) for tensor in op.operands):
+            raise InputError(
+                f"{op.label} in the layer {op.origin} has weights that are NaN.",
+                "Training has diverged, or the file is damaged. Export an earlier checkpoint.",
+            )
 
 
 def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
@@ -84,7 +108,7 @@ def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
         batch = index % len(lows)
         lows[batch], highs[batch] = np.minimum(lows[batch], low), np.maximum(highs[batch], high)
     return {
-        probe.tensor: Observed(low, high, probe.rows.reshape(-1, probe.channels), probe.positions * len(feeds))
+        probe.tensor: Observed(low, high, probe.rows.reshape(-1, probe.channels), probe.positions, len(feeds))
         for probe, low, high in zip(probes, np.split(lows, ends, 1), np.split(highs, ends, 1), strict=False)
     }
 

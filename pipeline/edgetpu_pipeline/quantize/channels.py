@@ -145,5 +145,7 @@ def _sliced(op: Operator, numbers: np.ndarray) -> np.ndarray | None:
     unusual = op.options["ellipsis_mask"] or op.options["new_axis_mask"] or op.options["shrink_axis_mask"] & last
     if unusual or op.options.get("offset") or len(begin) != op.input(0).rank:
         return None
-    start, stop = (None if op.options[mask] & last else at[-1] for mask, at in (("begin_mask", begin), ("end_mask", end)))
+    start, stop = (
+        None if op.options[mask] & last else at[-1] for mask, at in (("begin_mask", begin), ("end_mask", end))
+    )
     return numbers[start : stop : strides[-1]]

@@ -22,15 +22,14 @@ from edgetpu_pipeline.quantize.peaks import Peaks
 
 Factors = dict[Tensor, np.ndarray]
 
-MOST_STRETCH = 16.0
-COST = 2.0
-LEAST_GAIN_FOR_AN_OPERATOR = 4.0
+_MOST_STRETCH = 16.0
+_LEAST_STRETCH_FOR_AN_OPERATOR = 4.0
 _SIDE_WIDENINGS = (1, 1.5, 2, 3, 4, 6, 8)
 
 
-def equalize(graph: Graph, observed: Observations, power: float = 1.0) -> tuple[Graph, Observations]:
-    """An equivalent graph, and what calibration would have seen of it."""
-    rooms = {tensor: room**power for tensor, room in _rooms(graph, observed).items()}
+def equalize(graph: Graph, observed: Observations, power: float, caution: float) -> tuple[Graph, Observations]:
+    """An equivalent graph, and what calibration would have seen of it. A `power` below 1 goes part of the way."""
+    rooms = {tensor: room**power for tensor, room in _rooms(graph, observed, caution).items()}
     gates = [op for op in graph.operators if _is_self_gate(graph, op)]
     factors = _factors(graph, rooms, gates)
     worthwhile = [op for op in gates if _is_worth_undoing(op, factors)]
@@ -54,34 +53,36 @@ def equalize(graph: Graph, observed: Observations, power: float = 1.0) -> tuple[
 def _factors(graph: Graph, rooms: Factors, gates: Collection[Operator]) -> Factors:
     """For each tensor with a stretched channel: tied channels take the least room that any of them has."""
     ties = channel_ties(graph, gates)
-    factors = np.full(max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1, MOST_STRETCH, np.float32)
+    factors = np.full(max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1, _MOST_STRETCH, np.float32)
     factors[PINNED] = 1
     for tensor, room in rooms.items():
         np.minimum.at(factors, ties[tensor], room)
     return {tensor: factors[numbers] for tensor, numbers in ties.items() if (factors[numbers] > 1).any()}
 
 
-def _rooms(graph: Graph, observed: Observations) -> Factors:
+def _rooms(graph: Graph, observed: Observations, caution: float) -> Factors:
     """How far each channel could be stretched, in each tensor that is rounded afresh."""
     grids = assign_grids(graph, {tensor: seen.range for tensor, seen in observed.items()})
     rooms = {}
     for op in graph.operators:
         if op.output in observed and (not kernel_of(op).shares_grid or op.activation != "NONE"):
             low, high = span(grids[op.output])
-            is_capped = "RELU6" in (op.kind, op.activation)
-            rooms[op.output] = _room(observed[op.output], 0 if is_capped else low, min(high, 6) if is_capped else high)
+            if "RELU6" in (op.kind, op.activation):
+                low, high = 0, min(high, 6)
+            rooms[op.output] = _room(observed[op.output], low, high, caution)
     return rooms
 
 
-def _room(seen: Observed, low: float, high: float) -> np.ndarray:
+def _room(seen: Observed, low: float, high: float, caution: float) -> np.ndarray:
     """Where one side of the range is short, as after a swish, it pays to lengthen that side for the others' sake."""
-    values = seen.batch_size * seen.rounded_share
-    lows, highs = -Peaks.of(-seen.lows).reach(values, COST), Peaks.of(seen.highs).reach(values, COST)
+    values, cost = seen.batch_size * seen.rounded_share, caution * seen.clipping_cost
+    lows = np.maximum(-Peaks.of(-seen.lows).reach(values, cost), low)
+    highs = np.minimum(Peaks.of(seen.highs).reach(values, cost), high)
     widenings = np.array(_SIDE_WIDENINGS if -low < high / 2 else (1,), np.float32)[:, None]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         below = np.where(lows < 0, low * widenings / lows, np.inf)
         above = np.where(highs > 0, high / highs, np.inf)
-    rooms = np.clip(np.minimum(below, above), 1, MOST_STRETCH)
+    rooms = np.clip(np.minimum(below, above), 1, _MOST_STRETCH)
     rooms[:, ~seen.is_regular] = 1
     noises = (high - low * widenings[:, 0]) ** 2 * (rooms**-2).sum(1)
     return rooms[noises.argmin()].astype(np.float32)
@@ -100,7 +101,7 @@ def _is_worth_undoing(gate: Operator, factors: Factors) -> bool:
     stretch = factors.get(gate.computed_inputs[0])
     if stretch is None:
         return False
-    return gate.kind == "ADD" or float(np.median(stretch)) >= LEAST_GAIN_FOR_AN_OPERATOR
+    return gate.kind == "ADD" or float(np.median(stretch)) >= _LEAST_STRETCH_FOR_AN_OPERATOR
 
 
 def _undoing(gate: Operator, factors: np.ndarray) -> list[Operator]:

@@ -11,14 +11,17 @@ import numpy as np
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.quantize.blocks import Blocks
 from edgetpu_pipeline.quantize.grids import Grids
 from edgetpu_pipeline.quantize.layer_fit import Patches, fit_layer
-from edgetpu_pipeline.quantize.layers import Layer, layer_of
+from edgetpu_pipeline.quantize.layers import Layer, layer_of, layers_of
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights
 from edgetpu_pipeline.quantize.workers import Arrays, run_all
 
 _Held = dict[Tensor, Sequence[np.ndarray]]
+
+_NARROWEST_BLOCK = 128  # A narrower one gets as many patches as this, for the sake of its bias.
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Budget:
 
     samples: int
     memory: int
-    patches: int
+    patches_per_input: int
     patch_values: int
 
 
 def fit_layers(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
+    if not layers_of(graph):
+        return {}
     stretches = list(_stretches(graph))
     peak = max(5 * sum(tensor.size for tensor in (*alive, *stretch.outputs)) for stretch, alive in stretches)
     count = min(len(feeds), budget.samples, max(budget.memory // peak, 4))
@@ -42,11 +47,7 @@ def fit_layers(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budg
     for stretch, alive in progress.track(stretches, "Fitting the layers", len(stretches)):
         exact, rounded = ({tensor: held[tensor] for tensor in alive} for held in (exact, rounded))
         if layer := layer_of(stretch.operators[0]):
-            if layer.is_settled:
-                weights[layer.op] = nearest_weights(layer, grids)
-            else:
-                patches = _patches(layer, exact[layer.input], rounded[layer.input], grids, budget)
-                weights[layer.op] = fit_layer(layer, patches, grids)
+            weights[layer.op] = _fit(layer, exact[layer.input], rounded[layer.input], grids, budget)
         if stretch.outputs:
             _advance(exact, stretch, stretch, count)
             _advance(rounded, stretch, lower(stretch, grids, weights), count)
@@ -72,18 +73,27 @@ def _advance(held: _Held, stretch: Graph, runnable: Graph, count: int) -> None:
     held.update(zip(stretch.outputs, zip(*run_all(runnable, feeds), strict=True), strict=True))
 
 
-def _patches(
+def _fit(
     layer: Layer, exact: Sequence[np.ndarray], rounded: Sequence[np.ndarray], grids: Grids, budget: Budget
-) -> Patches:
-    positions, taps = layer.taps.shape
-    wanted = min(budget.patches, budget.patch_values // (taps * layer.depth))
-    count = min(max(math.ceil(wanted / len(exact)), 1), positions)
-    generator = np.random.default_rng(0)
-    reads = np.stack([layer.taps[generator.choice(positions, count, replace=False)] for _ in exact])
+) -> IntegerWeights:
+    if layer.is_settled:
+        return nearest_weights(layer, grids)
+    blocks, grid = Blocks(layer), grids[layer.input]
+    wanted = budget.patches_per_input * max(blocks.width, _NARROWEST_BLOCK)
+    wanted = min(wanted, budget.patch_values // (layer.tap_count * layer.depth))
+    reads = layer.taps(_positions(layer.op.output.size // layer.channels, len(exact), wanted))
 
-    def gather(arrays: Sequence[np.ndarray]) -> np.ndarray:
-        return np.stack([array.reshape(-1, layer.depth)[read] for array, read in zip(arrays, reads, strict=True)])
+    def gather(arrays: Sequence[np.ndarray], padding: int) -> np.ndarray:
+        rows = np.stack([array.reshape(-1, layer.depth).take(at, 0) for array, at in zip(arrays, reads, strict=True)])
+        rows[reads < 0] = padding
+        return blocks.of_patches(rows)
 
-    patches = Patches(gather(exact), grids[layer.input].dequantize(gather(rounded)))
-    patches.exact[reads < 0] = patches.rounded[reads < 0] = 0
-    return patches
+    patches = Patches(gather(exact, 0) / grid.scale, gather(rounded, grid.zero_point) - grid.zero_point, len(exact))
+    return fit_layer(layer, blocks, patches, grids)
+
+
+def _positions(available: int, samples: int, wanted: int) -> np.ndarray:
+    """For each sample, its share of the `wanted` positions: one at random from each of so many equal stretches."""
+    count = min(max(math.ceil(wanted / samples), 1), available)
+    edges = np.arange(count + 1) * available // count
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:], size=(samples, count))

@@ -50,6 +50,18 @@ def clip_flat(observed: Observations, live: dict[Tensor, Range]) -> Observations
     return {tensor: _clipped(seen, live.get(tensor, EVERYTHING)) for tensor, seen in observed.items()}
 
 
+def with_tamed_masks(graph: Graph, observed: Observations, live: dict[Tensor, Range]) -> Graph:
+    """Cut an added constant, such as an attention mask of -1e9, down to what takes the sum to where it is flat."""
+    replacements = {}
+    for op in graph.operators:
+        if op.kind == "ADD" and len(op.computed_inputs) == 1 and (seen := observed.get(op.computed_inputs[0])):
+            mask = next((tensor for tensor in op.operands if tensor.is_constant), None)
+            least = live[op.output][0] - seen.range[1] - (seen.range[1] - seen.range[0]) / 4
+            if mask and op.activation == "NONE" and mask.values.min() < least:
+                replacements[op] = [op.substitute({mask: mask.but(data=np.maximum(mask.values, np.float32(least)))})]
+    return graph.splice(replacements)
+
+
 def _clipped(seen: Observed, live: Range) -> Observed:
     low, high = max(live[0], min(seen.range[0], 0)), min(live[1], max(seen.range[1], 0))
     if live[0] <= seen.range[0] and seen.range[1] <= live[1]:

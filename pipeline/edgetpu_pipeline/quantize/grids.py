@@ -79,6 +79,8 @@ def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Grou
     for op in graph.operators:
         if op.kind in WEIGHTED and op.input(1) in groups:
             groups[op.input(1)].symmetric = True
+        if op.kind.endswith("LSTM") and op.output in groups:
+            groups[op.output].symmetric = True  # TFLite 2.5 applies its zero point with the wrong sign.
         for tensor in _sharing(graph, op, groups):
             _join(groups, tensor, op.output)
     return groups

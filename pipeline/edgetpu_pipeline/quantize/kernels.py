@@ -35,18 +35,19 @@ _PROBABILITY = Quantization.of(1 / 256, -128)
 _UNIT = Quantization.of(1 / 128, 0)
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+STATEFUL = ("LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _RESCALING = """ABS ADD BATCH_MATMUL ELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_N1_TO_1 RSQRT
     SQUARED_DIFFERENCE SUB SUM"""
 _WITHOUT_REAL_OUTPUT = "ARG_MAX ARG_MIN RANK SHAPE"
 _COPYING = """BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EMBEDDING_LOOKUP EXPAND_DIMS FILL GATHER
-    GATHER_ND MATRIX_DIAG MATRIX_SET_DIAG MAX_POOL_2D MIRROR_PAD PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RESHAPE
+    GATHER_ND MATRIX_SET_DIAG MAX_POOL_2D MIRROR_PAD PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RESHAPE
     RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE
     STRIDED_SLICE TRANSPOSE UNPACK"""
 _SHARING = "AVERAGE_POOL_2D MAXIMUM MINIMUM RESIZE_BILINEAR TOPK_V2"
 
 KERNELS = {
-    **dict.fromkeys((*WEIGHTED, *COMPARISONS, *_RESCALING.split(), *_WITHOUT_REAL_OUTPUT.split()), Kernel()),
+    **dict.fromkeys((*WEIGHTED, *STATEFUL, *COMPARISONS, *_RESCALING.split(), *_WITHOUT_REAL_OUTPUT.split()), Kernel()),
     **dict.fromkeys(_COPYING.split(), Kernel(shares_grid=True, copies=True)),
     **dict.fromkeys(_SHARING.split(), Kernel(shares_grid=True)),
     "LOGISTIC": Kernel(output_grid=_PROBABILITY),
@@ -83,7 +84,9 @@ def check_supported(graph: Graph) -> None:
             raise UnsupportedOperatorError(op)
         if any(tensor.dtype != "float32" or tensor.sparsity for tensor in real):
             raise UnsupportedOperatorError(op, "works on other floats than dense float32")
-        if op.kind in WEIGHTED:
+        if op.kind not in STATEFUL and any(tensor.is_variable for tensor in real):
+            raise UnsupportedOperatorError(op, "works on a variable")
+        if real and op.kind in WEIGHTED:
             _check_weighted(op)
 
 

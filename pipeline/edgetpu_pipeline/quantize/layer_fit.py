@@ -1,119 +1,117 @@
-"""Fits one layer's integer weights and bias, so that on its int8 input it gives what the float layer gives."""
+"""Fits one layer's integer weights and bias, so that on its int8 input it gives what the float layer gives.
 
-import math
+1. The weights move to undo the part of the input's error that is predictable from the input.
+2. They are rounded so that their own errors cancel.
+3. The bias takes out the mean of the error that is left.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgetpu_pipeline.quantize.blocks import Blocks
+from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.grids import Grids, span
 from edgetpu_pipeline.quantize.layers import Layer
 from edgetpu_pipeline.quantize.rounding import round_together
-from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights, weight_scales
+from edgetpu_pipeline.quantize.weights import IntegerWeights, weight_scales
 
-WIDEST_BLOCK = 300
-DAMPING = 1.0
-RIDGE = 1.0
-FLOOR = 1e-3
-REGRESS = True
-ROUND = True
-MASK = True
+_FEWEST_SAMPLES_TO_COMPENSATE = 4
+_WEIGHT_WHERE_CLIPPED = 0.02
+_RIDGE = 0.25
+_TINY = 1e-300
 
 
 @dataclass(frozen=True)
 class Patches:
-    """The same patches from the float graph and the int8 one: (samples, positions, taps, channels), as real values."""
+    """The same patches from the float graph and from the int8 one, in blocks, with each sample's together.
+
+    Values are in steps of the input's grid, which keeps their squares clear of float32's limits.
+    """
 
     exact: np.ndarray
     rounded: np.ndarray
+    samples: int
 
 
-class _Blocks:
-    """Splits a layer into small independent problems: a few input channels each, with all their taps."""
+@dataclass(frozen=True)
+class _Half:
+    """What half of the samples say: how the inputs vary with each other, and with their errors."""
 
-    def __init__(self, layer: Layer, taps: int) -> None:
-        self._layer, self._taps = layer, taps
-        most = 1 if layer.is_depthwise else max(WIDEST_BLOCK // taps, 1)
-        self._count = math.ceil(layer.depth / most)
-        self._width = math.ceil(layer.depth / self._count)
-
-    def of_patches(self, patches: np.ndarray) -> np.ndarray:
-        """(blocks, patches, inputs)"""
-        split = self._padded(patches.reshape(-1, self._taps, self._layer.depth)).transpose(2, 0, 1, 3)
-        return np.ascontiguousarray(split).reshape(self._count, -1, self._taps * self._width)
-
-    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
-        """(blocks, inputs, outputs)"""
-        if self._layer.is_depthwise:
-            return np.ascontiguousarray(matrix.reshape(self._count, -1, self._taps).transpose(0, 2, 1))
-        return np.ascontiguousarray(self.of_patches(matrix).transpose(0, 2, 1))
-
-    def matrix(self, blocks: np.ndarray) -> np.ndarray:
-        if self._layer.is_depthwise:
-            return blocks.transpose(0, 2, 1).reshape(-1, self._taps)
-        joined = blocks.reshape(self._count, self._taps, self._width, -1).transpose(3, 1, 0, 2)
-        return joined.reshape(len(joined), self._taps, -1)[..., : self._layer.depth].reshape(len(joined), -1)
-
-    def apply(self, patches: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(patches, output channels), from both in blocks."""
-        if self._layer.is_depthwise:
-            return (patches @ weights).transpose(1, 0, 2).reshape(patches.shape[1], -1)
-        return sum((block @ part for block, part in zip(patches[1:], weights[1:], strict=True)), patches[0] @ weights[0])
-
-    def _padded(self, values: np.ndarray) -> np.ndarray:
-        if missing := self._count * self._width - self._layer.depth:
-            values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
-        return values.reshape(len(values), self._taps, self._count, self._width)
+    covariance: np.ndarray
+    error_covariance: np.ndarray
 
 
-def fit_layer(layer: Layer, patches: Patches, grids: Grids) -> IntegerWeights:
-    samples, _, taps, _ = patches.exact.shape
-    blocks = _Blocks(layer, taps)
-    unit = np.float32(grids[layer.input].scale)  # Working in steps keeps squares clear of float32's limits.
-    exact, rounded = blocks.of_patches(patches.exact) / unit, blocks.of_patches(patches.rounded) / unit
-    weights = blocks.of_matrix(layer.matrix)
-    wanted = blocks.apply(exact, weights) * unit + layer.bias
-    centred = rounded - rounded.mean(1, keepdims=True) if layer.takes_bias else rounded
-    halves = np.split(centred, [samples // 2 * patches.exact.shape[1]], axis=1)
-    grams = [half.transpose(0, 2, 1) @ half for half in halves]
-    count = centred.shape[1]
-    if REGRESS and samples >= 4:
-        lost = (exact - rounded) @ weights
-        lost -= lost.mean(1, keepdims=True)
-        losts = np.split(lost, [halves[0].shape[1]], axis=1)
-        crosses = [half.transpose(0, 2, 1) @ part for half, part in zip(halves, losts, strict=True)]
-        changes = [np.linalg.solve(_damped(gram, count / 2, RIDGE), cross).astype(np.float32) for gram, cross in zip(grams, crosses, strict=True)]
-        gain = sum((change * cross).sum((1, 2), dtype=np.float64) for change, cross in zip(changes, crosses[::-1], strict=True))
-        cost = sum((change * (gram @ change)).sum((1, 2), dtype=np.float64) for change, gram in zip(changes, grams[::-1], strict=True))
-        trust = np.clip(gain / np.maximum(cost, 1e-300), 0, 1)
-        trust = 2 * trust / (1 + trust)
-        weights = weights + (changes[0] + changes[1]) * (trust / 2).astype(np.float32)[:, None, None]
-    matrix = blocks.matrix(weights)
+def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, grids: Grids) -> IntegerWeights:
+    weights, count = blocks.of_matrix(layer.matrix), patches.exact.shape[1]
+    halves = _halves(patches, centred=layer.takes_bias)
+    moved = weights
+    if patches.samples >= _FEWEST_SAMPLES_TO_COMPENSATE:
+        moved = weights + _compensation(weights, halves, count)
+    matrix = blocks.matrix(moved)
     scales = weight_scales(layer, matrix, grids)
-    if ROUND:
-        steps = blocks.matrix(round_together(blocks.of_matrix(matrix / scales[:, None]), _damped(sum(grams), count, DAMPING)))
-    else:
-        steps = np.rint(matrix / scales[:, None]).astype(np.int8)
+    covariance = _damped(halves[0].covariance + halves[1].covariance, count)
+    steps = round_together(blocks.of_matrix(matrix / scales[:, None]), covariance)
     if not layer.takes_bias:
-        return IntegerWeights(steps, scales, layer.bias)
-    got = blocks.apply(rounded, blocks.of_matrix(steps * scales[:, None])) * unit + layer.bias
-    return IntegerWeights(steps, scales, layer.bias + _mean_error(wanted, got, span(grids[layer.op.output]), samples))
+        return IntegerWeights(blocks.matrix(steps), scales, layer.bias)
+    step = np.float32(grids[layer.input].scale)
+    wanted = blocks.apply(patches.exact, weights) * step + layer.bias
+    got = blocks.apply(patches.rounded, steps.astype(np.float32)) * (step * scales) + layer.bias
+    shift = _mean_error(wanted, got, span(grids[layer.op.output]), patches.samples)
+    return IntegerWeights(blocks.matrix(steps), scales, layer.bias + shift)
 
 
-def _damped(gram: np.ndarray, count: float, strength: float) -> np.ndarray:
-    """Correlations that were measured on few patches are trusted less."""
-    size = gram.shape[1]
-    damped = gram.astype(np.float64) / count
-    diagonal = np.einsum("bii->bi", damped)
-    diagonal += diagonal * (strength * size / count) + diagonal.mean(1, keepdims=True) * FLOOR * size / count + 1e-3
+def _halves(patches: Patches, centred: bool) -> list[_Half]:
+    """`centred` leaves the means to the bias."""
+    inputs, errors, count = patches.rounded, patches.exact - patches.rounded, patches.exact.shape[1]
+    if centred:
+        average = np.full((1, count), 1 / count, np.float32)
+        inputs, errors = inputs - average @ inputs, errors - average @ errors
+    middle = count // patches.samples * (patches.samples // 2)
+    return [
+        _Half(inputs[:, part].mT @ inputs[:, part] / count, inputs[:, part].mT @ errors[:, part] / count)
+        for part in (slice(middle), slice(middle, None))
+    ]
+
+
+def _compensation(weights: np.ndarray, halves: list[_Half], count: int) -> np.ndarray:
+    """A ridge regression on each half of the samples, trusted as far as it holds on the other half."""
+    targets = [half.error_covariance @ weights for half in halves]
+    changes = [
+        np.linalg.solve(_damped(half.covariance, count / 2 / _RIDGE), half.error_covariance).astype(np.float32)
+        @ weights
+        for half in halves
+    ]
+    gain = cost = np.zeros(len(weights))
+    for change, other, target in zip(changes, halves[::-1], targets[::-1], strict=True):
+        gain = gain + (change * target).sum((1, 2), np.float64)
+        cost = cost + (change * (other.covariance @ change)).sum((1, 2), np.float64)
+    trust = np.clip(gain / np.maximum(cost, _TINY), 0, 1)
+    # The mean of the two has half the noise of either, which earns it a trust of 2t / (1 + t).
+    return (changes[0] + changes[1]) * (trust / (1 + trust)).astype(np.float32)[:, None, None]
+
+
+def _damped(covariance: np.ndarray, count: float) -> np.ndarray:
+    """Positive definite, with correlations trusted less where there are few patches for each input."""
+    damped = covariance.astype(np.float64)
+    variances = np.einsum("bii->bi", damped)
+    floor = 1e-3 * variances.mean(1, keepdims=True)
+    variances += (variances + floor) * (covariance.shape[1] / count + 1e-4) + 1e-3
     return damped
 
 
-def _mean_error(wanted: np.ndarray, got: np.ndarray, limits: tuple[float, float], samples: int) -> np.ndarray:
-    """Each channel's error before its activation, counted where the result is not clipped anyway."""
-    errors = (wanted - got).astype(np.float64)
+def _mean_error(wanted: np.ndarray, got: np.ndarray, limits: Range, samples: int) -> np.ndarray:
+    """Each channel's mean error, shrunk by as much as it is in doubt.
+
+    It is taken before the output is clipped. Otherwise a channel that is mostly out of range on purpose, as a
+    detector's scores are, would be dragged along by a difference that no bias can close.
+    """
     middle = (wanted + got) / 2
-    counts = np.where((middle > limits[0]) & (middle < limits[1]), 1, 0.02) if MASK else np.ones_like(middle)
-    totals, sums = (values.reshape(samples, -1, errors.shape[1]).sum(1) for values in (counts, counts * errors))
+    counts = np.where((middle > limits[0]) & (middle < limits[1]), np.float32(1), np.float32(_WEIGHT_WHERE_CLIPPED))
+    totals, sums = (
+        values.reshape(samples, -1, wanted.shape[1]).sum(1).astype(np.float64)
+        for values in (counts, counts * (wanted - got))
+    )
     mean = sums.sum(0) / totals.sum(0)
     doubt = ((sums - mean * totals) ** 2).sum(0) / totals.sum(0) ** 2
-    return (mean * np.clip(1 - doubt / np.maximum(mean**2, 1e-300), 0, 1)).astype(np.float32)
+    return (mean * np.clip(1 - doubt / np.maximum(mean**2, _TINY), 0, 1)).astype(np.float32)

@@ -1,7 +1,6 @@
 """Convolutions and Dense layers seen alike: a matrix of weights, applied to patches of the input."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -56,6 +55,10 @@ class Layer:
         return self.weights.shape[1] if self.is_dense else self.input.shape[3]
 
     @property
+    def tap_count(self) -> int:
+        return 1 if self.is_dense else self.weights.shape[1] * self.weights.shape[2]
+
+    @property
     def takes_bias(self) -> bool:
         """A transposed convolution is given none, since that would raise its version."""
         return self.op.kind != "TRANSPOSE_CONV" or self.op.optional_input(3) is not None
@@ -104,15 +107,15 @@ class Layer:
             weights, Tensor.constant(f"{name}/bias", bias.astype(np.float32)) if self.takes_bias else None
         )
 
-    @cached_property
-    def taps(self) -> np.ndarray:
-        """For each output position and tap, the position that it reads in the input; -1 in the padding."""
+    def taps(self, positions: np.ndarray) -> np.ndarray:
+        """For each of these output positions, the input position under each tap; -1 in the padding."""
         if self.is_dense:
-            return np.arange(self.input.size // self.depth)[:, None]
-        batch, height, width, _ = self.input.shape
-        rows, columns = self._reads(1, "h")[:, None, :, None], self._reads(2, "w")[None, :, None, :]
-        within = rows * width + columns + (np.arange(batch) * height * width).reshape(-1, 1, 1, 1, 1)
-        return np.where((rows < 0) | (columns < 0), -1, within).reshape(-1, rows.shape[2] * columns.shape[3])
+            return positions[..., None]
+        _, height, width, _ = self.input.shape
+        image, row, column = np.unravel_index(positions, self.op.output.shape[:3])
+        rows, columns = self._reads(1, "h")[row][..., :, None], self._reads(2, "w")[column][..., None, :]
+        within = (image[..., None, None] * height + rows) * width + columns
+        return np.where((rows < 0) | (columns < 0), -1, within).reshape(*positions.shape, -1)
 
     @property
     def reads_padding(self) -> bool:

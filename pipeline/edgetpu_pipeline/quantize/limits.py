@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.quantize.kernels import WEIGHTED, real_inputs, real_outputs
+from edgetpu_pipeline.quantize.kernels import STATEFUL, WEIGHTED, real_inputs, real_outputs
 from edgetpu_pipeline.quantize.layers import Layer
 
 _LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.
@@ -33,7 +33,7 @@ def least_scales(op: Operator, grids: Mapping[Tensor, Quantization]) -> Iterator
         yield op.input(0), _LEAST_LOGIT_SCALE / op.options.get("beta", 1.0)
     if op.kind in _BOUNDED or op.activation in _BOUNDED:
         yield op.output, _LEAST_BOUNDED_SCALE
-    if real_inputs(op) and real_outputs(op):
+    if real_inputs(op) and real_outputs(op) and op.kind not in STATEFUL:
         yield op.output, _least_output_scale(op, grids)
 
 

@@ -6,9 +6,17 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.quantize.grids import Grids, span
-from edgetpu_pipeline.quantize.kernels import COMPARISONS, WEIGHTED, UnsupportedOperatorError, kernel_of, real_outputs
+from edgetpu_pipeline.quantize.kernels import (
+    COMPARISONS,
+    STATEFUL,
+    WEIGHTED,
+    UnsupportedOperatorError,
+    kernel_of,
+    real_outputs,
+)
 from edgetpu_pipeline.quantize.layers import Layer
 from edgetpu_pipeline.quantize.limits import constant_grid
+from edgetpu_pipeline.quantize.stateful import with_integer_state
 from edgetpu_pipeline.quantize.weights import MOST_BIAS_STEPS, MOST_STEPS, IntegerWeights
 
 
@@ -49,6 +57,8 @@ class _Lowering:
     def add(self, op: Operator, weights: IntegerWeights | None) -> None:
         if op.kind in WEIGHTED and op.output.is_float:
             op = self._with_integer_weights(Layer(op), weights)
+        elif op.kind in STATEFUL and op.output.is_float:
+            op = with_integer_state(op, self._grids[op.input(0)], self._grids[op.output])
         shared = self._grids[op.output] if kernel_of(op).shares_grid and real_outputs(op) else None
         inputs = tuple(tensor and self.integer(tensor, shared) for tensor in op.inputs)
         if op.kind in COMPARISONS and any(t and t.quantization and t.quantization.scale >= 1 for t in inputs):
@@ -85,7 +95,9 @@ class _Lowering:
         assert input_grid and stored.quantization
         bias_scales = np.array(stored.quantization.scales) * input_grid.scale
         steps = np.rint((weights.bias if weights else layer.bias) / bias_scales)
-        bias = np.clip(steps, -MOST_BIAS_STEPS, MOST_BIAS_STEPS).astype(np.int32)
+        # A multiplier above 1 is applied as a shift to the left, which needs room too.
+        most = MOST_BIAS_STEPS // np.maximum(2 * bias_scales / self._grids[layer.op.output].scale, 1)
+        bias = np.clip(steps, -most, most).astype(np.int32)
         bias_grid = Quantization(tuple(bias_scales), (0,) * len(bias_scales))
         return layer.with_tensors(stored, Tensor.constant(f"{name}/bias", bias, bias_grid))
 

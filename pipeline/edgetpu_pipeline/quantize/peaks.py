@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 _SCALE_PER_DEVIATION = np.sqrt(6) / np.pi
-NEIGHBOURS = 4.0  # A peak is seldom clipped alone.
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,10 @@ class Peaks:
         tail = 2 * self.spread**2 * np.exp(np.maximum(np.minimum(excess, 0), -50 * self.spread) / self.spread)
         excess = np.maximum(excess, 0)
         errors = tail + excess * (excess + 2 * self.spread)
-        return NEIGHBOURS * np.minimum(errors, np.maximum(self.ceiling - limits[:, None], 0) ** 2).sum(1)
+        return np.minimum(errors, np.maximum(self.ceiling - limits[:, None], 0) ** 2).sum(1)
 
     def reach(self, values: float, clipping_cost: float) -> np.ndarray:
         """The limit of least error for each channel on a grid of its own, with so many `values` in a batch."""
         level = np.abs(self.mode) + 4 * self.spread
-        balance = 12 * 255**2 * NEIGHBOURS * clipping_cost * self.spread / (values * level)
-        return np.minimum(self.mode + self.spread * np.log(np.maximum(balance, LEAST)), self.ceiling)
-LEAST = 7.0
+        balance = 12 * 255**2 * clipping_cost * self.spread / (values * level)
+        return np.minimum(self.mode + self.spread * np.log(np.maximum(balance, 1)), self.ceiling)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.quantize.calibration import Observations, check_constants
 from edgetpu_pipeline.quantize.candidates import Candidates
 from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
+from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.normalization import fold_normalization
 from edgetpu_pipeline.quantize.pooling import with_finer_averages
 from edgetpu_pipeline.quantize.scoring import Scorer
@@ -42,10 +44,22 @@ def quantize_graph(
     """`tail` is the float graph that reads the outputs of `body`, if there is one. It is only looked at."""
     graph = with_finer_averages(fold_normalization(body.pruned(), inputs)).with_unique_names()
     check_supported(graph)
+    check_constants(graph)
     calibration, held_out = split_holdout(samples)
     candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))
     scorer = Scorer(graph, inputs, held_out, candidates.live)
     is_split = len(calibration) < len(samples)
     judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"
     chosen, choices = select(candidates, scorer, effort, judged_on)
-    return Quantized(chosen.graph.with_unique_names(), chosen.twin, tuple(inputs), choices)
+    notices = _dead_layer_notices(graph, candidates.observed)
+    return Quantized(chosen.graph.with_unique_names(), chosen.twin, tuple(inputs), choices, notices)
+
+
+def _dead_layer_notices(graph: Graph, observed: Observations) -> tuple[Notice, ...]:
+    """The first layer whose every channel is stuck at one value, though its input varies."""
+    for layer in layers_of(graph):
+        if observed[layer.input].varies and not observed[layer.op.output].varies:
+            message = f"The layer {layer.op.origin} gives the same values on every calibration sample."
+            remedy = "Check that the model is trained, and that the mean and std are those of its training."
+            return (Notice(code="dead_layer", message=message, remedy=remedy),)
+    return ()

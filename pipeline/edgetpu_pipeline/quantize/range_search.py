@@ -21,8 +21,8 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     return found
 
 
-def least_error_range(seen: Observed, clipping_cost: float, may_narrow: bool = True) -> Range:
-    """Rounding errors are independent and partly cancel, while clipped neighbours all err alike: hence the cost."""
+def least_error_range(seen: Observed, caution: float, may_narrow: bool = True) -> Range:
+    """`caution` multiplies the cost of clipping."""
     low, high = min(seen.range[0], 0.0), max(seen.range[1], 0.0)
     shares = _SHARES if may_narrow else _SHARES[_SHARES >= 1]
     lows, highs = low * shares, high * shares
@@ -30,7 +30,7 @@ def least_error_range(seen: Observed, clipping_cost: float, may_narrow: bool = T
     below = _clipping_errors(-values, -seen.lows, -lows, seen) if low else np.zeros(1)
     above = _clipping_errors(values, seen.highs, highs, seen) if high else np.zeros(1)
     rounding = ((highs[: len(above)] - lows[: len(below), None]) / 255) ** 2 / 12 * seen.rounded_share
-    errors = rounding + clipping_cost * (below[:, None] + above)
+    errors = rounding + caution * seen.clipping_cost * (below[:, None] + above)
     best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best_low]), float(highs[best_high])
 

@@ -1,6 +1,6 @@
 """Decides which methods a model gets, by trying them in turn on held-out samples."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgetpu_pipeline import progress
@@ -12,7 +12,8 @@ from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.quantization import MethodChoice
 
 _STANDARD_ERRORS = 1.5
-_MIB = 1 << 20
+_QUICK_FIT = Budget(samples=64, memory=512 << 20, patches_per_input=8, patch_values=2 << 20)
+_THOROUGH_FIT = Budget(samples=128, memory=1024 << 20, patches_per_input=32, patch_values=8 << 20)
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Trial:
     """
 
     name: str
-    changes: dict[str, Any] = field(hash=False)
+    changes: dict[str, Any]
     long_shot: bool = False
 
     def passes(self, gain: Gain) -> bool:
@@ -34,21 +35,21 @@ class Trial:
 
 _CHEAP = (
     Trial("bias correction", {"correct_bias": True}),
-    Trial("clipping where flat", {"clip_flat": True}),
+    Trial("flat clipping and headroom", {"clip_flat": True, "headroom": True}),
     Trial("channel equalization", {"stretch": 1.0}),
-    Trial("range search", {"clipping_cost": 2.0}),
+    Trial("range search", {"search_ranges": True}),
 )
 _ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
 
 TRIALS: dict[Effort, tuple[Trial, ...]] = {
     "fast": (Trial("bias correction, clipping, equalization and range search", _ALL_CHEAP),),
-    "default": (*_CHEAP, Trial("layer fitting", {"fit": Budget(64, 512 * _MIB, 4096, 4 * _MIB)})),
+    "default": (*_CHEAP, Trial("layer fitting", {"fit": _QUICK_FIT})),
     "best": (
         *_CHEAP,
-        Trial("layer fitting", {"fit": Budget(128, 1024 * _MIB, 16384, 16 * _MIB)}),
+        Trial("layer fitting", {"fit": _THOROUGH_FIT}),
         Trial("gentler equalization", {"stretch": 0.7}, long_shot=True),
-        Trial("narrower ranges", {"clipping_cost": 0.5}, long_shot=True),
-        Trial("wider ranges", {"clipping_cost": 8.0}, long_shot=True),
+        Trial("narrower ranges", {"caution": 0.25}, long_shot=True),
+        Trial("wider ranges", {"caution": 4.0}, long_shot=True),
     ),
 }
 
