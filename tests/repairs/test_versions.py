@@ -42,6 +42,7 @@ def test_stale_versions_and_unused_codes_no_longer_stop_the_loader():
         (lambda net, x: net.resize("RESIZE_BILINEAR", x, (12, 12), half_pixel_centers=True), 3),
         (lambda net, x: net.resize("RESIZE_BILINEAR", x, (12, 12), align_corners=True), 2),
         (lambda net, x: net.unary("EXP", x), 2),
+        (lambda net, x: net.emit("BROADCAST_TO", [x, net.constant(MAP, "int32")], MAP), 3),
     ],
 )
 def test_a_version_is_never_lower_than_the_options_need(make, version):

@@ -202,6 +202,8 @@ def pixel_boxes_and_scores(form):
     x = net.levels[0]
     if form == "sigmoid":
         y = net.concat([net.head(x, 4, 30, 150), net.sigmoid(net.head(x, 2))], 3)
+    elif form == "scaled":
+        y = net.binary("MUL", net.sigmoid(net.head(x, 6)), [320] * 4 + [1] * 2)
     elif form == "linear":
         y = net.concat([net.head(x, 4, 30, 150), net.head(x, 2, 0.1, 0.5)], 3)
     else:

@@ -112,7 +112,7 @@ def test_a_file_that_needs_nothing_computes_the_same_bytes(tmp_path, name):
 
 def test_a_model_with_no_8_bit_form_fails_with_its_culprit_named(tmp_path):
     report = build(tmp_path, "compiler/pairs/forest_gather.tflite", with_data=False)
-    assert not report.passed and "GATHER" in report.mapping.summary
+    assert not report.passed and "LESS_EQUAL" in report.mapping.summary
 
 
 def test_a_classifier_is_no_model_for_frigate(tmp_path):

@@ -92,10 +92,10 @@ def test_ssd_leaves_only_its_own_operator_on_the_cpu():
     assert_same_answers(graph, split, feeds(1)[0])
 
 
-@pytest.mark.parametrize("form", ["sigmoid", "linear", "one convolution"])
+@pytest.mark.parametrize("form", ["sigmoid", "scaled", "linear", "one convolution"])
 def test_scores_beside_pixel_boxes_keep_their_precision(form):
     graph = detectors.pixel_boxes_and_scores(form)
-    split = split_of(graph, with_feeds=form != "sigmoid")
+    split = split_of(graph, with_feeds=form in ("linear", "one convolution"))
     assert_same_answers(graph, split, feeds(1)[0])
     body = finished_body(split, INPUTS, samples())
     (result,), (expected,) = run(bind_tail(split.tail, body), run(body, pictures(1))), run(graph, feeds(1)[0])

@@ -22,7 +22,7 @@ _KINDS_BY_INT8_VERSION = {
         MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NOT_EQUAL PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RELU RELU6
         RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SELECT SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT
         SPLIT_V SQUARED_DIFFERENCE STRIDED_SLICE SUB SUM TANH TOPK_V2 TRANSPOSE TRANSPOSE_CONV UNPACK""",
-    3: "CONV_2D DEPTHWISE_CONV_2D REVERSE_V2 TILE",
+    3: "BROADCAST_TO CONV_2D DEPTHWISE_CONV_2D REVERSE_V2 TILE",
     4: "FULLY_CONNECTED",
 }
 _INT8_VERSIONS = {kind: version for version, kinds in _KINDS_BY_INT8_VERSION.items() for kind in kinds.split()}
@@ -60,6 +60,7 @@ def _is_dilated(op: Operator) -> bool:
 _FEATURES: tuple[tuple[str, int, Callable[[Operator], bool]], ...] = (
     ("ADD", 4, _of_type("int64")),
     ("BATCH_TO_SPACE_ND", 3, lambda op: _data(op).rank != 4),
+    ("BROADCAST_TO", 2, lambda op: True),  # No runtime has its version 1.
     ("CONV_2D", 6, lambda op: op.input(0).shape[-1:] != op.input(1).shape[-1:]),
     ("DEPTHWISE_CONV_2D", 2, _is_dilated),
     ("DIV", 2, _broadcasts_above_rank_4),

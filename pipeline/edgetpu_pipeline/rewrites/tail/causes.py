@@ -42,6 +42,7 @@ def find_causes(graph: Graph, trailing: Sequence[Operator], target: Target, feed
     # SSD's own operator decodes in float, and what feeds it loses nothing and is quicker on the Edge TPU.
     if not any(op.custom_code == DETECTION_POSTPROCESS for op in trailing):
         causes |= {op: HEAD for op in joins if _joins_levels(op, graph)}
+    causes |= {op: MIXED_RANGES for op in trailing if _scales_unevenly(op)}
     causes |= {op: BOX_DECODING for op in trailing if averages_bins(op, graph) or _adds_positions(op)}
     settled = graph.downstream(op for op, cause in causes.items() if cause.is_head)
     return causes | dict.fromkeys(_mixing([op for op in joins if op not in settled], graph, feeds), MIXED_RANGES)
@@ -66,6 +67,14 @@ def _adds_positions(op: Operator) -> bool:
         return False
     constant = next(tensor for tensor in op.operands if tensor.is_constant)
     return op.output.rank > 2 and any(size > 1 for size in constant.shape[:-1])
+
+
+def _scales_unevenly(op: Operator) -> bool:
+    """A product with factors far apart, such as the image's size for boxes and 1 for scores."""
+    if op.kind not in ("MUL", "DIV") or len(op.computed_inputs) != 1:
+        return False
+    factors = np.abs(next(tensor for tensor in op.operands if tensor.is_constant).values)
+    return bool(np.any((factors > 0) & (factors * _MIXED_RANGE_RATIO < factors.max())))
 
 
 def _joins_levels(op: Operator, graph: Graph) -> bool:
