@@ -132,6 +132,12 @@ def test_a_download_needs_an_origin_and_a_checksum(tmp_path, download):
         recipe_with(tmp_path, "x", **download)
 
 
+def test_an_empty_list_of_checksums_is_an_error(site, tmp_path):
+    (tmp_path / "sums").touch()
+    with pytest.raises(InputError, match="lists no files"):
+        recipe_with(tmp_path, "x", url=site.url, checksums="sums")
+
+
 def test_a_wheel_comes_through_pip_and_is_checked(site, tmp_path, monkeypatch):
     information = {"METADATA": "Metadata-Version: 2.1\nName: zoo\nVersion: 1.0\n", "WHEEL": "Wheel-Version: 1.0\n"}
     wheel = zipped({"zoo/net.tflite": WEIGHTS} | {f"zoo-1.0.dist-info/{k}": v for k, v in information.items()})

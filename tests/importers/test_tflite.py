@@ -165,7 +165,12 @@ def test_any_tensor_can_become_the_output(load):
 
 
 @pytest.mark.parametrize(
-    ("code", "words"), [("edgetpu-custom-op", "already compiled"), ("FlexErf", r"Flex\): Erf \(in block/gelu\)")]
+    ("code", "words"),
+    [
+        ("edgetpu-custom-op", "already compiled"),
+        ("FlexStatelessRandomUniformV2", "training=False"),
+        ("FlexErf", r"Flex\): Erf \(in block/gelu\)"),
+    ],
 )
 def test_operators_that_end_the_build_are_named(load, code, words):
     x, y = Tensor("x", (1, 4)), Tensor("block/gelu/Erf", (1, 4))

@@ -14,6 +14,11 @@ def check_operators(graph: Graph) -> None:
     for op in operators:
         if op.label.startswith(_FLEX_PREFIX):
             layers.setdefault(op.label.removeprefix(_FLEX_PREFIX), op.origin)
+    if random := [layer for kind, layer in layers.items() if "Random" in kind]:
+        raise InputError(
+            f"The model draws random numbers in {random[0]}, as augmentation does in training.",
+            "Export it with training=False, or give its .keras file: Keras 3's export() can leave such layers on.",
+        )
     if layers:
         listed = ", ".join(f"{kind} (in {layer})" for kind, layer in layers.items())
         raise InputError(

@@ -61,4 +61,6 @@ class Download(Section):
                     "Write the file with `sha256sum FILES`, in UTF-8, from the folder that the url stands for.",
                 )
             files[str(name)] = match["checksum"].lower()
+        if not files:
+            raise InputError(f"{self.checksums} lists no files.", "Write it with `sha256sum FILES`.")
         return files
