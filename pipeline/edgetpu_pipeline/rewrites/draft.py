@@ -41,6 +41,7 @@ class Draft:
         self._statuses: dict[Operator, str] = {}
         for place, op in enumerate(graph.operators):
             self._insert(op, place)
+        self._drop_unused(list(self._producers))
 
     def producer(self, tensor: Tensor, *kinds: str) -> Operator | None:
         """The operator that writes `tensor`, provided that it is of one of `kinds`, if any are given."""
@@ -74,6 +75,18 @@ class Draft:
 
     def maps(self, *operators: Operator) -> bool:
         return all(self.status(op) == "maps" for op in operators)
+
+    def improves(self, op: Operator, edit: Edit) -> bool:
+        """Anything is worth trying for a refused operator. Any other gives way only to operators that map."""
+        if self.status(op) == "refused":
+            return True
+        # Reshapes at the edit's ends need only be no worse than what is there, as they may yet cancel.
+        reshapes = (self.producer(tensor, "RESHAPE") for tensor in op.computed_inputs)
+        is_cut = any(reshape and self.status(reshape) == "refused" for reshape in reshapes)
+        tolerated = ("unknown", "refused") if is_cut else () if self.maps(op) else ("unknown",)
+        return all(
+            self.maps(new) or (new.kind == "RESHAPE" and self.status(new) in tolerated) for new in edit.operators
+        )
 
     def operators(self, kinds: Collection[str] = ()) -> list[Operator]:
         return sorted((op for op in self.places if not kinds or op.kind in kinds), key=self.places.__getitem__)

@@ -121,7 +121,7 @@ class Edit(Builder):
 
     def weights(self, values: np.ndarray, x: Tensor, axis: int | None = 0) -> Tensor:
         """Weights for an operator that reads `x`. Where they are quantized, `axis` has a scale for each index."""
-        weights = self.constant(values)
+        weights = self.constant(np.ascontiguousarray(values))
         return grids.weights(weights, x, axis) if x.is_quantized else weights
 
 

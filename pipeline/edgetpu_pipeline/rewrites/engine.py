@@ -59,7 +59,7 @@ def run(draft: Draft, rewrites: Sequence[Rewrite]) -> Rewritten:
     while idle < len(rewrites):
         idle = 0 if engine.sweep(rewrites[turn % len(rewrites)]) else idle + 1
         turn += 1
-    if not engine.applied:
+    if not engine.applied and len(draft.places) == len(draft.source.operators):
         return Rewritten(draft.source)
     graph = draft.frozen().pruned().with_unique_names()
     return Rewritten(graph, tuple(engine.applied.values()), notices=tuple(dict.fromkeys(engine.notices)))
@@ -103,7 +103,7 @@ class _Engine:
             return rewrite.rule(op, draft)
         if draft.maps(op) or not (edit := rewrite.rule(op, draft)):
             return None
-        return edit if draft.status(op) == "refused" or _settles_doubt(op, edit, draft) else None
+        return edit if draft.improves(op, edit) else None
 
     def _record(self, rewrite: Rewrite, layers: Iterable[str], before: Graph | None) -> None:
         sqnr = before and closeness(before, self.draft.frozen(), self.draft.feeds)
@@ -113,16 +113,6 @@ class _Engine:
         self.applied[rewrite.name] = AppliedRewrite(
             name=rewrite.name, reason=rewrite.reason, layers=tuple(layers), exact=rewrite.exact, sqnr=sqnr
         )
-
-
-def _settles_doubt(op: Operator, edit: Edit, draft: Draft) -> bool:
-    """Whether the new operators map. Reshapes at the edit's ends need only be no worse, as they may yet cancel."""
-    before = [draft.producer(tensor, "RESHAPE") for tensor in op.computed_inputs]
-    is_cut = any(reshape and draft.status(reshape) == "refused" for reshape in before)
-    return all(
-        draft.maps(new) or (new.kind == "RESHAPE" and (is_cut or draft.status(new) == "unknown"))
-        for new in edit.operators
-    )
 
 
 def _fault(draft: Draft) -> str | None:

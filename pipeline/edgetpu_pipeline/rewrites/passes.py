@@ -89,9 +89,9 @@ CLEAN_UPS = (
     depthwise,
     attention,
     rearrangements,
-    upsampling,
     # With ranks back at 4, channels-first stretches can be turned. That brings layers next to what they can absorb.
     layout,
+    upsampling,
     flatten,
     channel_shuffle,
     past_reshapes,

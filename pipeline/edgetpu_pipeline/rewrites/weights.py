@@ -19,6 +19,8 @@ def has_weights(op: Operator) -> bool:
         return False
     weights, bias = op.input(1), bias_of(op)
     plain = weights.is_constant and weights.sparsity is None and weights.dtype == data_input(op).dtype
+    if weights.dtype == "int8" and weights.quantization and any(weights.quantization.zero_points):
+        return False  # Quantized as an activation, which no convolution takes.
     return plain and (bias is None or bias.is_constant)
 
 

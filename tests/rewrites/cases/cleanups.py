@@ -199,6 +199,16 @@ def rows_and_then_columns(net):
     return net.resize("RESIZE_NEAREST_NEIGHBOR", tall, (2 * x.shape[1], 2 * x.shape[2]))
 
 
+@case("upsampling", absent=("TRANSPOSE", "GATHER", "TILE", "TRANSPOSE_CONV"), tolerance=0)
+def upsampling_channels_first(net):
+    x = net.transpose(net.image(), TO_NCHW)
+    _, channels, height, width = x.shape
+    x = net.reshape(
+        net.tile(net.reshape(x, (1, channels, height, 1, width)), (1, 1, 1, 2, 1)), (1, channels, 2 * height, width)
+    )
+    return net.transpose(net.gather(x, np.repeat(range(width), 2), 3), TO_NHWC)
+
+
 @case("rearrangements", absent=("TILE", "PACK", "RESHAPE", "TRANSPOSE_CONV"), tolerance=0)
 def upsampling_by_tile_or_pack(net):
     x = net.image()
@@ -251,6 +261,12 @@ def channels_first_stretch(net):
     for _ in range(4):
         x = net.choose(*steps)(x)
     return net.reduce("MEAN", x, [2, 3], keep_dims=False) if net.choose(True, False) else net.transpose(x, TO_NHWC)
+
+
+@case("layout", absent=("TRANSPOSE",))
+def softmax_over_channels_first(net):
+    swapped = net.transpose(net.nchw_layer(net.transpose(net.image(), TO_NCHW)), (0, 3, 2, 1))
+    return net.transpose(net.transpose(net.unary("SOFTMAX", swapped, beta=1.0), (0, 3, 2, 1)), TO_NHWC)
 
 
 @case("flatten", absent=("TRANSPOSE",))

@@ -7,20 +7,19 @@ Each function here adds a transpose, which then cancels one of the model's own.
 
 from collections.abc import Sequence
 
-from edgetpu_pipeline.graph import Builder, Graph
+from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, order_of, permute
 
 
 def with_nhwc_inputs(graph: Graph, positions: Sequence[int]) -> Graph:
-    inputs = list(graph.inputs)
     for position in positions:
-        image = inputs[position]
+        image = graph.inputs[position]
         new, inner = Builder(image.name), image.but(name=f"{image.name}/nchw")
-        inputs[position] = image.but(shape=permute(image.shape, TO_NHWC))
-        new.transpose(inputs[position], TO_NCHW, inner)
+        outer = image.but(shape=permute(image.shape, TO_NHWC))
+        new.transpose(outer, TO_NCHW, inner)
         graph = graph.substitute({image: inner})
-        graph = graph.but(operators=(*new.operators, *graph.operators))
-    return graph.but(inputs=tuple(inputs))
+        graph = graph.but(inputs=_with(graph.inputs, position, outer), operators=(*new.operators, *graph.operators))
+    return graph
 
 
 def nchw_outputs(graph: Graph) -> tuple[int, ...]:
@@ -29,11 +28,14 @@ def nchw_outputs(graph: Graph) -> tuple[int, ...]:
 
 
 def with_nhwc_outputs(graph: Graph, positions: Sequence[int]) -> Graph:
-    outputs = list(graph.outputs)
     for position in positions:
-        output = outputs[position]
+        output = graph.outputs[position]
         new, inner = Builder(output.name), output.but(name=f"{output.name}/nchw")
-        outputs[position] = new.transpose(inner, TO_NHWC, output.but(shape=permute(output.shape, TO_NHWC)))
+        outer = new.transpose(inner, TO_NHWC, output.but(shape=permute(output.shape, TO_NHWC)))
         graph = graph.substitute({output: inner})
-        graph = graph.but(operators=(*graph.operators, *new.operators))
-    return graph.but(outputs=tuple(outputs))
+        graph = graph.but(outputs=_with(graph.outputs, position, outer), operators=(*graph.operators, *new.operators))
+    return graph
+
+
+def _with(tensors: tuple[Tensor, ...], position: int, tensor: Tensor) -> tuple[Tensor, ...]:
+    return (*tensors[:position], tensor, *tensors[position + 1 :])

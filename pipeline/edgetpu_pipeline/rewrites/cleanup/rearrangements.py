@@ -1,8 +1,8 @@
 """A run of reshapes, transposes and copies between two feature maps becomes the one operator that it spells out.
 
-    RESHAPE(TRANSPOSE(RESHAPE(x, 1xHxWx2x4)))     ->   GATHER(x, channels)           a channel shuffle
-    RESHAPE(TILE(RESHAPE(x, 1xHx1xWxC)))          ->   RESIZE_NEAREST_NEIGHBOR(x)    Keras 3 upsampling
-    RESHAPE(TRANSPOSE(RESHAPE(x, 1xHxWx2x2xC)))   ->   DEPTH_TO_SPACE(x)             a pixel shuffle, or its inverse
+    RESHAPE(TRANSPOSE(RESHAPE(x, 1xHxWx2x4)))     ->   GATHER(x, channels)        a channel shuffle
+    RESHAPE(TILE(RESHAPE(x, 1xHx1xWxC)))          ->   GATHER(x, each row twice)  Keras 3 upsampling
+    RESHAPE(TRANSPOSE(RESHAPE(x, 1xHxWx2x2xC)))   ->   DEPTH_TO_SPACE(x)          a pixel shuffle, or its inverse
 
 Converters spell these in many ways, mostly with ranks above 4. So the run is not matched, but run: on a map whose
 elements are their own positions. Either end may be channels-first.
@@ -10,13 +10,12 @@ elements are their own positions. Either end may be channels-first.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.rewrites.axes import SLICES, TO_NHWC, Order, data_input, inverse, is_feature_map, permute, resized
+from edgetpu_pipeline.rewrites.axes import SLICES, TO_NHWC, Order, data_input, inverse, is_feature_map, resized
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -27,26 +26,15 @@ _AS_IS: Order = (0, 1, 2, 3)
 _LONGEST_RUN = 64
 
 
-class _Form(NamedTuple):
-    """Channels are picked, and then `kind`, if there is one, is applied; SPACE_TO_DEPTH comes before the pick."""
-
-    kind: str
-    channels: np.ndarray
-
-
 @rewrite("rearrangements", "Shuffles and upsampling need no rank above 4.", ["RESHAPE", "GATHER", *SLICES])
 def rearrangements(op: Operator, graph: Draft) -> Edit | None:
     if not is_feature_map(op.output) or (op.kind != "RESHAPE" and is_feature_map(op.input(0))):
         return None
     for source, operators in _runs(op, graph):
-        if not _is_worth_tracing(source, operators) or (positions := _trace(source, operators)) is None:
-            continue
-        start = np.arange(source.size, dtype=np.int32).reshape(source.shape)
-        for before, after in itertools.product((_AS_IS, TO_NHWC), repeat=2):
-            if form := _recognize(start.transpose(before), positions.transpose(after)):
-                new = Edit(op)
-                result = _build(new, new.permuted(source, before), form, permute(op.output.shape, after))
-                return new.copy(new.permuted(result, inverse(after)), op.output)
+        if _is_worth_tracing(source, operators) and (positions := _trace(source, operators)) is not None:
+            new = Edit(op)
+            if result := _as_picks(source, positions, new) or _as_pixel_shuffle(source, positions, new):
+                return new.copy(result, op.output)
     return None
 
 
@@ -85,45 +73,49 @@ def _trace(source: Tensor, operators: Sequence[Operator]) -> np.ndarray | None:
     computed = [tensor for tensor in part.tensors if not tensor.is_constant]
     part = part.substitute({tensor: Tensor(tensor.name, tensor.shape, "int32") for tensor in computed})
     try:
-        return Interpreter(part, "builtin")([np.arange(source.size, dtype=np.int32).reshape(source.shape)])[0]
+        return Interpreter(part, "builtin")([_positions(source)])[0]
     except (RuntimeError, ValueError):
         return None
 
 
-def _recognize(source: np.ndarray, result: np.ndarray) -> _Form | None:
-    (_, height, width, _), (_, new_height, new_width, _) = source.shape, result.shape
-    if new_height % height == new_width % width == 0:
-        rows, columns = new_height // height, new_width // width
-        blocks = result.reshape(height, rows, width, columns, -1)
-        if (channels := _picked(source[0, :, None, :, None], blocks)) is not None:
-            return _Form("RESIZE_NEAREST_NEIGHBOR" if rows * columns > 1 else "", channels)
-        if rows == columns and (channels := _picked(source, _space_to_depth(result, rows))) is not None:
-            return _Form("DEPTH_TO_SPACE", channels)
-    block = height // new_height
-    shrinks = block > 1 and (new_height * block, new_width * block) == (height, width)
-    if shrinks and (channels := _picked(_space_to_depth(source, block), result)) is not None:
-        return _Form("SPACE_TO_DEPTH", channels)
+def _positions(x: Tensor) -> np.ndarray:
+    return np.arange(x.size, dtype=np.int32).reshape(x.shape)
+
+
+def _as_picks(x: Tensor, result: np.ndarray, new: Edit) -> Tensor | None:
+    """One GATHER for each axis, if the axes do not mix. That holds in any layout."""
+    edges = (result[:, 0, 0, 0], result[0, :, 0, 0], result[0, 0, :, 0], result[0, 0, 0, :])
+    picks = [np.unravel_index(edge, x.shape)[axis] for axis, edge in enumerate(edges)]
+    if not np.array_equal(np.ravel_multi_index(np.ix_(*picks), x.shape), result):
+        return None
+    for axis, indices in enumerate(picks):
+        x = new.gather(x, indices, axis)
+    return x
+
+
+def _as_pixel_shuffle(x: Tensor, positions: np.ndarray, new: Edit) -> Tensor | None:
+    for before, after in itertools.product((_AS_IS, TO_NHWC), repeat=2):
+        source, result = _positions(x).transpose(before), positions.transpose(after)
+        if found := _packed_channels(source, result):
+            block, channels = found
+            deep = new.gather(new.permuted(x, before), channels, 3)
+            return new.permuted(new.emit("DEPTH_TO_SPACE", [deep], result.shape, block_size=block), inverse(after))
+        if found := _packed_channels(result, source):
+            block, channels = found
+            shape = resized(result.shape, 3, source.shape[3] * block**2)
+            if sorted(channels) == list(range(result.shape[3])):
+                deep = new.emit("SPACE_TO_DEPTH", [new.permuted(x, before)], shape, block_size=block)
+                return new.permuted(new.gather(deep, np.argsort(channels), 3), inverse(after))
     return None
 
 
-def _picked(source: np.ndarray, result: np.ndarray) -> np.ndarray | None:
-    """The channels of `source` that make up `result`, if they are the same at each pixel."""
-    first = (0,) * (source.ndim - 1)
-    channel_at = {position: channel for channel, position in enumerate(source[first].tolist())}
-    channels = np.array([channel_at.get(position, -1) for position in result[first].tolist()])
-    return channels if channels.min() >= 0 and (source[..., channels] == result).all() else None
-
-
-def _space_to_depth(values: np.ndarray, block: int) -> np.ndarray:
-    height, width = values.shape[1] // block, values.shape[2] // block
-    return values.reshape(height, block, width, block, -1).swapaxes(1, 2).reshape(1, height, width, -1)
-
-
-def _build(new: Edit, x: Tensor, form: _Form, shape: Sequence[int]) -> Tensor:
-    if form.kind == "SPACE_TO_DEPTH":
-        block = x.shape[1] // shape[1]
-        x = new.emit(form.kind, [x], resized(shape, 3, x.shape[3] * block**2), block_size=block)
-    x = new.gather(x, form.channels, 3)
-    if form.kind == "DEPTH_TO_SPACE":
-        return new.emit(form.kind, [x], shape, block_size=shape[1] // x.shape[1])
-    return new.resize(form.kind, x, (shape[1], shape[2])) if form.kind == "RESIZE_NEAREST_NEIGHBOR" else x
+def _packed_channels(deep: np.ndarray, wide: np.ndarray) -> tuple[int, list[int]] | None:
+    """The size of a block of `wide`, and the channels of `deep` that it holds, if each block holds the same."""
+    _, height, width, _ = deep.shape
+    block = wide.shape[1] // height
+    if block < 2 or wide.shape[1:3] != (height * block, width * block):
+        return None
+    packed = wide.reshape(height, block, width, block, -1).swapaxes(1, 2).reshape(1, height, width, -1)
+    channel_at = {position: channel for channel, position in enumerate(deep[0, 0, 0].tolist())}
+    channels = [channel_at.get(position, -1) for position in packed[0, 0, 0].tolist()]
+    return (block, channels) if min(channels) >= 0 and np.array_equal(deep[..., channels], packed) else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, REDUCTIONS
+from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, ON_THE_LAST_AXIS, REDUCTIONS
 from edgetpu_pipeline.rewrites.axes import (
     SLICES,
     Order,
@@ -30,6 +30,8 @@ def follows(op: Operator, order: Order) -> bool:
     if op.kind in (*ELEMENTWISE, "CONCATENATION"):
         grids = [tensor.quantization for tensor in op.operands if tensor.quantization]
         return op.output.rank == rank and not any(grid.per_channel for grid in grids)
+    if op.kind in ON_THE_LAST_AXIS:
+        return order[-1] == rank - 1
     if op.kind in (*REDUCTIONS, *_PICKS) and (axes := reduced_axes(op)) is not None:
         kept = [axis for axis in order if axis not in axes]
         return op.output.rank == rank or not moves_data(op.input(0).shape, kept)

@@ -6,6 +6,7 @@ RESIZE_BILINEAR(x of 1x1, 33x33)    ->   33 copies along the width, then 33 of t
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
+from edgetpu_pipeline.rewrites.axes import map_with_axis, resized
 from edgetpu_pipeline.rewrites.cleanup.broadcast import spread_tensor
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
@@ -27,12 +28,14 @@ def copies(op: Operator, graph: Draft) -> Edit | None:
     new = Edit(op)
     x = new.shaped(x, (1,) * (y.rank - x.rank) + x.shape)
     for axis in reversed(range(y.rank)):
-        x = _repeated(x, y.shape[axis] // x.shape[axis], axis, new)
+        if (count := y.shape[axis] // x.shape[axis]) > 1:
+            view, place = map_with_axis(x.shape, axis)
+            x = new.shaped(_repeated(new.shaped(x, view), count, place, new), resized(x.shape, axis, y.shape[axis]))
     return new.copy(x, y)
 
 
 def _repeated(x: Tensor, count: int, axis: int, new: Edit) -> Tensor:
     if count <= _MOST_AT_ONCE:
-        return new.concat([x] * count, axis) if count > 1 else x
+        return new.concat([x] * count, axis)
     half = _repeated(x, count // 2, axis, new)
     return new.concat([half, half, *[x] * (count % 2)], axis)

@@ -34,7 +34,7 @@ def dense(op: Operator, graph: Draft) -> Edit | None:
     kernel = new.shaped(weights, (units, 1, 1, depth))
     new.conv(new.shaped(x, rows), kernel, bias_of(op), padding="VALID", activation=op.activation, out=result)
     new.copy(result, op.output)
-    if graph.status(op) == "refused" or graph.maps(*new.operators):
+    if graph.improves(op, new):
         return new
     return _with_two_dimensions(op) if op.options["keep_num_dims"] else None
 

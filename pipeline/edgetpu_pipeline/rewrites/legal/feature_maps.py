@@ -11,14 +11,13 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import MAPPING_ELEMENTWISE, is_real
+from edgetpu_pipeline.rewrites.arithmetic import MAPPING_ELEMENTWISE, ON_THE_LAST_AXIS, is_real
 from edgetpu_pipeline.rewrites.axes import as_feature_map, is_feature_map, map_with_axis, permute, resized
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 
-_ON_THE_LAST_AXIS = ("SOFTMAX", "L2_NORMALIZATION")
-_KINDS = (*MAPPING_ELEMENTWISE, *_ON_THE_LAST_AXIS, "PAD", "BATCH_MATMUL")
+_KINDS = (*MAPPING_ELEMENTWISE, *ON_THE_LAST_AXIS, "PAD", "BATCH_MATMUL")
 
 
 @rewrite("feature-maps", "Only three axes may be longer than 1.", _KINDS, for_unmapped=True)
@@ -39,7 +38,7 @@ def feature_maps(op: Operator, graph: Draft) -> Edit | None:
 
 def _merged_shapes(op: Operator) -> dict[Tensor, tuple[int, ...]] | None:
     full = op.output.shape
-    if op.kind in _ON_THE_LAST_AXIS:
+    if op.kind in ON_THE_LAST_AXIS:
         return dict.fromkeys((op.input(0), op.output), as_feature_map(full))
     kept = [axis for axis, size in enumerate(full) if size > 1]
     shapes = {t: permute((1,) * (len(full) - t.rank) + t.shape, kept) for t in (*op.operands, op.output)}

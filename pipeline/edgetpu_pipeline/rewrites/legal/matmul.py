@@ -8,14 +8,11 @@ A product of two computed matrices, as in attention, keeps its form.
 
 import math
 
-import numpy as np
-
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import rearranged
 
 
 @rewrite("matmul", "A product with a constant is a dense layer, which is proven to map.", ["BATCH_MATMUL"])
@@ -29,9 +26,9 @@ def matmul(op: Operator, graph: Draft) -> Edit | None:
     # A constant on the left is one on the right of the transposed product.
     flip_a, flip_b = op.options["adj_x"], op.options["adj_y"]
     flip_x, flip_weights = (not flip_b, flip_a) if a.is_constant else (flip_a, not flip_b)
-    matrix = np.asarray(constant.data).reshape(constant.shape[-2:])
-    weights = rearranged(constant, matrix.T if flip_weights else matrix, channel_axis=0)
+    matrix = constant.values.reshape(constant.shape[-2:])
     new = Edit(op)
+    weights = new.weights(matrix.T if flip_weights else matrix, x)
     rows = _flipped(x, new) if flip_x else x
     result = new.like(op.output, (*rows.shape[:-1], weights.shape[0]))
     new.emit("FULLY_CONNECTED", [rows, weights, None], result.shape, result, keep_num_dims=True)

@@ -29,4 +29,4 @@ def slices(op: Operator, graph: Draft) -> Edit | None:
             if indices != range(x.shape[axis]):
                 x = picked(x, indices, axis, new)
     new.copy(x, op.output)
-    return new if graph.maps(*new.operators) else None
+    return new if all(graph.maps(each) for each in new.operators if each.kind != "RESHAPE") else None
