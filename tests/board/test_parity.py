@@ -46,11 +46,25 @@ def test_the_bound_grows_with_the_spread_between_cpu_kernels(monkeypatch):
     assert (status(lambda values: values + 30), status(lambda values: values + 31)) == ("passed", "failed")
 
 
+def test_where_cpu_kernels_flip_single_values_the_mean_decides(monkeypatch):
+    def flipped(values):
+        return np.where(np.arange(500) < 3, 255, values).astype(np.uint8)
+
+    changes = {"builtin": np.copy, "xnnpack": flipped}
+    monkeypatch.setattr(parity, "Interpreter", lambda _, kernels: lambda feed: (changes[kernels](feed[0]),))
+    assert (status(flipped), status(np.zeros_like)) == ("passed", "failed")
+
+
 def test_a_few_flipped_choices_of_an_arg_max_are_no_gross_fault():
-    classes = np.arange(1000, dtype=np.int32) % 20
-    tensor, flipped = Tensor("classes", (1000,), "int32"), np.where(np.arange(1000) < 10, 19, classes)
-    assert parity._steps(tensor, classes, flipped, ranked=False) < parity.FLOOR_STEPS
-    assert parity._steps(tensor, classes, np.zeros_like(classes), ranked=False) > parity.FLOOR_STEPS
+    builder, scores = Builder("choose"), Tensor("scores", (1, 500, 4), "uint8", Quantization.of(0.1))
+    classes = Tensor("classes", (1, 500), "int32")
+    builder.emit("ARG_MAX", [scores, builder.constant(2, "int32")], classes.shape, classes, output_type="int32")
+    model, feed = write_graph(builder.graph([scores], [classes])), np.tile(np.eye(4, dtype=np.uint8), (1, 125, 1))
+    right = feed.argmax(axis=-1).astype(np.int32)
+    for answer, expected in ((np.where(np.arange(500) < 5, 3, right), "passed"), (np.zeros_like(right), "failed")):
+        assert (
+            parity.parity_gate(parity.measure_parity(model, [(feed,)], [(answer,)], "edgetpu", None)).status == expected
+        )
 
 
 def test_batches_are_bounded_by_memory_and_by_time():

@@ -33,16 +33,23 @@ def measure_parity(
         expected = usual(feed)
         differences.append(_steps_apart(graph.outputs, expected, answer, ranked))
         spreads.append(_steps_apart(graph.outputs, expected, other(feed), ranked))
-    return tuple(
-        Parity(
-            output=graph.public_name(tensor),
-            samples=len(differences),
-            difference=Figure(value=round(float(difference), 2), unit="steps", provenance=provenance),
-            cpu_spread=Figure(value=round(float(spread), 2), unit="steps", provenance="cpu"),
-            limit=limit or round(max(FLOOR_STEPS, SPREAD_MULTIPLE * float(spread)), 2),
+    parities = []
+    for tensor, difference, spread in zip(graph.outputs, np.mean(differences, 0), np.mean(spreads, 0), strict=True):
+        # The largest difference finds a local fault. It tells nothing where one step inside the model can move a
+        # value anywhere: at the edge of a sharp mask, or after an arg-max. The mean serves there.
+        use_mean = not _is_8_bit(tensor) or SPREAD_MULTIPLE * spread[0] > _STEPS_IN_RANGE / 2
+        ours, cpus = float(difference[int(use_mean)]), float(spread[int(use_mean)])
+        parities.append(
+            Parity(
+                output=graph.public_name(tensor),
+                samples=len(differences),
+                measure="mean" if use_mean else "largest",
+                difference=Figure(value=round(ours, 2), unit="steps", provenance=provenance),
+                cpu_spread=Figure(value=round(cpus, 2), unit="steps", provenance="cpu"),
+                limit=limit or round(max(FLOOR_STEPS, SPREAD_MULTIPLE * cpus), 2),
+            )
         )
-        for tensor, difference, spread in zip(graph.outputs, np.mean(differences, 0), np.mean(spreads, 0), strict=True)
-    )
+    return tuple(parities)
 
 
 def parity_gate(parities: Sequence[Parity]) -> Gate:
@@ -67,22 +74,21 @@ def parity_gate(parities: Sequence[Parity]) -> Gate:
     )
 
 
-def _steps_apart(tensors: Sequence[Tensor], expected: Feed, actual: Feed, ranked: bool) -> list[float]:
+def _is_8_bit(tensor: Tensor) -> bool:
+    return tensor.is_quantized and tensor.dtype in ("int8", "uint8")
+
+
+def _steps_apart(tensors: Sequence[Tensor], expected: Feed, actual: Feed, ranked: bool) -> list[tuple[float, float]]:
     return [_steps(*output, ranked) for output in zip(tensors, expected, actual, strict=True)]
 
 
-def _steps(tensor: Tensor, expected: np.ndarray, actual: np.ndarray, ranked: bool) -> float:
-    """The largest difference of an 8-bit output. Of one that CPU operators finish, the mean, in 255ths of its range.
-
-    Those operators may choose, as arg-max does, and then a step inside the model moves single values anywhere.
-    """
+def _steps(tensor: Tensor, expected: np.ndarray, actual: np.ndarray, ranked: bool) -> tuple[float, float]:
+    """The largest difference and the mean one. For an output that is not 8-bit, a step is a 255th of its range."""
     if expected.shape != actual.shape or not np.isfinite(actual).all():
-        return _STEPS_IN_RANGE
+        return _STEPS_IN_RANGE, _STEPS_IN_RANGE
     wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-    if ranked:
+    if ranked:  # Near ties may come in either order.
         wanted, got = np.sort(wanted), np.sort(got)
-    difference = np.abs(wanted - got)
-    if tensor.is_quantized and expected.itemsize == 1:
-        return float(difference.max())
     span = max(wanted.max(), got.max(), 0) - min(wanted.min(), got.min(), 0)
-    return float(difference.mean() / span * _STEPS_IN_RANGE) if span else 0.0
+    steps = np.abs(wanted - got) * (1 if _is_8_bit(tensor) or not span else _STEPS_IN_RANGE / span)
+    return float(steps.max()), float(steps.mean())

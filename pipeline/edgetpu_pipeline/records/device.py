@@ -1,5 +1,7 @@
 """What was measured on a device."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from edgetpu_pipeline.records.accuracy import Accuracy
@@ -21,6 +23,7 @@ class Parity(Record):
 
     output: str
     samples: int
+    measure: Literal["largest", "mean"] = "largest"  # Within a sample; then averaged over the samples.
     difference: Figure
     cpu_spread: Figure  # The same measure, between two sets of CPU kernels.
     limit: float
