@@ -174,9 +174,11 @@ def test_a_failed_download_leaves_the_old_file_and_nothing_else(site, tmp_path, 
 
 
 def test_unpacking_keeps_executables_and_inner_links(tmp_path):
-    (tmp_path / "archive").write_bytes(tarred({"bin/tool": b"#!", "lib/tool": link("../bin/tool")}))
+    (tmp_path / "archive").write_bytes(
+        tarred({"bin/tool": b"#!", "lib/tool": link("../bin/tool"), "same": link("bin/tool", tarfile.LNKTYPE)})
+    )
     unpack(tmp_path / "archive", tmp_path / "out")
-    assert (tmp_path / "out/lib/tool").read_bytes() == b"#!"
+    assert (tmp_path / "out/lib/tool").read_bytes() == (tmp_path / "out/same").read_bytes() == b"#!"
     assert (tmp_path / "out/bin/tool").stat().st_mode & 0o100
 
 
@@ -185,6 +187,7 @@ REFUSED = {
     "zip climbs": (zipped({"a/../../escaped": b""}), "unsafe"),
     "zip climbs as on Windows": (zipped({"..\\escaped": b""}), "unsafe"),
     "link out": (tarred({"door": link(".."), "door/escaped": b""}), "unsafe"),
+    "link out, unused": (tarred({"door": link("../archive")}), "unsafe"),
     "hard link out": (tarred({"copy": link("../archive", tarfile.LNKTYPE)}), "unsafe"),
     "pipe": (tarred({"pipe": {"type": tarfile.FIFOTYPE}}), "unsafe"),
     "too large": (zipped({"a": WEIGHTS, "b": WEIGHTS, "c": WEIGHTS}), "holds over"),

@@ -1,7 +1,6 @@
 """Unpacks tar and zip files, and lets nothing in them reach outside the folder."""
 
 import lzma
-import os
 import shutil
 import tarfile
 import uuid
@@ -27,8 +26,6 @@ def unpack(archive: Path, folder: Path) -> None:
         # Tar goes first, since a tar that ends with a zip passes for a zip too.
         (_unpack_tar if tarfile.is_tarfile(archive) else _unpack_zip)(archive, partial)
         _move_into_place(partial, folder)
-    except tarfile.FilterError as error:
-        raise _unsafe(archive, error.tarinfo.name) from error
     except _DAMAGE as error:
         raise InputError(
             f"{archive.name} is not a whole tar or zip archive: {error}.", "Download it again, and compare the sizes."
@@ -43,12 +40,34 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
+    """Member by member, since tarfile's own safe filter is missing from Debian 12's Python 3.11.2."""
     with tarfile.open(archive) as tar:
         _check_members(archive, ((member.name, member.size) for member in tar))
         for member in tar:
-            if member.issym() and _escapes(os.path.normpath(Path(member.name).parent / member.linkname)):
+            path = folder / member.name
+            if (
+                member.isdev()
+                or _leaves(folder, path)
+                or (member.islnk() and _leaves(folder, folder / member.linkname))
+            ):
                 raise _unsafe(archive, member.name)
-        tar.extractall(folder, filter="data")
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif member.islnk():
+                path.hardlink_to((folder / member.linkname).resolve())
+            elif content := tar.extractfile(member):
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)
+        # Links are judged last, since a later one can change where an earlier one leads.
+        for member in tar:
+            if member.issym() and _leaves(folder, folder / member.name):
+                raise _unsafe(archive, member.name)
+
+
+def _leaves(folder: Path, path: Path) -> bool:
+    return not path.resolve().is_relative_to(folder.resolve())
 
 
 def _unpack_zip(archive: Path, folder: Path) -> None:
