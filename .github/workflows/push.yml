@@ -28,4 +28,8 @@ jobs:
           persist-credentials: false
       - name: Let git read a checkout that another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - name: Install micromamba, for the tools that Debian lacks
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: bash .ci/run

@@ -119,7 +119,7 @@ def test_planted_faults_are_each_named_and_a_broken_model_stops_no_other(project
     junit = ElementTree.parse(project / "build/nightly/junit.xml")
     said = {name: " ".join(junit.find(f"testsuite[@name='{name}']//failure").text.split()) for name in failed}
     assert "top-1 (cpu) fell from 100 % to 33.3 %" in said["inaccurate"]
-    assert "The source model" in said["inaccurate"] and "its weights changed" in said["inaccurate"]
+    assert "Weights changed in 1 of the source's 2 layers" in said["inaccurate"]
     assert "CPU operators (predicted) rose from 0" in said["stranded"] and "(GATHER_ND)" in said["stranded"]
     assert "the output order was scores, colour, and is now colour, scores" in said["swapped"]
     assert "left out  remote" in run.stdout

@@ -156,13 +156,28 @@ def test_the_first_layer_with_other_weights_is_named_and_where_the_error_grows()
         weights=lambda index, values: values[::-1] if index in (5, 9) else values,
         quantization=quantization(layers(damaged_from=9)),
     )
-    assert found.causes[1] == "The builds part at operator 5, block5/conv (CONV_2D): its weights changed."
+    assert found.causes[1] == "The built models part at operator 5, block5/conv (CONV_2D): its weights changed."
     assert found.causes[2].startswith("The error first grows at block9/conv (CONV_2D)")
 
 
-def test_another_choice_of_methods_is_named():
-    found = result(accuracy=accuracy(top1=80.0), quantization=changed(quantization(), choices=()))
-    assert found.causes[1] == "Quantization used ours, equalization, and now uses ours."
+def test_a_small_change_to_the_source_is_named_even_if_other_methods_follow_from_it():
+    found = result(
+        accuracy=accuracy(top1=80.0),
+        hashes=hashes(model="e"),
+        source_weights=lambda index, values: values + (index == 7),
+        weights=lambda index, values: -values,
+        quantization=changed(quantization(), choices=()),
+    )
+    assert found.causes[1:] == (
+        "Weights changed in 1 of the source's 12 layers: block7/conv.",
+        "Quantization no longer uses equalization.",
+    )
+
+
+@pytest.mark.parametrize(("source", "status"), [("a", "passed"), ("e", "failed")])
+def test_what_a_close_choice_of_methods_costs_is_noise_only_if_the_inputs_are_the_same(source, status):
+    other_methods = {"quantization": changed(quantization(), choices=()), "files": (model_file(2_400_000),)}
+    assert result(hashes=hashes(model=source), accuracy=accuracy(sqnr=23.0), **other_methods).status == status
 
 
 def test_a_new_cpu_operator_is_named_even_behind_an_earlier_change():

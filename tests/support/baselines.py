@@ -13,17 +13,25 @@ from edgetpu_pipeline.report.verdict import all_gates
 from tests.support.reports import report
 
 
-def measured(keys=None, weights=lambda index, values: values, **fields):
-    """The build that `report(**fields)` tells of. `weights` may alter each operator's int8 weights."""
+def unchanged(index, values):
+    return values
+
+
+def measured(keys=None, weights=unchanged, source_weights=unchanged, **fields):
+    """The build that `report(**fields)` tells of. The two functions may alter each operator's weights."""
     made = report(**fields)
+    recipe = Recipe.from_keys({"model": "/home/someone/birds/saved_model", **(keys or {})})
+    return Measurement(snapshot(made, recipe, _graph(made, source_weights), _graph(made, weights)), all_gates(made))
+
+
+def _graph(made, altered):
     operators = []
     for op in made.mapping.operators:
-        values = weights(op.index, np.random.RandomState(op.index).randint(-100, 100, 500))
+        values = altered(op.index, np.random.RandomState(op.index).randint(-100, 100, 500))
         constant = Tensor.constant("weights", values.astype(np.int8), Quantization.of(0.01))
         output = Tensor(f"tensor{op.index}", op.output_shape, "int8", Quantization.of(0.05))
-        operators.append(Operator(op.kind, (constant,), (output,)))
-    recipe = Recipe.from_keys({"model": "/home/someone/birds/saved_model", **(keys or {})})
-    return Measurement(snapshot(made, recipe, Graph((), (), tuple(operators))), all_gates(made))
+        operators.append(Operator(op.kind, (constant,), (output,), origin=op.layer))
+    return Graph((), (), tuple(operators))
 
 
 def result(name="birds", day=1, baseline=None, **fields):

@@ -59,14 +59,21 @@ class Contract(Record):
     class_names: str | None = None  # A hash.
 
 
+class SourceLayer(Record):
+    """A layer of the source model that has weights."""
+
+    layer: str
+    weights: tuple[float, ...]  # A sketch: close weights give close sketches.
+
+
 class OperatorPrint(Record):
-    """Enough of an operator to tell whether another build has the same one."""
+    """Enough of a built model's operator to tell whether another build has the same one."""
 
     layer: str
     kind: str
     shape: tuple[int, ...]
     runs_on: Literal["edgetpu", "cpu"] = "edgetpu"
-    weights: tuple[float, ...] = ()  # A sketch: close weights give close sketches.
+    weights: tuple[float, ...] = ()
     scale: float | None = None
     sqnr_db: float | None = None
 
@@ -79,6 +86,7 @@ class Baseline(Record):
     settings: dict[str, str]
     tools: dict[str, str]
     methods: tuple[str, ...] = ()  # The rung of the ladder, then the quantizer's methods that were kept.
+    source_layers: tuple[SourceLayer, ...] = ()
     operators: tuple[OperatorPrint, ...]
 
     def text(self) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from edgetpu_pipeline.regress import partings
 from edgetpu_pipeline.regress.baseline import Baseline
-from edgetpu_pipeline.regress.fingerprint import first_difference, first_new_on_cpu, first_noisier
 from edgetpu_pipeline.regress.results import Check
+from edgetpu_pipeline.report.wording import listed
 
 _INPUT_WORDS = {
     "model": "The source model (its weights or its graph)",
@@ -37,11 +38,22 @@ def changed_inputs(baseline: Baseline, current: Baseline) -> Iterator[str]:
 
 
 def _differences(baseline: Baseline, current: Baseline) -> Iterator[str | None]:
-    if baseline.methods != current.methods:
-        before, after = (", ".join(each.methods) or "nothing" for each in (baseline, current))
-        yield f"Quantization used {before}, and now uses {after}."
-    for find in (first_difference, first_new_on_cpu, first_noisier):
-        yield find(baseline.operators, current.operators)
+    in_source = partings.first_changed_in_source(baseline.source_layers, current.source_layers)
+    yield in_source
+    yield _changed_methods(baseline.methods, current.methods)
+    # Other methods alter a built model from its first layer on, which would point away from the source's change.
+    if not in_source or baseline.methods == current.methods:
+        yield partings.first_difference(baseline.operators, current.operators)
+    yield partings.first_new_on_cpu(baseline.operators, current.operators)
+    yield partings.first_noisier(baseline.operators, current.operators)
+
+
+def _changed_methods(old: Sequence[str], new: Sequence[str]) -> str | None:
+    added, dropped = [name for name in new if name not in old], [name for name in old if name not in new]
+    changes = [
+        f"{verb} {listed(names, 6)}" for verb, names in (("now uses", added), ("no longer uses", dropped)) if names
+    ]
+    return f"Quantization {'; it '.join(changes)}." if changes else None
 
 
 def _changed_settings(baseline: Baseline, current: Baseline) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from edgetpu_pipeline.regress.baseline import Baseline, Contract, Port, Reading
+from edgetpu_pipeline.regress.readings import allowance
 from edgetpu_pipeline.regress.results import Check
 from edgetpu_pipeline.report.wording import amount, shape_text
 
@@ -13,8 +14,11 @@ CONTRACT = "I/O contract"
 
 def compare(baseline: Baseline, current: Baseline) -> tuple[Check, ...]:
     unmatched = {reading.key: reading for reading in current.figures}
+    close_choice = baseline.methods != current.methods and baseline.hashes == current.hashes
     checks = [
-        _compared(old, new) if (new := unmatched.pop(old.key, None)) else _not_made(old, current.figures)
+        _compared(old, new, allowance(old, close_choice))
+        if (new := unmatched.pop(old.key, None))
+        else _not_made(old, current.figures)
         for old in baseline.figures
     ]
     return (*checks, *map(first_reading, unmatched.values()), _contract(baseline.contract, current.contract))
@@ -25,8 +29,7 @@ def first_reading(new: Reading) -> Check:
     return Check(name=new.label, status="new", message=message, current=new)
 
 
-def _compared(old: Reading, new: Reading) -> Check:
-    allowed = old.noise if old.tolerance is None else old.tolerance
+def _compared(old: Reading, new: Reading, allowed: float) -> Check:
     loss = old.value - new.value if new.better == "higher" else new.value - old.value
     before, after = amount(old.value, old.unit), amount(new.value, new.unit)
     if abs(loss) <= allowed or math.isclose(abs(loss), allowed):

@@ -1,4 +1,7 @@
-"""Builds one model and times it, each in a process of its own, so that no failure reaches the other models."""
+"""Builds one model and times it, each in a process of its own, so that no failure reaches the other models.
+
+Only those processes import the stages.
+"""
 
 import signal
 import threading
@@ -52,6 +55,8 @@ def _in_child(what: str, work: Callable[[Recipe], Report], recipe: Recipe, secon
 
 
 def _measure(what: str, work: Callable[[Recipe], Report], recipe: Recipe, seconds: int) -> Measurement:
+    from edgetpu_pipeline.inputs import open_inputs
+
     def give_up(*_: object) -> None:
         raise ToolError(f"{what} did not end within {seconds} s.", "If it needs longer, raise --timeout.")
 
@@ -60,4 +65,5 @@ def _measure(what: str, work: Callable[[Recipe], Report], recipe: Recipe, second
         signal.alarm(seconds)
     report = work(recipe)
     built = load_graph(recipe.out / report.files_of("quantized")[0].name)
-    return Measurement(snapshot(report, recipe, built), all_gates(report))
+    with open_inputs(recipe) as inputs:
+        return Measurement(snapshot(report, recipe, inputs.source.graph, built), all_gates(report))

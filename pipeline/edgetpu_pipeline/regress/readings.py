@@ -21,6 +21,7 @@ _SOURCE_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.5, 1.0, 2.0
 _POINT = 0.04
 _SQNR_NOISE_DB = 1.5
 _SIZE_NOISE = 0.02
+_SIZE_NOISE_BETWEEN_METHODS = 0.25  # Equalization adds operators, each with scales of its own.
 _LATENCY_NOISE = {"edgetpu": 0.10, "cpu": 0.30}  # A CPU is shared with other work.
 _LEAST_LATENCY_NOISE_MS = 0.2
 
@@ -33,6 +34,15 @@ def readings_of(report: Report) -> tuple[Reading, ...]:
         *(_on_device(report.device) if report.device else ()),
     )
     return tuple({reading.key: reading for reading in readings}.values())
+
+
+def allowance(reading: Reading, close_choice: bool) -> float:
+    """How much worse a figure may get. `close_choice` says that the same inputs led the quantizer to other methods."""
+    if reading.tolerance is not None:
+        return reading.tolerance
+    if close_choice and reading.unit == "bytes":
+        return max(reading.noise, _SIZE_NOISE_BETWEEN_METHODS * reading.value)
+    return 2 * reading.noise if close_choice and reading.unit == "dB" else reading.noise
 
 
 def rounded(value: float, digits: int = 4) -> float:

@@ -12,14 +12,14 @@ from edgetpu_pipeline.records.interface import Interface, TensorInfo
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.regress.baseline import Baseline, Contract, Port
-from edgetpu_pipeline.regress.fingerprint import fingerprint
+from edgetpu_pipeline.regress.fingerprint import operator_prints, source_layers
 from edgetpu_pipeline.regress.readings import readings_of
 
 _HASH_DIGITS = 16
 _NOT_OF_THE_MODEL = {"name", "board", "downloads", "gates", "compiler.required"}
 
 
-def snapshot(report: Report, recipe: Recipe, built: Graph) -> Baseline:
+def snapshot(report: Report, recipe: Recipe, source: Graph, built: Graph) -> Baseline:
     return Baseline(
         format_version=1,
         figures=readings_of(report),
@@ -28,7 +28,8 @@ def snapshot(report: Report, recipe: Recipe, built: Graph) -> Baseline:
         settings=dict(_settings(recipe.model_dump(exclude_defaults=True))),
         tools=_tools(report),
         methods=_methods(report.quantization),
-        operators=fingerprint(report, built),
+        source_layers=source_layers(source),
+        operators=operator_prints(report, built),
     )
 
 

@@ -32,7 +32,7 @@ def amount(value: float, unit: str) -> str:
         return byte_size(value)
     if unit == "MACs":
         return f"{_large_count(value)} MACs"
-    return f"{number(value)} {unit.removesuffix('s') if value == 1 and unit != 'ms' else unit}".strip()
+    return f"{number(value)} {unit.removesuffix('s') if number(value) == '1' and unit != 'ms' else unit}".strip()
 
 
 def figure_text(figure: Figure) -> str:
