@@ -11,12 +11,13 @@ RUN apt-get update \
     && useradd --create-home --uid 1000 pipeline \
     && install --directory --owner pipeline /work
 
-# The dependencies come first, so that a change to the source does not install them again.
+# The dependencies come first, with empty stand-ins for files that the package only carries, so that a change
+# to anything else does not install them again.
 WORKDIR /opt/edgetpu-pipeline
 ENV PATH=/opt/venv/bin:$PATH
 COPY pyproject.toml constraints.txt ./
 COPY pipeline/edgetpu_pipeline/version.py pipeline/edgetpu_pipeline/
-RUN touch README.md \
+RUN touch README.md Dockerfile \
     && python3 -m venv /opt/venv \
     && pip install --no-cache-dir --constraint constraints.txt --editable ".[all,dev]"
 

@@ -143,6 +143,7 @@ def _score(
     parities = parity.measure_parity(subject.built.model, feeds, answers, provenance, limit)
     if not (subject.dataset and subject.sample_count):
         message = "No evaluation samples were used: accuracy is not checked, and parity only on noise."
-        return None, parities, (Notice(code="no_device_samples", message=message, remedy="Give --eval."),)
+        remedy = "Leave out --skip-accuracy." if subject.recipe.board.skip_accuracy else "Give samples with --eval."
+        return None, parities, (Notice(code="no_device_samples", message=message, remedy=remedy),)
     evaluation = evaluate(subject.built, subject.reference, subject.dataset, subject.recipe, answers, provenance)
     return evaluation.accuracy, parities, tuple(evaluation.notices)
