@@ -41,9 +41,8 @@ def score_file(path: Path, recipe_path: Path | None, keys: Mapping[str, Any], fe
     recipe = _recipe(file, recipe_path, dict(keys))
     if recipe.model.resolve() != path.resolve():
         with open_inputs(recipe) as inputs:
-            return _score(
-                _Job(file, takes_pixels, recipe, inputs.dataset, inputs.source.reference, inputs.consumer.boxes)
-            )
+            source, boxes = inputs.source.reference, inputs.consumer.boxes
+            return _score(_Job(file, takes_pixels, recipe, inputs.dataset, source, boxes))
     with tempfile.TemporaryDirectory(prefix="edgetpu-pipeline-") as scratch:
         dataset = open_dataset(recipe, file.whole, Path(scratch))
         boxes = file.report.interface.boxes if file.report else _find_boxes(file, dataset, recipe, takes_pixels)
@@ -59,8 +58,11 @@ def _recipe(file: ModelFile, recipe_path: Path | None, keys: dict[str, Any]) -> 
         recipe = Recipe.from_keys({"model": file.path, **_keys_of_its_build(file, keys), **keys})
     if not (recipe.data.calibration or recipe.data.evaluation):
         raise InputError("There are no samples to score on.", "Give --eval, or a --recipe that names its data.")
-    consumer = file.report.interface.consumer if file.report else recipe.output.consumer if file.is_ours else None
-    return recipe.model_copy(update={"output": recipe.output.model_copy(update={"consumer": consumer})})
+    # A consumer may have changed the outputs, but only those of a file that we built.
+    consumer: str | None = recipe.output.consumer if file.is_ours else None
+    if file.report:
+        consumer = file.report.interface.consumer
+    return recipe.overridden({"output.consumer": consumer})
 
 
 def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,9 +122,8 @@ def _explanation(job: _Job) -> Iterator[str]:
         if spec.image is None:
             continue
         if job.takes_pixels:
-            yield f"{spec.name} is given raw pixels" + (
-                ", since this tool built the file." if job.file.is_ours else "."
-            )
+            reason = ", since this tool built the file" if job.file.is_ours else ""
+            yield f"{spec.name} is given raw pixels{reason}."
             continue
         mean, std = (",".join(f"{value:g}" for value in values) for values in (spec.image.mean, spec.image.std))
         quantized = any(byte_grid(body, tensor) for tensor in body.inputs)

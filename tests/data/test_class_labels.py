@@ -165,3 +165,16 @@ def test_classes_may_differ_only_in_case(tmp_path, folder):
     write_text(folder / "labels.csv", "b.jpg,a\nc.jpg,A\n")
     write_text(folder / "classes.txt", "a\nb\nA\n")
     assert labels_of(opened(tmp_path, eval=folder)) == {"b.jpg": 0, "c.jpg": 2}
+
+
+@pytest.mark.parametrize("name", ["prices.csv", "metadata.json", "config.yaml", "labels.csv"])
+@pytest.mark.parametrize("content", [b"caf\xe9,1\n", b"{ not: [ valid"])
+def test_a_stray_file_does_not_stop_a_calibration(tmp_path, folder, name, content):
+    (folder / name).write_bytes(content)
+    assert len(opened(tmp_path, data=folder).calibration) == 2
+
+
+def test_numbered_class_names_are_no_table_of_numbered_files(tmp_path):
+    folder = write_images(tmp_path / "set", [f"{'bac'[number % 3]}/{number}.png" for number in range(9)])
+    write_text(folder / "labels.txt", "0 c\n1 b\n2 a\n")
+    assert list(labels_of(opened(tmp_path, eval=folder)).values()) == [2, 2, 2, 1, 1, 1, 0, 0, 0]

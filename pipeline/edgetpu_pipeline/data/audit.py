@@ -53,7 +53,7 @@ def _calibration_notices(samples: Samples) -> Iterator[Notice]:
         )
         yield Notice(code="duplicate_samples", message=message, remedy="Remove the copies: they add nothing.")
     if len(alike) < FEW_SAMPLES:
-        message = f"Calibration has too few samples: only {len(alike)} different one(s)."
+        message = f"Calibration has too few samples: {len(alike)}, not counting duplicates."
         remedy = "Give a hundred or more, which cover what the model will see."
         yield Notice(code="few_samples", message=message, remedy=remedy)
 

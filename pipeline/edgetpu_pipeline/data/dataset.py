@@ -62,7 +62,7 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path) -> Dataset:
     listings = {role: list_samples(source, hopeful, scratch, limits[role]) for role, source in sources.items()}
 
     scored = listings.get("evaluation") or listings.get("calibration")
-    labelling = label_samples(scored, recipe, graph, heads, scratch)
+    labelling = label_samples(scored, "evaluation" in listings, recipe, graph, heads, scratch)
     if scored and labelling.labels:
         scored.entries = [
             replace(entry, label=label) for entry, label in zip(scored.entries, labelling.labels, strict=True)

@@ -150,9 +150,9 @@ def _bytes_as_pixels(grid: Tensor) -> dict[str, tuple[float]]:
 
 def _check_keys(name: str, keys: Mapping[str, Any], height: int, width: int, channels: int) -> None:
     for key in ("mean", "std"):
-        if len(keys.get(key, (0,))) not in (1, channels):
+        if (count := len(keys.get(key, (0,)))) not in (1, channels):
             raise InputError(
-                f"`{key}` has {len(keys[key])} values, but the input {name} has {channels} channel(s).",
+                f"`{key}` has {count} values, but the input {name} is {'grey' if channels == 1 else 'in colour'}.",
                 "Give one value, or one for each channel. Decimals take a point: 127.5",
             )
     if keys.get("bgr") and channels == 1:

@@ -84,7 +84,7 @@ def _list_folder(source: Source, inputs: Sequence[InputSpec], scratch: Path) -> 
         for file in sorted(arrays, key=lambda file: _natural_order(str(file))):
             listing.add_arrays(file.relative_to(root).as_posix(), open_arrays(file, scratch), inputs)
     if passed_over := passed_over + [file for file in files if file.suffix.lower() in folders.UNREADABLE_SUFFIXES]:
-        message = f"{len(passed_over)} file(s) in {root} were not used: {few(file.name for file in passed_over)}."
+        message = f"Some files in {root} were not used: {few(file.name for file in passed_over)}."
         remedy = "If they are samples, save them in the same form as the others."
         listing.notices.append(Notice(code="files_passed_over", message=message, remedy=remedy))
     _add_label_array(listing, scratch)

@@ -102,8 +102,8 @@ def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:
         )
     figure = Figure(value=starved.starved_levels or 0, unit="levels", provenance=accuracy.provenance)
     message = (
-        f"Channel(s) {few(starved.starved_channels)} of the output {starved.name} are left with {figure.value} "
-        f"level(s), since their step has to cover a much wider range; the least allowed is {limit}."
+        f"Channels of the output {starved.name} ({few(starved.starved_channels)}) keep only {figure.value} of the "
+        f"{limit} levels required, since their step has to cover a much wider range."
     )
     remedy = "Let the tail hold what joins the ranges (--tail split), or give each range an output of its own."
     return _judged("output_levels", False, figure, limit, message, remedy)
@@ -125,7 +125,9 @@ def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:
     real = compilation.cpu_operators
     count = max(0, int(real.value if real else len(on_cpu)) - sum(op.expected_on_cpu for op in on_cpu))
     figure = Figure(value=count, unit="operators", provenance="compiler" if real else "predicted")
-    message = f"{count} operator(s) fall to the CPU, as {PROVENANCE_WORDS[figure.provenance]}; the limit is {limit}."
+    message = (
+        f"Operators that fall to the CPU, as {PROVENANCE_WORDS[figure.provenance]}: {count}; the limit is {limit}."
+    )
     remedy = "See the compiler's log for the operators that it left."
     if count and mapping.culprit_index is not None:
         culprit = mapping.operators[mapping.culprit_index]

@@ -17,7 +17,7 @@ _VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def is_coco(file: Path) -> bool:
-    return file.suffix.lower() == ".json" and '"annotations"' in read_text(file)
+    return file.suffix.lower() == ".json" and b'"annotations"' in read_bytes(file)
 
 
 def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:

@@ -34,6 +34,11 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
             f"{origin} has the label {few(f'{n:g}' for n in example)}, which is neither a class's number nor one-hot.",
             "Give one class for each sample. Where there are several columns, name one with --label-columns.",
         )
+    if head.form == "vector" and len(numeric[0]) != head.channels:
+        raise InputError(
+            f"The output {head.name} has {head.channels} values, but {origin} gives each sample {len(numeric[0])}.",
+            "Name the table's columns with --label-columns, or the output with `output` in [evaluate].",
+        )
     return FoundLabels("regression", origin, parsed)
 
 

@@ -16,6 +16,7 @@ from edgetpu_pipeline.data.labels.kinds import FoundLabels
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import Graph
 
 MAX_CLASSES = 100_000
@@ -26,7 +27,7 @@ _USUAL_FILE = re.compile(
 )
 _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 _NAMES_A_SAMPLE = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", re.IGNORECASE)
-_NAMES_KEY = re.compile(r"""(^|[{,]) *["']?names["']? *:""", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"""(^|[\r\n{,\xbf])["']?names["']? *:""")
 _LABEL_MAP_ITEM = re.compile(r"item\s*:?\s*\{([^{}]*)\}")
 
 
@@ -54,9 +55,9 @@ def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> t
 
 def may_be_class_names(file: Path) -> bool:
     """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
-    text = read_text(file)
     if file.suffix.lower() in YAML_SUFFIXES:
-        return bool(_NAMES_KEY.search(text))
+        return bool(_NAMES_KEY.search(read_bytes(file)))
+    text = read_text(file)
     words = text.split()
     repeats = len(set(words)) < len(words) and all(word.isdecimal() for word in words)
     return bool(words) and not repeats and not _NAMES_A_SAMPLE.search(text)

@@ -19,7 +19,9 @@ from edgetpu_pipeline.data.labels.places import companion_files, label_files
 from edgetpu_pipeline.data.labels.tables import Cells, read_column, read_table
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, label_rows
 from edgetpu_pipeline.data.parts import ArrayRow
+from edgetpu_pipeline.data.text import UnreadableTextError
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.records.base import Notice
 
 _COMPANION_READERS = {"segmentation": find_masks, "detection": find_boxes}
 
@@ -33,6 +35,7 @@ class LabelSearch:
     task: str | None
     columns: Sequence[str]
     class_names: Sequence[str]
+    evaluates: bool  # The samples were given to evaluate on, and not just to calibrate.
     scratch: Path
 
     @cached_property
@@ -47,7 +50,7 @@ class LabelSearch:
             arrays = open_arrays(path, self.scratch)
             key = next((key for key in arrays if key.casefold() in LABEL_KEYS or len(arrays) == 1), None)
             return self._in_arrays(label_rows(arrays[key], len(self.names), str(path)), path) if key else None
-        return self._in_file(path) or self._in_cells(read_column(path, len(self.names)), path)
+        return self._in_file(path) or self._by_position(path)
 
     def nearby(self) -> FoundLabels | None:
         root = self.listing.origin
@@ -57,10 +60,8 @@ class LabelSearch:
             return self._in_companions(dict(walk(root.parent)))
         if not root.is_dir():
             return None
-        wants_companions = any(task in _COMPANION_READERS for task in self._tasks)
-        found = self._in_companions(companion_files(root) if wants_companions else {}) or self._in_files(
-            label_files(root)
-        )
+        companions = companion_files(root) if _COMPANION_READERS.keys() & self._tasks else {}
+        found = self._in_companions(companions) or self._in_files(label_files(root))
         if found is None and "classification" in self._tasks:
             return find_class_folders(root, self.names, self._head.classes, self.class_names)
         return found
@@ -72,9 +73,8 @@ class LabelSearch:
     @cached_property
     def _head(self) -> Head:
         """The output that a class, or a row of values, would describe."""
-        return (
-            head_for("classification" if "classification" in self._tasks else "regression", self.heads) or self.heads[0]
-        )
+        task = "classification" if "classification" in self._tasks else "regression"
+        return head_for(task, self.heads) or self.heads[0]
 
     @property
     def _takes_cells(self) -> bool:
@@ -85,16 +85,30 @@ class LabelSearch:
         return next(filter(None, (read(self.names, files) for read in readers)), None)
 
     def _in_files(self, files: Sequence[Path]) -> FoundLabels | None:
+        """A stray file never stops a build. One that is meant as an evaluation's labels has to be right."""
         for file in files:
-            if found := self._in_file(file):
-                return found
-            if file.parent == self.listing.origin and file.stem.casefold() == "labels" and self._takes_cells:
-                if found := self._in_cells(read_column(file, len(self.names)), file):
+            is_plain = file.parent == self.listing.origin and file.stem.casefold() == "labels"
+            try:
+                if found := self._in_plain_file(file) if is_plain else self._in_file(file):
                     return found
-                if file.suffix.lower() == ".csv":  # It can hardly be meant for anything else.
-                    remedy = f"Give each a row with its file and its label, as in: {self.names[0]},3"
-                    raise InputError(f"{file} labels none of the samples beside it.", remedy)
+            except InputError as error:
+                may_be_stray = isinstance(error, UnreadableTextError) and not (is_plain or is_coco(file))
+                if self.evaluates and not may_be_stray:
+                    raise
+                message = f"A file that may hold labels is not used. {error.cause}"
+                self.listing.notices.append(Notice(code="labels_not_used", message=message, remedy=error.remedy))
         return None
+
+    def _in_plain_file(self, file: Path) -> FoundLabels | None:
+        """One that is called `labels`, and lies with the samples. Only labels.txt may be something else: names."""
+        found = self._in_file(file) or self._by_position(file)
+        if found is None and file.suffix.lower() == ".csv" and self._takes_cells:
+            remedy = f"Give each a row with its file and its label, as in: {self.names[0]},3"
+            raise InputError(f"{file} labels none of the samples beside it.", remedy)
+        return found
+
+    def _by_position(self, file: Path) -> FoundLabels | None:
+        return self._in_cells(read_column(file, len(self.names)), file)
 
     def _in_file(self, file: Path) -> FoundLabels | None:
         if is_coco(file):
@@ -107,9 +121,8 @@ class LabelSearch:
         if sum(size > 1 for size in rows[0].shape) < 2:
             return self._in_cells([tuple(map(str, row.read().astype(str).flat)) for row in rows], origin)
         first = rows[0].read().astype(np.float64)
-        is_mask = self.task == "segmentation" or (
-            "segmentation" in self._tasks and np.array_equal(first, first.round())
-        )
+        are_whole = np.array_equal(first, first.round())
+        is_mask = self.task == "segmentation" or ("segmentation" in self._tasks and are_whole)
         return FoundLabels("segmentation" if is_mask else "regression", origin, [Mask(row) for row in rows])
 
     def _in_cells(self, rows: Sequence[Cells | None] | None, origin: Path) -> FoundLabels | None:

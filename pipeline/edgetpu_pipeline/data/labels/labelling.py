@@ -36,14 +36,15 @@ class Labelling:
 
 
 def label_samples(
-    listing: Listing | None, recipe: Recipe, graph: Graph, heads: Sequence[Head], scratch: Path
+    listing: Listing | None, evaluates: bool, recipe: Recipe, graph: Graph, heads: Sequence[Head], scratch: Path
 ) -> Labelling:
+    """`evaluates` says that the listing is an evaluation set, and not one of which a share may be set aside."""
     data = recipe.data
     names_file, found = data.class_names, None
     if listing:
         stated_names = read_class_names(names_file) if names_file else ()
         stated_task = None if recipe.task == "other" else recipe.task
-        search = LabelSearch(listing, heads, stated_task, data.label_columns, stated_names, scratch)
+        search = LabelSearch(listing, heads, stated_task, data.label_columns, stated_names, evaluates, scratch)
         found, names_file = _found(search, data)
     plain_task = recipe.task or task_without_labels(heads, has_class_names=names_file is not None)
     task = found.task if found else plain_task

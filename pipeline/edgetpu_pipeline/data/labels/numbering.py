@@ -84,7 +84,7 @@ def _by_position(
     ids = sorted(found.names)
     if not found.numbered and not listed:
         if classes.count not in (None, len(ids) + (classes.offset or 0)):
-            cause = f"{found.origin} names {len(ids)} class(es), but the model has {classes.count}."
+            cause = f"The model has {classes.count} classes, but {found.origin} names {len(ids)}."
             raise OtherClassesError(cause, _GIVE_NAMES)
         message = f"The model's classes are taken to be in sorted order: {few(found.names[number] for number in ids)}."
         notices.append(Notice(code="class_order_assumed", message=message, remedy=_GIVE_NAMES, level="info"))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from edgetpu_pipeline.data.labels.matching import NameIndex
-from edgetpu_pipeline.data.text import few, read_json, read_text
+from edgetpu_pipeline.data.text import UnreadableTextError, few, read_json, read_text
 from edgetpu_pipeline.errors import InputError
 
 Cells = tuple[str, ...]
@@ -37,6 +37,8 @@ def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list
     rows = readings[reading]
     matched = [(index.find(row[key_column]) if key_column < len(row) else None, row) for row in rows]
     body = [(sample, row) for sample, row in matched if sample is not None]
+    if 2 * len(body) < len(names) and all(row[key_column].isdecimal() for _, row in body):
+        return None  # Numbered class names, beside files that are numbered too.
     chosen = _label_columns(file, _header(rows, body[0][1]), [row for _, row in body], key_column, columns)
     labels: list[Cells | None] = [None] * len(names)
     for sample, row in body:
@@ -71,7 +73,7 @@ def _readings(file: Path) -> list[list[Row]]:
     try:
         return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text] + spaced
     except csv.Error as error:
-        raise InputError(f"{file} is not a table: {error}.", "Check its quotes.") from error
+        raise UnreadableTextError(f"{file} is not a table: {error}.", "Check its quotes.") from error
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -120,9 +122,8 @@ def _heading(cell: str) -> str:
 def _label_columns(file: Path, header: Row, rows: Sequence[Row], key_column: int, stated: Sequence[str]) -> list[int]:
     if stated:
         if missing := [name for name in stated if _heading(name) not in header]:
-            raise InputError(
-                f"{file} has no column {missing[0]!r}.", f"Its columns are: {few(header, 12) or 'unnamed'}."
-            )
+            known = few(header, 12) or "unnamed"
+            raise InputError(f"{file} has no column {missing[0]!r}.", f"Its columns are: {known}.")
         return [header.index(_heading(name)) for name in stated]
     if {"xmin", "ymin"} <= set(header) and max(Counter(row[key_column] for row in rows).values()) > 1:
         raise InputError(f"{file} is a table of boxes.", "Export the boxes as COCO JSON, YOLO text or Pascal VOC XML.")

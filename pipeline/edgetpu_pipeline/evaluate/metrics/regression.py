@@ -27,7 +27,7 @@ class RegressionScorer(Scorer):
         truth = wanted if sample.label is None else _label_values(sample)
         if truth.size != given.size:
             raise InputError(
-                f"The label of {sample.name} has {truth.size} value(s), but {self._head.name} has {given.size}.",
+                f"The label of {sample.name} has the size {truth.size}, but {self._head.name} has {given.size}.",
                 "Name the table's columns with --label-columns, or the output with `output` in [evaluate].",
             )
         self._totals.add(_errors(wanted, truth), _errors(given, truth))
