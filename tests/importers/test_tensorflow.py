@@ -5,12 +5,13 @@ import shutil
 import numpy as np
 import pytest
 
+from edgetpu_pipeline.build import build_edgetpu
 from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.graph import load_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from tests.support.requirements import missing
-from tests.support.sources import imported, recorded, sources
+from tests.support.sources import imported, recipe_for, recorded, sources
 
 pytestmark = pytest.mark.slow
 
@@ -115,6 +116,20 @@ def test_quantization_aware_training_keeps_its_learned_ranges(file):
     assert untouched.output.quantization is None
     assert [notice.code for notice in source.notices] == ["learned_ranges"]
     assert_computes(source.reference, "qat")
+
+
+@pytest.mark.parametrize("requantize", [False, True])
+def test_learned_ranges_reach_the_built_model_unless_it_is_requantized(tmp_path, requantize):
+    if not (sources() / "qat").exists():
+        missing("tensorflow-model-optimization is not installed")
+    np.save(tmp_path / "images.npy", np.random.default_rng(0).integers(0, 256, (20, 8, 8, 3), np.uint8))
+    keys = {"data.calibration": tmp_path / "images.npy", "preprocess.mean": 127.5, "preprocess.std": 127.5}
+    keys |= {"quantize.requantize": requantize, "output.folder": tmp_path / "out"}
+    assert build_edgetpu(recipe_for(sources() / "qat").overridden(keys)).passed
+    built = load_graph(tmp_path / "out" / "qat_quant.tflite")
+    hidden = next(op.output for op in built.operators if op.output.size == 6)
+    top, step = hidden.real(np.array(127, np.int8)), hidden.quantization.scale
+    assert (abs(top - np.load(sources() / "qat_range.npy")) < step) != requantize
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Turns the fake quantization of a model trained with it into ranges on float tensors.
 
-x -> QUANTIZE(s, z) -> DEQUANTIZE -> y      becomes      x, with the range (s, z)
-int8 weights(s) -> DEQUANTIZE -> w          becomes      float weights, with the scales s
+    x -> QUANTIZE(s, z) -> DEQUANTIZE -> y      becomes      x, with the range (s, z)
+    int8 weights(s) -> DEQUANTIZE -> w          becomes      float weights, with the scales s
+
+The quantizer keeps these ranges, and calibrates the tensors that have none.
 """
 
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
@@ -21,23 +23,23 @@ def is_quantized(graph: Graph) -> bool:
 
 def with_learned_ranges(graph: Graph) -> Graph:
     """The graph itself if it has no fake quantization."""
-    ranged: dict[Tensor, Tensor] = {}
-    origins: dict[Tensor, Tensor] = {}
+    ranged: dict[Tensor, Tensor] = {}  # Each tensor that is rounded, and the one that takes its place.
+    unrounded: dict[Tensor, Tensor] = {}  # Each result of rounding, and what was rounded.
     removed: list[Operator] = []
     for op in graph.operators:
         if (found := _fake_quantized(graph, op)) is None:
             continue
         tensor, grid = found
-        tensor = origins.get(tensor, tensor)
+        tensor = unrounded.get(tensor, tensor)
         if op.output in graph.outputs and (tensor in graph.inputs or tensor.is_constant):
-            continue
-        origins[op.output] = tensor
+            continue  # Something has to compute an output.
+        unrounded[op.output] = tensor
         name = op.output.name if op.output in graph.outputs else ranged.get(tensor, tensor).name
         ranged[tensor] = _with_range(tensor, grid).but(name=name)
         removed.append(op)
     if all(tensor.is_constant for tensor in ranged):
         return graph
-    ranged |= {result: ranged[tensor] for result, tensor in origins.items()}
+    ranged |= {result: ranged[tensor] for result, tensor in unrounded.items()}
     return _before_reshapes(graph.splice(dict.fromkeys(removed, ())).substitute(ranged).pruned())
 
 

@@ -37,10 +37,8 @@ def with_static_shapes(graph: Graph, resized: Mapping[Tensor, Shape] | None = No
     static = [op for op in graph.operators if op.outputs and op.output not in unsettled]
     if resized or foldable or any(_has_stale_shape(op) for op in static):
         graph = _with_inferred(graph, [tensor for op in static for tensor in op.outputs], foldable)
-    still_open = [t for t in graph.tensors if t.shape_signature and t not in unsettled]
-    return (
-        graph.substitute({tensor: tensor.but(shape_signature=None) for tensor in still_open}) if still_open else graph
-    )
+    marked_open = [tensor for tensor in graph.tensors if tensor.shape_signature and tensor not in unsettled]
+    return graph.substitute({tensor: tensor.but(shape_signature=None) for tensor in marked_open})
 
 
 def _check_sizes(graph: Graph) -> None:
