@@ -4,7 +4,7 @@ import pytest
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.fidelity import sqnr_db
-from edgetpu_pipeline.evaluate.intervals import PairedTotals, proportion_interval
+from edgetpu_pipeline.evaluate.intervals import PairedTotals, central_interval, proportion_interval
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from tests.support.datasets import codes, opened, recipe_of, write_image, write_text
@@ -137,3 +137,8 @@ def test_a_segmenter_whose_input_is_plain_values_is_scored(tmp_path):
     result = scored(tmp_path, values, labels=(values > 0).astype(np.uint8), ending="LOGISTIC", preprocess__arrays=None)
     assert figures(result)["IoU"] == (100, 100)
     assert result.accuracy.outputs[0].agreement_of == "decisions"
+
+
+def test_an_interval_is_not_moved_off_the_rounds_to_suit_the_measurement():
+    assert central_interval(np.linspace(-1, 1, 201), -3, samples=100) == pytest.approx((-3, 0.95))
+    assert central_interval(np.linspace(-1, 1, 201), 0, samples=3) is None

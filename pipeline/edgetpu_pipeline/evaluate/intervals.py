@@ -21,12 +21,13 @@ def resampling_weights(count: int, rounds: int) -> np.ndarray:
     return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), rounds).astype(np.float64)
 
 
-def central_interval(differences: np.ndarray, samples: int) -> Interval | None:
-    finite = differences[np.isfinite(differences)]
+def central_interval(resampled: np.ndarray, measured: float, samples: int) -> Interval | None:
+    """Widened to hold what was measured: one rare class can carry a mean over classes, and many rounds lack it."""
+    finite = resampled[np.isfinite(resampled)]
     if samples < _MIN_SAMPLES or not finite.size:
         return None
     low, high = np.percentile(finite, (2.5, 97.5)).tolist()
-    return low, high
+    return min(low, float(measured)), max(high, float(measured))
 
 
 def proportion_interval(lost: int, gained: int, samples: int) -> Interval:
@@ -61,7 +62,7 @@ class PairedTotals:
         with np.errstate(divide="ignore", invalid="ignore"):
             reference, built = formula(self._totals).tolist()
             resampled = formula(self._resampled)
-        return reference, built, central_interval(resampled[:, 0] - resampled[:, 1], self.samples)
+        return reference, built, central_interval(resampled[:, 0] - resampled[:, 1], reference - built, self.samples)
 
     @cached_property
     def _totals(self) -> np.ndarray:

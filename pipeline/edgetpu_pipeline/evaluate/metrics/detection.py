@@ -63,10 +63,7 @@ class DetectionScorer(Scorer):
         scores = Scores(notices=self._numbering_notices())
         for name, area, thresholds in _METRICS:
             point, rounds = figures[area][:, thresholds].mean(axis=-1), resampled[area][..., thresholds].mean(axis=-1)
-            # The rounds give the spread. They are centred on the drop, which COCO's own sampling of the curve gives.
-            drops = (rounds[0] - rounds[-1])[np.isfinite(rounds[0])]
-            centred = drops - (np.median(drops) if drops.size else 0) + point[0] - point[-1]
-            interval = central_interval(centred, self._built.pictures)
+            interval = central_interval(rounds[0] - rounds[-1], point[0] - point[-1], self._built.pictures)
             scores.metrics += self._scoring.metrics(name, (float(point[0]), float(point[-1]), interval))
         return scores
 
