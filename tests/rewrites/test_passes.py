@@ -1,5 +1,7 @@
 """The entry points: channels-first models, other compilers, and what a real log refused."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,9 @@ from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC
 from edgetpu_pipeline.rewrites.passes import (
+    CLEAN_UPS,
     COMPILER_REMEDIES,
+    RESTATEMENTS,
     legalize,
     restatable,
     simplify,
@@ -18,6 +22,7 @@ from edgetpu_pipeline.rewrites.passes import (
 )
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from tests.rewrites.checks import Net, feed_for, kinds, quantized, results
+from tests.support.requirements import PROJECT
 
 
 def _all_map(graph, target=None):
@@ -122,6 +127,7 @@ _DOUBTED = {
     "RESIZE_BILINEAR": lambda net, x: net.resize("RESIZE_BILINEAR", x, (16, 16), half_pixel_centers=True),
     "RESIZE_NEAREST_NEIGHBOR": lambda net, x: net.resize("RESIZE_NEAREST_NEIGHBOR", x, (16, 16)),
     "FULLY_CONNECTED": lambda net, x: net.dense(x, net.normal(3, 256)),
+    "PACK": lambda net, x: net.pack([net.reshape(x, (1, 256))] * 2, 1),
     "SPLIT": lambda net, x: net.split(x, 3, 2)[1],
 }
 
@@ -162,3 +168,8 @@ def test_a_remedy_leaves_an_inline_tail_alone():
 @pytest.mark.parametrize("log", [CompilerLog(), _log_refusing("CONV_2D")])
 def test_a_remedy_with_nothing_to_offer_says_so(remedy, log):
     assert remedy(_finished(Net.layer), log) is None
+
+
+def test_the_manual_lists_every_rewrite():
+    listed = re.findall(r"^\| `([a-z-]+)`", (PROJECT / "docs" / "rewrites.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(each.name for each in (*CLEAN_UPS, *RESTATEMENTS))

@@ -118,7 +118,7 @@ RESTATEMENTS = (
     signs,
     sums,
     channel_affine,
-    # Layers. Each of the first three leaves dense layers, or parts of one.
+    # Layers. A product with a constant, and a dense layer in parts, leave dense layers for the rule after them.
     recurrent,
     matmul,
     wide_dense,

@@ -124,6 +124,13 @@ def nearest_by_whole_factors(net):
     return net.resize("RESIZE_NEAREST_NEIGHBOR", x, size, half_pixel_centers=net.choose(True, False))
 
 
+@case("nearest", absent=("TRANSPOSE_CONV",), tolerance=0, decibels=40)
+def nearest_to_an_odd_size(net):
+    x = net.image()
+    size = (2 * x.shape[1] - 1, 2 * x.shape[2] - net.between(0, 1))
+    return net.resize("RESIZE_NEAREST_NEIGHBOR", x, size, align_corners=net.choose(True, False))
+
+
 @case("nearest", examples=1, tolerance=0, decibels=40)
 def large_nearest_doubling(net):
     return net.resize("RESIZE_NEAREST_NEIGHBOR", net.input(1, 212, 387, 4), (424, 774), half_pixel_centers=True)

@@ -1,7 +1,9 @@
 """A clamp moves into the operator before it, which saves a tensor and spends all 256 levels on what survives.
 
-RELU6(CONV_2D(x))           ->   CONV_2D(x, activation RELU6)
-MINIMUM(RELU(ADD(a, b)), 6) ->   ADD(a, b, activation RELU6)
+    RELU6(CONV_2D(x))           ->   CONV_2D(x, activation RELU6)
+    MINIMUM(RELU(ADD(a, b)), 6) ->   ADD(a, b, activation RELU6)
+
+Two clamps in a row become one, if TFLite has a name for it.
 """
 
 import numpy as np

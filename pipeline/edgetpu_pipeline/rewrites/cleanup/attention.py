@@ -1,7 +1,9 @@
 """A batch of matrix products that was unrolled, one for each attention head, is put together again.
 
-PACK(FULLY_CONNECTED(a0, b0), FULLY_CONNECTED(a1, b1), ...)  ->   BATCH_MATMUL(a, TRANSPOSE(b))
-where a0, a1, ... = SPLIT(a, axis 0), and b0, b1, ... = SPLIT(b, axis 0)
+    PACK(FULLY_CONNECTED(a0, b0), FULLY_CONNECTED(a1, b1), ...)  ->   BATCH_MATMUL(a, TRANSPOSE(b))
+    where a0, a1, ... = SPLIT(a, axis 0), and b0, b1, ... = SPLIT(b, axis 0)
+
+The split on the outermost axis is refused, and cuts the model there. The whole product is reported to map.
 """
 
 import math

@@ -1,6 +1,8 @@
 """A constant scale or shift after a layer, as batch norm leaves, moves into its weights and bias.
 
-ADD(MUL(CONV_2D(x, w, b), scale), shift)  ->   CONV_2D(x, w * scale, b * scale + shift)
+    ADD(MUL(CONV_2D(x, w, b), scale), shift)  ->   CONV_2D(x, w * scale, b * scale + shift)
+
+That saves two operators, and their rounding in 8 bits. Weights with learned scales take only the shift.
 """
 
 from edgetpu_pipeline.graph import Operator

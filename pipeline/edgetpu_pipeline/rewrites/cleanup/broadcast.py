@@ -1,7 +1,9 @@
 """An explicit broadcast is left to the arithmetic that follows it.
 
-MUL(x, TILE(gate of 1x1x1xC, [1, H, W, 1]))  ->   MUL(x, gate)
-MUL(x, ones of a larger shape)               ->   TILE(x), at ranks above 4, where it is part of an upsampling
+    MUL(x, TILE(gate of 1x1x1xC, [1, H, W, 1]))  ->   MUL(x, gate)
+    MUL(x, ones of a larger shape)               ->   TILE(x), at ranks above 4, where it is part of an upsampling
+
+Neither TILE nor BROADCAST_TO is known to map in int8, while arithmetic that broadcasts is.
 """
 
 import numpy as np

@@ -1,8 +1,10 @@
 """A fixed choice of channels moves into the weights before it or after it.
 
-GATHER(CONV_2D(x, w), channels)   ->   CONV_2D(x, those rows of w)
-CONV_2D(GATHER(x, channels), w)   ->   CONV_2D(x, w with its columns reordered)
-SPLIT(GATHER(x, channels))        ->   GATHER(x, the first half), GATHER(x, the second half)
+    GATHER(CONV_2D(x, w), channels)   ->   CONV_2D(x, those rows of w)
+    CONV_2D(GATHER(x, channels), w)   ->   CONV_2D(x, w with its columns reordered)
+    SPLIT(GATHER(x, channels))        ->   GATHER(x, the first half), GATHER(x, the second half)
+
+GATHER does not map, and in the weights a shuffle costs nothing. It passes through a depthwise convolution.
 """
 
 import numpy as np

@@ -1,7 +1,9 @@
 """What depends on no input is computed now. Shapes are static, so shape arithmetic goes too.
 
-RESHAPE(x, PACK(STRIDED_SLICE(SHAPE(x)), 64))  ->   RESHAPE(x, [1, 64])
-CONV_2D(x, DEQUANTIZE(float16 weights))        ->   CONV_2D(x, float32 weights)
+    RESHAPE(x, PACK(STRIDED_SLICE(SHAPE(x)), 64))  ->   RESHAPE(x, [1, 64])
+    CONV_2D(x, DEQUANTIZE(float16 weights))        ->   CONV_2D(x, float32 weights)
+
+The interpreter does the computing, so any operator that it knows can be folded.
 """
 
 from collections.abc import Sequence

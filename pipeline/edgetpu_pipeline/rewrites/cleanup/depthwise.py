@@ -1,6 +1,8 @@
 """A depthwise convolution that was unrolled into one convolution for each channel is put together again.
 
-CONCATENATION(CONV_2D(x0, w0), CONV_2D(x1, w1), ...), where x0, x1, ... = SPLIT(x)  ->   DEPTHWISE_CONV_2D(x, w)
+    CONCATENATION(CONV_2D(x0, w0), CONV_2D(x1, w1), ...), where x0, x1, ... = SPLIT(x)  ->   DEPTHWISE_CONV_2D(x, w)
+
+Converters unroll grouped convolutions so, and hundreds of thin operators are slow on any device.
 """
 
 import numpy as np

@@ -1,6 +1,8 @@
 """The same movement of the same tensor is made once.
 
-f(TRANSPOSE(x, order), TRANSPOSE(x, order))  ->   t = TRANSPOSE(x, order); f(t, t)
+    f(TRANSPOSE(x, order), TRANSPOSE(x, order))  ->   t = TRANSPOSE(x, order); f(t, t)
+
+Converters repeat these for each reader, and so do other rewrites.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """A transpose before a flatten and a dense layer becomes a new order of the weights.
 
-FULLY_CONNECTED(RESHAPE(TRANSPOSE(x)), w)  ->   FULLY_CONNECTED(RESHAPE(x), w with its columns reordered)
+    FULLY_CONNECTED(RESHAPE(TRANSPOSE(x)), w)  ->   FULLY_CONNECTED(RESHAPE(x), w with its columns reordered)
+
+This is how a channels-first classifier ends, and its last transpose is often too large to map.
 """
 
 from collections.abc import Iterable

@@ -1,8 +1,10 @@
 """Operators that change nothing are removed.
 
-RESIZE_BILINEAR(x, the size of x)  ->   x
-ADD(x, 0), MUL(x, 1)               ->   x
-RELU(x that is never negative)     ->   x
+    RESIZE_BILINEAR(x, the size of x)  ->   x
+    ADD(x, 0), MUL(x, 1)               ->   x
+    RELU(x that is never negative)     ->   x
+
+Other rewrites count on this one, and do not check whether a pad or a slice of theirs is empty work.
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor

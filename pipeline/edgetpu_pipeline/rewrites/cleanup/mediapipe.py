@@ -1,6 +1,8 @@
 """MediaPipe's transposed convolution with a bias becomes the builtin one, which has since gained a bias.
 
-Convolution2DTransposeBias(x, weights, bias)  ->   TRANSPOSE_CONV(shape, weights, x, bias)
+    Convolution2DTransposeBias(x, weights, bias)  ->   TRANSPOSE_CONV(shape, weights, x, bias)
+
+No stock interpreter has the custom operator, so such a model could neither be calibrated nor compiled.
 """
 
 import struct

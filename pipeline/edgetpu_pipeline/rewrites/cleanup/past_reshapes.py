@@ -1,6 +1,8 @@
 """A bias or an activation moves ahead of a reshape, to reach its layer. Conv1D and Dense on sequences need this.
 
-RELU(ADD(RESHAPE(CONV_2D(x)), bias))  ->   RESHAPE(RELU(ADD(CONV_2D(x), bias)))
+    RELU(ADD(RESHAPE(CONV_2D(x)), bias))  ->   RESHAPE(RELU(ADD(CONV_2D(x), bias)))
+
+There it is folded or fused.
 """
 
 from edgetpu_pipeline.graph import Operator

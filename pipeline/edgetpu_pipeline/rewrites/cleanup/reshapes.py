@@ -1,7 +1,9 @@
 """Any run of operators that only changes the shape becomes one RESHAPE to a constant shape.
 
-SQUEEZE(EXPAND_DIMS(x))                 ->   RESHAPE(x)
-TRANSPOSE(x of 1x1x1x8, [0, 3, 1, 2])   ->   RESHAPE(x, [1, 8, 1, 1])
+    SQUEEZE(EXPAND_DIMS(x))                 ->   RESHAPE(x)
+    TRANSPOSE(x of 1x1x1x8, [0, 3, 1, 2])   ->   RESHAPE(x, [1, 8, 1, 1])
+
+Whatever rank or batch the tensors in between had then no longer matters.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """Two transposes in a row become one, or none.
 
-TRANSPOSE(TRANSPOSE(x, [0, 3, 1, 2]), [0, 2, 3, 1])  ->   x
+    TRANSPOSE(TRANSPOSE(x, [0, 3, 1, 2]), [0, 2, 3, 1])  ->   x
+
+A converter that keeps NCHW leaves such a pair between any two convolutions.
 """
 
 from edgetpu_pipeline.graph import Operator

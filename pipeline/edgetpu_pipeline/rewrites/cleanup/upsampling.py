@@ -34,7 +34,7 @@ def upsampling(op: Operator, graph: Draft) -> Edit | None:
 
 def _repeats(op: Operator) -> tuple[int, int] | None:
     x = op.input(0)
-    if not (is_real(x) and x.rank == op.output.rank == 4 and (factors := whole_factors(op))):
+    if not (is_real(x) and x.rank == op.output.rank == 4 and (factors := _whole_factors(op))):
         return None
     if op.kind == _RESIZE:
         return factors
@@ -43,7 +43,7 @@ def _repeats(op: Operator) -> tuple[int, int] | None:
     return factors if each_in_turn else None
 
 
-def whole_factors(resize: Operator) -> tuple[int, int] | None:
+def _whole_factors(resize: Operator) -> tuple[int, int] | None:
     """The factors of a resize that makes each pixel a block of pixels."""
     (_, height, width, _), (_, new_height, new_width, _) = resize.input(0).shape, resize.output.shape
     factors = new_height // height, new_width // width

@@ -1,6 +1,8 @@
 """The constant parts of a concatenation, such as coordinates or a class token, are padded and then added.
 
-CONCATENATION(x, constant)  ->   ADD(PAD(x), the constant after zeros)
+    CONCATENATION(x, constant)  ->   ADD(PAD(x), the constant after zeros)
+
+The compiler takes a constant part only if it is all zeros and one of two.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,10 @@
 """Division as multiplication.
 
-DIV(x, constant)  ->   MUL(x, 1 / constant)
-DIV(x, SQRT(v))   ->   MUL(x, RSQRT(v))                  as in layer norm and instance norm
-DIV(x, d)         ->   r = RSQRT(d); MUL(MUL(x, r), r)   where d is sure to be positive
+    DIV(x, constant)  ->   MUL(x, 1 / constant)
+    DIV(x, SQRT(v))   ->   MUL(x, RSQRT(v))                  as in layer norm and instance norm
+    DIV(x, d)         ->   r = RSQRT(d); MUL(MUL(x, r), r)   where d is sure to be positive
+
+A divisor that may be negative or zero has no such form, and stays.
 """
 
 import numpy as np

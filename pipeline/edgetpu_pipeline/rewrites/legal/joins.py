@@ -1,6 +1,8 @@
 """PACK, and a concatenation of a rank that does not map, as a concatenation of feature maps.
 
-PACK(a, b)  ->   RESHAPE(CONCATENATION(RESHAPE(a), RESHAPE(b)))
+    PACK(a, b)  ->   RESHAPE(CONCATENATION(RESHAPE(a), RESHAPE(b)))
+
+Stacking feature maps makes a rank of 5. The reshape after it cancels with the one that usually follows.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """Mish, approximately: within 0.014 everywhere.
 
-MUL(x, TANH(LOG(ADD(EXP(x), 1))))  ->   x * (1 - s * s),  with s = LOGISTIC(0.54 - 1.08 * x)
+    MUL(x, TANH(LOG(ADD(EXP(x), 1))))  ->   x * (1 - s * s),  with s = LOGISTIC(0.54 - 1.08 * x)
+
+Mish is x * (1 - s * s) / (1 + s * s) for s = LOGISTIC(-x). Moving the logistic makes good for the lost divisor.
 """
 
 import numpy as np

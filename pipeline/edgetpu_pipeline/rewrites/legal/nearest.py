@@ -1,8 +1,10 @@
 """A nearest-neighbour resize by whole factors, from plain doublings or from a convolution that copies.
 
-RESIZE_NEAREST_NEIGHBOR(x, 4 times)    ->   two doublings
-RESIZE_NEAREST_NEIGHBOR(x, 3 times)    ->   TRANSPOSE_CONV(x, 3x3, stride 3); so too a doubling that is too large
-RESIZE_NEAREST_NEIGHBOR(x, a third)    ->   AVERAGE_POOL_2D(x, 1x1, stride 3)
+    RESIZE_NEAREST_NEIGHBOR(x, 4 times)    ->   two doublings
+    RESIZE_NEAREST_NEIGHBOR(x, 3 times)    ->   TRANSPOSE_CONV(x, 3x3, stride 3); so too a doubling that is too large
+    RESIZE_NEAREST_NEIGHBOR(x, a third)    ->   AVERAGE_POOL_2D(x, 1x1, stride 3)
+
+A size that falls a little short of a whole factor, such as 25 from 13, is enlarged and then cropped.
 """
 
 from collections.abc import Sequence
@@ -11,7 +13,6 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.cleanup.upsampling import whole_factors
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -25,12 +26,25 @@ def nearest(op: Operator, graph: Draft) -> Edit | None:
     x, new = op.input(0), Edit(op)
     if not is_real(x):
         return None
-    if factors := whole_factors(op):
-        return new.copy(enlarged(x, factors, graph, new), op.output)
+    if (rows := _as_repeats(op, 1)) and (columns := _as_repeats(op, 2)):
+        large = enlarged(x, (rows[0], columns[0]), graph, new)
+        return new.copy(new.sliced(large, [range(x.shape[0]), rows[1], columns[1], range(x.shape[3])]), op.output)
     if not (steps := whole_steps(op)):
         return None
     starts = [step // 2 if op.options["half_pixel_centers"] else 0 for step in steps]
     return new.copy(thinned(x, starts, steps, new), op.output)
+
+
+def _as_repeats(op: Operator, axis: int) -> tuple[int, range] | None:
+    """How often to repeat each pixel along an axis, and which part of that to keep, to pick what the kernel picks."""
+    aligned = op.options["align_corners"]
+    before, after = op.input(0).shape[axis], op.output.shape[axis]
+    scale = np.float32((before - aligned) / max(after - aligned, 1))
+    places = (np.arange(after, dtype=np.float32) + np.float32(op.options["half_pixel_centers"] / 2)) * scale
+    picks = np.minimum(np.floor(places + np.float32(aligned / 2)), before - 1)
+    factor = -(-after // before)
+    crops = (range(start, start + after) for start in range(factor * before - after + 1))
+    return next(((factor, crop) for crop in crops if (np.array(crop) // factor == picks).all()), None)
 
 
 def enlarged(x: Tensor, factors: tuple[int, int], graph: Draft, new: Edit) -> Tensor:

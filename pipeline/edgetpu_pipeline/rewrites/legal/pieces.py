@@ -1,7 +1,9 @@
 """A transpose or a resize that is too large is done in pieces.
 
-TRANSPOSE(x)  ->   CONCATENATION(TRANSPOSE(x[:, :20]), TRANSPOSE(x[:, 20:]))
-RESIZE(x)     ->   CONCATENATION(RESIZE(x[..., :64]), RESIZE(x[..., 64:]))
+    TRANSPOSE(x)  ->   CONCATENATION(TRANSPOSE(x[:, :20]), TRANSPOSE(x[:, 20:]))
+    RESIZE(x)     ->   CONCATENATION(RESIZE(x[..., :64]), RESIZE(x[..., 64:]))
+
+The fewest pieces that all map are taken. The slices and the concatenation must map too.
 """
 
 import itertools

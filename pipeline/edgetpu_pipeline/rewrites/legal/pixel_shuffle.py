@@ -1,7 +1,9 @@
 """A pixel shuffle, and its inverse, as convolutions whose weights only copy.
 
-DEPTH_TO_SPACE(x, 2)  ->   TRANSPOSE_CONV(x, 2x2, stride 2)
-SPACE_TO_DEPTH(x, 2)  ->   CONV_2D(x, 2x2, stride 2)
+    DEPTH_TO_SPACE(x, 2)  ->   TRANSPOSE_CONV(x, 2x2, stride 2)
+    SPACE_TO_DEPTH(x, 2)  ->   CONV_2D(x, 2x2, stride 2)
+
+DEPTH_TO_SPACE is not in Google's table, and is reported not to compile. The copies are exact in 8 bits too.
 """
 
 import numpy as np

@@ -1,8 +1,8 @@
 """A short recurrent layer is unrolled, into dense layers and arithmetic for each step.
 
     UNIDIRECTIONAL_SEQUENCE_LSTM(x of 1 x steps x features)
-        ->   for each gate, FULLY_CONNECTED(x), for all steps at once
-             for each step and gate, ADD(its slice of that, FULLY_CONNECTED(h)), then LOGISTIC, TANH, MUL and ADD
+        ->   for each gate, a 1x1 CONV_2D(x), for all steps at once
+             for each step and gate, ADD(its slice of that, CONV_2D(h)), then LOGISTIC, TANH, MUL and ADD
              CONCATENATION(h of each step)
 
 The state starts at zero for each sample. A quantized layer stays as it is, since the fused form maps.
@@ -16,7 +16,7 @@ from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 
-MOST_STEPS = 128
+_MOST_STEPS = 128
 
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # Positions among an LSTM's inputs. Each range is in the order input, forget, cell, output.
@@ -43,9 +43,7 @@ class _Gate:
 def recurrent(op: Operator, graph: Draft) -> Edit | None:
     x = op.input(0)
     batch, length = x.shape[1::-1] if op.options["time_major"] else x.shape[:2]
-    if x.dtype != "float32" or batch != 1 or not _is_plain(op, graph):
-        return None
-    if length > MOST_STEPS:
+    if x.dtype != "float32" or batch != 1 or length > _MOST_STEPS or not _is_plain(op, graph):
         return None
     new = Edit(op)
     steps = new.shaped(x, (1, 1, length, x.shape[2]))

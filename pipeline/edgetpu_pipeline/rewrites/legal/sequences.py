@@ -1,6 +1,8 @@
 """Arithmetic between dense layers stays at rank 4, where it is proven to map, and the reshapes around it cancel.
 
-RESHAPE(ADD(RESHAPE(a, 1x16x32), b), 1x1x16x32)  ->   ADD(a, RESHAPE(b, 1x1x16x32))
+    RESHAPE(ADD(RESHAPE(a, 1x16x32), b), 1x1x16x32)  ->   ADD(a, RESHAPE(b, 1x1x16x32))
+
+Dense layers become convolutions of rank 4, and would otherwise each have a reshape on both sides.
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor

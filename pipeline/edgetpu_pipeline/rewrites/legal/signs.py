@@ -1,7 +1,9 @@
 """Negation and the absolute value, by multiplying with -1.
 
-NEG(x)  ->   MUL(x, -1)
-ABS(x)  ->   MAXIMUM(x, MUL(x, -1))
+    NEG(x)  ->   MUL(x, -1)
+    ABS(x)  ->   MAXIMUM(x, MUL(x, -1))
+
+NEG has no 8-bit kernel, and ABS is reported not to map.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,8 +1,10 @@
 """A slice that does not map becomes plain slices of a feature map, one axis at a time.
 
-STRIDED_SLICE(x, new axes, an ellipsis or shrunk axes)  ->   RESHAPE(STRIDED_SLICE(x))
-x[:, ::2, ::2]                                          ->   MAX_POOL_2D(x, 1x1, stride 2)
-x[..., ::2], x[::-1]                                    ->   as for GATHER
+    STRIDED_SLICE(x, new axes, an ellipsis or shrunk axes)  ->   RESHAPE(STRIDED_SLICE(x))
+    x[:, ::2, ::2]                                          ->   MAX_POOL_2D(x, 1x1, stride 2)
+    x[..., ::2], x[::-1]                                    ->   as for GATHER
+
+The compiler takes no such masks and no negative strides, and strides above 1 only from version 16.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """Softplus, approximately: within 0.001 everywhere.
 
-LOG(ADD(EXP(x), 1))  ->   RELU(x) + c * LOGISTIC(-0.98 * |x| - 1),  with c = ln 2 / LOGISTIC(-1)
+    LOG(ADD(EXP(x), 1))  ->   RELU(x) + c * LOGISTIC(-0.98 * |x| - 1),  with c = ln 2 / LOGISTIC(-1)
+
+What softplus adds to a ReLU is a bump, and each side of it is close to a logistic's tail.
 """
 
 import math

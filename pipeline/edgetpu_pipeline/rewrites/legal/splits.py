@@ -1,6 +1,8 @@
 """A split that does not map becomes one slice for each part.
 
-SPLIT_V(x, [2, 6]), UNPACK(x), SPLIT(x, axis 0)  ->   STRIDED_SLICE(x), STRIDED_SLICE(x), ...
+    SPLIT_V(x, [2, 6]), UNPACK(x), SPLIT(x, axis 0)  ->   STRIDED_SLICE(x), STRIDED_SLICE(x), ...
+
+The tensor is seen as a feature map first, so that no slice is taken along the batch.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """A sum of many tensors, two at a time.
 
-ADD_N(a, b, c)  ->   ADD(ADD(a, b), c)
+    ADD_N(a, b, c)  ->   ADD(ADD(a, b), c)
+
+ADD_N has no 8-bit kernel on the runtimes of 2021.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -1,6 +1,8 @@
 """A kernel whose two dilations differ is spread out with zeros, until they are equal.
 
-CONV_2D(x, 3x3, dilation 2 and 4)  ->   CONV_2D(x, 3x5, dilation 2 and 2)
+    CONV_2D(x, 3x3, dilation 2 and 4)  ->   CONV_2D(x, 3x5, dilation 2 and 2)
+
+The compiler takes one dilation for both axes.
 """
 
 import math
