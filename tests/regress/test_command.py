@@ -20,6 +20,7 @@ from edgetpu_pipeline.graph.writer import write_graph
 from edgetpu_pipeline.regress.history import read_history
 from tests.board.sshd import Sshd
 from tests.support import fake_compiler
+from tests.support.browser import chromium, visiting
 
 pytestmark = pytest.mark.slow
 
@@ -205,6 +206,18 @@ def test_a_build_that_hangs_is_given_up(project, stuck):
     run = regress(project, "--folder", stuck, "--timeout", "1")
     assert run.returncode == 3
     assert "did not end within 1 s" in run.stdout
+
+
+def test_the_pages_of_a_real_build_keep_a_label_named_script_as_text(project):
+    (project / "models/colours/names.txt").write_text("<script>\n<script>g\n<script>b\n")
+    recipe = RECIPE.replace("data = {", 'data = { class_names = "names.txt",')
+    (project / "models/colours/recipe.toml").write_text(recipe)
+    regress(project)
+    with chromium() as browser, visiting(browser, project / "build/nightly/index.html") as page:
+        assert "the class names or their order differ" in page.inner_text("#models")
+        page.click("text=Open the build's report")
+        assert page.locator(".told dd").first.inner_text().startswith("<script>")
+        assert page.locator("script").count() == 2
 
 
 def test_a_required_compiler_that_is_missing_is_exit_3(project):
