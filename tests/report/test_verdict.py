@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.records.device import Parity
 from edgetpu_pipeline.report import wording
 from edgetpu_pipeline.report.html import render_report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline
-from tests.support.reports import COMMAND, compiled, device_run, gate, report
+from tests.support.reports import COMMAND, changed, compiled, device_run, figure, gate, report
 
 CRASHED = Compilation(status="failed", command=COMMAND, cause="It crashed.", remedy="Try a smaller input.")
 INACCURATE = gate("accuracy_drop", "failed", remedy="Run diagnose.")
@@ -57,6 +58,14 @@ def test_the_devices_gate_replaces_the_one_that_the_build_could_not_check():
 )
 def test_amounts_read_well(value, unit, text):
     assert wording.amount(value, unit) == text
+
+
+def test_parity_and_the_tails_latency_are_shown():
+    steps = figure(3, "steps", "edgetpu")
+    parity = Parity(output="scores", samples=8, difference=steps, cpu_spread=figure(1, "steps"), limit=8)
+    run = changed(device_run(), parity=(parity,), tail_latency=device_run(p50=7.5, provenance="cpu").latency)
+    page = render_report(report(device=run))
+    assert "3 steps" in page and "7.50 ms" in page
 
 
 def test_a_name_that_is_not_unicode_can_still_be_written():
