@@ -55,6 +55,7 @@ $(VENV)/bin/python:
 $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
+	$(VENV)/bin/python -m compileall -q pipeline
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -53,7 +53,7 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
     cache = StageCache(reuse=use_cache)
     outputs.check_writable(recipe.out)
     compiler = find_compiler(recipe.compiler.path)
-    target = Target.of(recipe.compiler, compiler and compiler.version)
+    target = Target.of(recipe.compiler, compiler.version if compiler else None)
     check_co_compiled(f"{recipe.name}_quant", recipe.compiler)
     _check_that_data_is_given(recipe)
 

@@ -98,7 +98,9 @@ def test_everything_around_the_graph_survives():
         unused_codes=(("GELU", None, 2), ("BUILTIN_900", None, 1)),
     )
     graph = small_graph()
-    custom = Operator("CUSTOM", (graph.outputs[0], None), (Tensor("z", (2,)),), custom_code="Mine", custom_options=b"\1")
+    custom = Operator(
+        "CUSTOM", (graph.outputs[0], None), (Tensor("z", (2,)),), custom_code="Mine", custom_options=b"\1"
+    )
     written = write_graph(graph.but(operators=(*graph.operators, custom), envelope=envelope))
 
     again = read_graph(written)

@@ -1,4 +1,4 @@
-"""A classifier that really tells red, green and blue pictures apart, with samples and a recipe. It builds in a blink."""
+"""A classifier that tells red, green and blue pictures apart, with samples and a recipe. It builds in a blink."""
 
 import subprocess
 import sys
@@ -29,7 +29,7 @@ def run(*arguments, **options):
 
 
 def classifier(*, outlier=1.0, through=None):
-    """Channel 1 of the stem is `outlier` times too wide, which the next layer undoes. `through` is an operator between."""
+    """Channel 1 of the stem is `outlier` times too wide, which the next layer undoes. `through` goes between."""
     rng = np.random.default_rng(0)
     gains = np.where(np.arange(9) == 1, outlier, 1.0)
     colours = np.tile(np.eye(3), (3, 1))

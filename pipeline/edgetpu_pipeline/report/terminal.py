@@ -30,7 +30,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
         sections(
             ("Model", _lines(_model(report))),
             ("Mapping", _lines(_mapping(report))),
-            ("Accuracy", report.accuracy and accuracy_table(report.accuracy)),
+            ("Accuracy", accuracy_table(report.accuracy) if report.accuracy else None),
             ("Gates", gate_table(all_gates(report))),
             ("Warnings", notice_lines(warnings) if warnings else None),
             ("Files", _lines(_files(report, folder))),
@@ -118,7 +118,8 @@ def _model(report: Report) -> Iterator[str]:
     yield from _few([f"in   {_tensor(info)}" for info in interface.inputs])
     yield from _few([f"out  {_tensor(info)}" for info in interface.outputs])
     if interface.tail != "none":
-        yield f"A float tail, {'in a file of its own' if interface.tail == 'split' else 'inline'}, gives the source's outputs."
+        where = "in a file of its own" if interface.tail == "split" else "inline"
+        yield f"A float tail, {where}, gives the source's outputs."
     if interface.transposed_outputs:
         yield "Feature maps come out NHWC, where the source's were channels-first."
     rung = next(attempt.rung for attempt in report.quantization.attempts if attempt.chosen)

@@ -5,6 +5,8 @@ import io
 import keyword
 import signal
 import sys
+import tempfile
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from edgetpu_pipeline.errors import InputError, PipelineError
+from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
 
 if TYPE_CHECKING:
     from edgetpu_pipeline.recipe import Recipe
@@ -151,3 +153,14 @@ def _clean_ending() -> Iterator[None]:
         where = f": {error.filename}" if error.filename else ""
         remedy = "Check the path, its permissions and the free space."
         raise Exit(f"error: {error.strerror or error}{where}.\n{remedy}", InputError.exit_code) from None
+    except Exception as error:  # Nothing was foreseen for it, so it is ours to mend.
+        raise Exit(_bug_report(error), ToolError.exit_code) from None
+
+
+def _bug_report(error: Exception) -> str:
+    cause = f"error: A bug in edgetpu-pipeline stopped this task ({type(error).__name__}: {str(error)[:300]})."
+    with tempfile.NamedTemporaryFile(
+        "w", errors="replace", prefix="edgetpu-pipeline-", suffix=".log", delete=False
+    ) as log:
+        traceback.print_exception(error, file=log)
+    return f"{cause}\nPlease report it, with {log.name}."

@@ -16,13 +16,9 @@ from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison, LayerValues
 from edgetpu_pipeline.quantize.diagnosis.layers import energy
 from edgetpu_pipeline.quantize.diagnosis.pairing import stored_feed
+from edgetpu_pipeline.quantize.kernels import kernel_of
 
 _MOST_MACS, _FEWEST_SAMPLES = 400 * 10**9, 2
-# These hand on values that were rounded already, where they keep their input's scale.
-_MOVES_VALUES = frozenset(
-    "CONCATENATION EXPAND_DIMS MAX_POOL_2D PAD RESHAPE RESIZE_NEAREST_NEIGHBOR SLICE SPLIT SQUEEZE STRIDED_SLICE "
-    "TILE TRANSPOSE".split()
-)
 
 
 def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, float]:
@@ -47,10 +43,9 @@ def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, f
 
 
 def _only_moved(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it only hands on values that were rounded already."""
     op = graph.producer(tensor)
-    return bool(
-        op and op.kind in _MOVES_VALUES and all(x.quantization == tensor.quantization for x in op.computed_inputs)
-    )
+    return bool(op and kernel_of(op).copies and all(x.quantization == tensor.quantization for x in op.computed_inputs))
 
 
 def _own_error(layer: LayerValues) -> np.ndarray:

@@ -36,9 +36,9 @@ def find_outliers(graph: Graph, feeds: Sequence[Feed]) -> list[Outlier]:
                 inherited = (x for x in op.computed_inputs if x in found and set(found[x][0]) & set(wide[0]))
                 makers[tensor] = next((makers[x] for x in inherited), tensor)
     outliers = [
-        Outlier(op.origin, tuple(tensor.name for tensor in makers if makers[tensor] is maker), *found[maker])
+        Outlier(first.origin, tuple(tensor.name for tensor in makers if makers[tensor] is maker), *found[maker])
         for maker in dict.fromkeys(makers.values())
-        if (op := graph.producer(maker))
+        if (first := graph.producer(maker))
     ]
     return sorted(outliers, key=lambda outlier: -outlier.ratio)
 
