@@ -17,8 +17,10 @@ UPSAMPLINGS = {
 }
 
 
-def application(name, size=224):
-    return with_live_norms(getattr(keras.applications, name)(weights=None, input_shape=(size, size, 3)))
+def application(name):
+    """It gives logits, since a softmax over 1,000 near-equal scores rounds to zero."""
+    model = getattr(keras.applications, name)(weights=None, input_shape=(224, 224, 3), classifier_activation=None)
+    return with_live_norms(model)
 
 
 def unet(upsampling, shape=(64, 64, 3), widths=(8, 16, 32)):
@@ -26,7 +28,8 @@ def unet(upsampling, shape=(64, 64, 3), widths=(8, 16, 32)):
 
     def block(x, channels):
         for _ in range(2):
-            x = layers.BatchNormalization()(layers.Conv2D(channels, 3, padding="same", activation="relu")(x))
+            x = layers.Conv2D(channels, 3, padding="same", activation="relu")(x)
+            x = layers.BatchNormalization(beta_initializer="random_normal")(x)
         return x
 
     x = image = keras.Input(shape, name="image")
@@ -40,7 +43,7 @@ def unet(upsampling, shape=(64, 64, 3), widths=(8, 16, 32)):
         if x.shape[1:3] != skip.shape[1:3]:
             x = layers.ZeroPadding2D([(0, skip.shape[axis] - x.shape[axis]) for axis in (1, 2)])(x)
         x = block(layers.Concatenate()([x, skip]), skip.shape[-1])
-    return with_live_norms(keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", name="mask")(x)))
+    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", name="mask")(x))
 
 
 def conv_dense():
@@ -61,7 +64,8 @@ def with_live_norms(model):
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
-    coarse = np.random.default_rng(0).uniform(0, 255, (4, 8, 8, model.input_shape[-1])).astype(np.float32)
+            layer.beta.assign(layer.beta + 1.5)  # Centred on an activation's bend, random layers are chaotic.
+    coarse = np.random.default_rng(0).uniform(0, 255, (2, 8, 8, model.input_shape[-1])).astype(np.float32)
     model(ops.image.resize(coarse, model.input_shape[1:3]), training=True)
     return model
 
