@@ -7,6 +7,7 @@ calibration photos, and every result is scored by our `evaluate` command.
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import edgetpu_pipeline
 from edgetpu_pipeline.files import CACHE_VARIABLE, cache_folder
 from edgetpu_pipeline.graph import Signature, load_graph, write_graph
 
@@ -170,6 +172,7 @@ def main() -> None:
     models = [MODELS[name] for name in args.models]
     if missing := [model.file for model in models if not (args.reference / model.file).is_file()]:
         parser.error(f"{args.reference} lacks {', '.join(missing)}")
+    compileall.compile_dir(Path(edgetpu_pipeline.__file__).parent, quiet=1)  # As pip has done for the peers.
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.reference.resolve(), Path(scratch))
         compare(bench, models, args.tools)

@@ -9,7 +9,7 @@ def main():
     args = arguments()
     ((key, signature),) = Interpreter(str(args.model)).get_signature_list().items()
     tool = quantizer.Quantizer(str(args.model), recipe.static_wi8_ai8())
-    ranges = tool.calibrate({key: ({signature["inputs"][0]: photo} for photo in normalized_photos(args))})
+    ranges = tool.calibrate({key: [{signature["inputs"][0]: photo} for photo in normalized_photos(args)]})
     args.out.write_bytes(tool.quantize(ranges).quantized_model)
 
 

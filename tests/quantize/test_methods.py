@@ -151,6 +151,16 @@ def test_the_search_leaves_no_room_beyond_a_bound():
     assert least_error_range(seen, caution=1) == (0, 1)
 
 
+def test_padding_a_relu6_does_not_widen_it():
+    def build(b, x):
+        x = b.conv(x, normal(8, 1, 1, 8) * np.linspace(0.5, 1, 8).reshape(8, 1, 1, 1), activation="RELU6")
+        return b.conv(b.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), normal(4, 3, 3, 8), padding="VALID")
+
+    first = made(Case(graph_of(build, (1, 2, 2, 8))), search_ranges=True).graph.operators[0]
+
+    assert span(first.output.quantization) == pytest.approx((0, 6))
+
+
 def test_a_global_average_gets_a_finer_grid_than_its_input():
     case = Case(graph_of(lambda b, x: b.pool("AVERAGE_POOL_2D", x, (12, 12), (12, 12))))
 
@@ -270,3 +280,26 @@ def test_the_same_inputs_give_the_same_bytes():
     )
 
     assert write_graph(case.quantize("best").graph) == write_graph(case.quantize("best").graph)
+
+
+def separable(gains, biases):
+    def build(b, x):
+        x = b.conv(x, normal(8, 1, 1, 8) * np.reshape(gains, (8, 1, 1, 1)), biases, activation="RELU")
+        x = b.conv(x, normal(1, 3, 3, 8), np.full(8, 0.5), depthwise=True, activation="RELU")
+        return b.conv(x, normal(4, 1, 1, 8))
+
+    return Case(graph_of(build), lambda rng, tensor: rng.integers(-128, 128, tensor.shape) / 64)
+
+
+def test_dead_channels_lend_their_levels_to_live_ones():
+    case = separable([1, 1, 1, 0, 0, 0, 0, 0], [0, 0, 0, -1, -1, -1, 0, 0])
+    run = Interpreter(made(case, use_spares=True).twin)
+
+    assert closeness(case.expected()[0], stacked([run(sample.arrays) for sample in case.unseen])[0]) > 45
+    assert gain(case, use_spares=True, correct_bias=True) > gain(case, correct_bias=True) + 0.5
+
+
+def test_a_channel_that_is_only_quiet_is_not_taken_for_dead():
+    case = separable(np.ones(8), [0, 0, 0, 0, 0, 0, 0, -20])
+
+    assert made(case, use_spares=True).twin.operators == case.graph.operators

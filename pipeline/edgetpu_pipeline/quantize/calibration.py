@@ -50,7 +50,7 @@ class Observed:
     @cached_property
     def rounded_share(self) -> float:
         """The share of the values that suffer rounding. Zero is always exact."""
-        return max(np.count_nonzero(self.rows != 0), 1) / self.rows.size
+        return max(int(np.count_nonzero(self.rows != 0)), 1) / self.rows.size
 
     @property
     def is_regular(self) -> np.ndarray:
@@ -64,7 +64,7 @@ class Observed:
         A peak in a large map is an edge or a glint, and later layers make little of it. In a small map it stands for
         a whole object, and it survives the pooling that averages the rounding errors away.
         """
-        return min(max((1000 / self.positions) ** 0.75, 0.2), 16)
+        return float(np.clip((1000 / self.positions) ** 0.75, 0.2, 16))
 
     def clipped(self, low: float, high: float) -> "Observed":
         lows, highs, rows = (np.clip(values, low, high) for values in (self.lows, self.highs, self.rows))

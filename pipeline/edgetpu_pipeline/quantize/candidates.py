@@ -14,6 +14,7 @@ from edgetpu_pipeline.quantize.grids import Grids, assign_grids
 from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.range_search import final_tensors, least_error_range
+from edgetpu_pipeline.quantize.spare_channels import use_spare_channels
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights
 from edgetpu_pipeline.quantize.workers import Arrays
 
@@ -26,6 +27,7 @@ class Methods:
     clip_flat: bool = False
     headroom: bool = False  # For the outputs and their logits.
     stretch: float = 0.0  # How fully channels are equalized, as a power from 0 to 1.
+    use_spares: bool = False
     search_ranges: bool = False
     caution: float = 1.0  # Multiplies the cost of clipping, in equalization and in the search.
     fit: Budget | None = None
@@ -51,7 +53,7 @@ class Candidates:
         self._prepared = lru_cache(maxsize=2)(self._prepare)
 
     def make(self, methods: Methods) -> Candidate:
-        calibrated = self._prepared(methods.clip_flat, methods.stretch, methods.caution)
+        calibrated = self._prepared(methods.clip_flat, methods.stretch, methods.caution, methods.use_spares)
         graph = calibrated.graph
         grids = assign_grids(graph, _ranges(calibrated, methods))
         if methods.fit:
@@ -60,7 +62,7 @@ class Candidates:
             weights = _rounded_weights(calibrated, grids, methods.correct_bias)
         return Candidate(lower(graph, grids, weights), graph)
 
-    def _prepare(self, clips_flat: bool, stretch: float, caution: float) -> _Calibrated:
+    def _prepare(self, clips_flat: bool, stretch: float, caution: float, uses_spares: bool) -> _Calibrated:
         graph, observed = self._graph, self.observed
         if clips_flat:
             graph, observed = with_tamed_masks(graph, observed, self.live), clip_flat(observed, self.live)
@@ -68,7 +70,7 @@ class Candidates:
             graph, observed = equalize(graph, observed, stretch, caution)
         if clips_flat and (added := {tensor: seen for tensor, seen in observed.items() if tensor not in self.live}):
             observed |= clip_flat(added, live_ranges(graph, self._tail, observed))
-        return _Calibrated(graph, observed)
+        return _Calibrated(*use_spare_channels(graph, observed)) if uses_spares else _Calibrated(graph, observed)
 
 
 def _ranges(calibrated: _Calibrated, methods: Methods) -> dict[Tensor, Range]:

@@ -24,6 +24,7 @@ Factors = dict[Tensor, np.ndarray]
 
 _MOST_STRETCH = 16.0
 _LEAST_STRETCH_FOR_AN_OPERATOR = 4.0
+_MOST_WIDENING = 3.0
 _SIDE_WIDENINGS = (1, 1.5, 2, 3, 4, 6, 8)
 
 
@@ -51,13 +52,25 @@ def equalize(graph: Graph, observed: Observations, power: float, caution: float)
 
 
 def _factors(graph: Graph, rooms: Factors, gates: Collection[Operator]) -> Factors:
-    """For each tensor with a stretched channel: tied channels take the least room that any of them has."""
+    """For each tensor with a stretched channel.
+
+    Tied channels get the geometric mean of their rooms, by their tensors' sizes, so one tight tensor does not hold
+    back the rest. Its range then widens, within bounds; but a ReLU6 cannot widen.
+    """
     ties = channel_ties(graph, gates)
-    factors = np.full(max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1, _MOST_STRETCH, np.float32)
-    factors[PINNED] = 1
+    count = max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1
+    limits, logs, sizes = np.full(count, _MOST_STRETCH), np.zeros(count), np.zeros(count)
+    limits[PINNED] = 1
     for tensor, room in rooms.items():
-        np.minimum.at(factors, ties[tensor], room)
+        np.minimum.at(limits, ties[tensor], room * (1.0 if _is_capped(graph.producer(tensor)) else _MOST_WIDENING))
+        logs += np.bincount(ties[tensor], np.log(room), count) * tensor.size
+        sizes += np.bincount(ties[tensor], minlength=count) * tensor.size
+    factors = np.minimum(np.exp(logs / np.maximum(sizes, 1)), limits).astype(np.float32)
     return {tensor: factors[numbers] for tensor, numbers in ties.items() if (factors[numbers] > 1).any()}
+
+
+def _is_capped(op: Operator | None) -> bool:
+    return op is not None and "RELU6" in (op.kind, op.activation)
 
 
 def _rooms(graph: Graph, observed: Observations, caution: float) -> Factors:
@@ -67,7 +80,7 @@ def _rooms(graph: Graph, observed: Observations, caution: float) -> Factors:
     for op in graph.operators:
         if op.output in observed and (not kernel_of(op).shares_grid or op.activation != "NONE"):
             low, high = span(grids[op.output])
-            if "RELU6" in (op.kind, op.activation):
+            if _is_capped(op):
                 low, high = 0, min(high, 6)
             rooms[op.output] = _room(observed[op.output], low, high, caution)
     return rooms

@@ -28,7 +28,7 @@ _POINTWISE: dict[str, Callable[..., np.ndarray]] = {
     "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "LOGISTIC": lambda x: (1 + np.tanh(x / 2)) / 2,
     "TANH": np.tanh,
-    "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "ELU": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
     "ADD": np.add,
     "SUB": np.subtract,
     "MUL": np.multiply,

@@ -18,7 +18,7 @@ class Peaks:
 
     mode: np.ndarray
     spread: np.ndarray
-    ceiling: np.ndarray  # Where a channel has hit the same peak twice, something bounds it there.
+    ceiling: np.ndarray  # Where a channel or its tensor has hit the same peak twice, something bounds it there.
 
     @classmethod
     def of(cls, peaks: np.ndarray) -> "Peaks":
@@ -26,7 +26,8 @@ class Peaks:
         peaks = peaks.astype(np.float64)
         highest, spread = peaks.max(0), peaks.std(0) * _SCALE_PER_DEVIATION
         is_bounded = ((peaks == highest).sum(0) > 1) | (spread == 0)
-        return cls(peaks.mean(0) - np.euler_gamma * spread, spread + 1e-300, np.where(is_bounded, highest, np.inf))
+        overall = highest.max() if (peaks.max(1) == highest.max()).sum() > 1 else np.inf
+        return cls(peaks.mean(0) - np.euler_gamma * spread, spread + 1e-300, np.where(is_bounded, highest, overall))
 
     def clipping_errors(self, limits: np.ndarray) -> np.ndarray:
         """For each limit, the squared error that clipping there is expected to cause in one batch."""

@@ -79,4 +79,4 @@ def _energy(values: np.ndarray) -> float:
 
 
 def _noise(reference: np.ndarray, values: np.ndarray) -> float:
-    return _energy(values - reference) if values.dtype.kind == "f" else np.count_nonzero(values != reference)
+    return _energy(values - reference) if values.dtype.kind == "f" else int((values != reference).sum())

@@ -36,7 +36,7 @@ class Trial:
 _CHEAP = (
     Trial("bias correction", {"correct_bias": True}),
     Trial("flat clipping and headroom", {"clip_flat": True, "headroom": True}),
-    Trial("channel equalization", {"stretch": 1.0}),
+    Trial("channel equalization", {"stretch": 1.0, "use_spares": True}),
     Trial("range search", {"search_ranges": True}),
 )
 _ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
