@@ -1,7 +1,6 @@
 import io
 import tarfile
 import threading
-import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -12,6 +11,7 @@ from edgetpu_pipeline.downloads import fetch, fetch_downloads, unpack
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.files import CACHE_VARIABLE, sha256
 from edgetpu_pipeline.recipe import Recipe
+from tests.support.sources import zipped
 
 WEIGHTS = b"weights" * 1000
 
@@ -43,14 +43,6 @@ def site(tmp_path, monkeypatch):
         yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", files=files, requests=requests)
         ended.set()
         server.shutdown()
-
-
-def zipped(members):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return stream.getvalue()
 
 
 def tarred(members):

@@ -3,7 +3,6 @@ import json
 import pickle
 import subprocess
 import sys
-import zipfile
 
 import h5py
 import numpy as np
@@ -13,15 +12,7 @@ from PIL import Image
 from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.formats import identify
-from tests.support.sources import imported
-
-
-def zipped(**members):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return stream.getvalue()
+from tests.support.sources import imported, zipped
 
 
 def picture(format):
@@ -41,7 +32,7 @@ def hdf5(**attributes):
 def keras_file(*layers):
     config = {"module": "keras", "class_name": "Sequential", "config": {"layers": layers}}
     members = {"config.json": json.dumps(config), "metadata.json": '{"keras_version": "3.4.0"}', "model.weights.h5": ""}
-    return zipped(**members)
+    return zipped(members)
 
 
 LAMBDA = {"module": "keras.layers", "class_name": "Lambda", "config": {"name": "rescale"}}
@@ -49,10 +40,10 @@ FOREIGN = {"module": "my_project.blocks", "class_name": "Bottleneck", "config": 
 REFUSED = {
     "onnx": ("net.onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1", "an ONNX model"),
     "onnx named pb": ("net.pb", b"\x08\x07\x12\x07tf2onnx", "an ONNX model"),
-    "pytorch": ("net.pt", zipped(**{"net/data.pkl": b""}), "a PyTorch model"),
+    "pytorch": ("net.pt", zipped({"net/data.pkl": b""}), "a PyTorch model"),
     "old pytorch": ("net.h5", pickle.dumps({}, 2), "a PyTorch model"),
-    "zip": ("net.keras", zipped(readme="hello"), "a zip archive"),
-    "npz": ("net.npz", zipped(**{"images.npy": b""}), "NumPy data"),
+    "zip": ("net.keras", zipped({"readme": "hello"}), "a zip archive"),
+    "npz": ("net.npz", zipped({"images.npy": b""}), "NumPy data"),
     "gzip": ("net.tgz", b"\x1f\x8b\x08\0", "an archive"),
     "png": ("net.tflite", picture("PNG"), "an image"),
     "jpeg": ("cat.jpg", picture("JPEG"), "an image"),

@@ -1,11 +1,13 @@
 """Models in every source format, written once for the whole session by a child process."""
 
 import atexit
+import io
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -43,3 +45,11 @@ def imported(model, **source):
 def recorded(name):
     """Some inputs, and the outputs that the model's own framework gave for them."""
     return tuple(list(np.load(sources() / f"{name}.{side}.npz").values()) for side in ("in", "out"))
+
+
+def zipped(members):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
