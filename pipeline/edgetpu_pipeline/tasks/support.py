@@ -159,8 +159,6 @@ def _clean_ending() -> Iterator[None]:
 
 def _bug_report(error: Exception) -> str:
     cause = f"error: A bug in edgetpu-pipeline stopped this task ({type(error).__name__}: {str(error)[:300]})."
-    with tempfile.NamedTemporaryFile(
-        "w", errors="replace", prefix="edgetpu-pipeline-", suffix=".log", delete=False
-    ) as log:
+    with tempfile.NamedTemporaryFile("w", errors="replace", prefix="edgetpu-pipeline-", delete=False) as log:
         traceback.print_exception(error, file=log)
     return f"{cause}\nPlease report it, with {log.name}."
