@@ -1,6 +1,7 @@
 """The installed command: the same tasks, with Invoke's rough edges mended."""
 
 import difflib
+import gc
 import inspect
 import re
 import sys
@@ -77,3 +78,5 @@ def main() -> None:
         PipelineProgram(__version__, namespace, _NAME, _NAME).run(sys.argv)
     except BrokenPipeError:
         sys.stdout = None  # The reader, such as `head`, has seen enough.
+    finally:
+        gc.freeze()  # Spares the interpreter a last search for garbage as it exits.

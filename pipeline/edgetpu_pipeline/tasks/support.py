@@ -1,5 +1,6 @@
 """Declares a task: its flags, how it ends on an error, and `--container`."""
 
+import gc
 import inspect
 import io
 import keyword
@@ -104,6 +105,7 @@ def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Ta
 def _prepare_process() -> None:
     # Invoke switches bytecode off, which would have every run compile the whole package anew.
     sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
+    gc.set_threshold(200_000)  # Start-up makes many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A name may hold what the terminal cannot encode.
     # A CI system cancels a job with SIGTERM, which deserves the same tidying up as Ctrl-C.
