@@ -10,7 +10,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import write_atomically
 from edgetpu_pipeline.inputs import Inputs, open_inputs
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
-from edgetpu_pipeline.report.wording import shape_text
+from edgetpu_pipeline.wording import shape_text
 
 # For each section, the keys worth knowing: an example, and what the key does.
 _GUIDE: dict[str, dict[str, tuple[Any, str]]] = {

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
+from edgetpu_pipeline import wording
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Parity
-from edgetpu_pipeline.report import wording
 from edgetpu_pipeline.report.html import render_report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline

@@ -13,13 +13,13 @@ from edgetpu_pipeline.data.roles import sources_by_role
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.data.sources import check_source, list_samples
 from edgetpu_pipeline.data.survey import settle_inputs, survey
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.wording import few
 
 
 @dataclass(frozen=True, eq=False)

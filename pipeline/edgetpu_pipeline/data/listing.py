@@ -9,9 +9,9 @@ from edgetpu_pipeline.data.arrays import rows_of, split_rows
 from edgetpu_pipeline.data.inputs import InputSpec, plain_name
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.data.samples import Entry
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.wording import few
 
 T = TypeVar("T")
 

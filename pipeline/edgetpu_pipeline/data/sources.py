@@ -13,10 +13,11 @@ from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, by_input_name, la
 from edgetpu_pipeline.data.parts import ImageFile, Part
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
-from edgetpu_pipeline.data.text import few, read_text
+from edgetpu_pipeline.data.text import read_text
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.wording import few
 
 _SAMPLE_SUFFIXES = folders.IMAGE_SUFFIXES | folders.ARRAY_SUFFIXES
 _KINDS = "Give a folder of images, an .npy or .npz file, a YOLO data.yaml, or file.py:function."

@@ -44,9 +44,3 @@ def read_yaml(path: Path) -> Any:
         raise UnreadableTextError(
             f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Mend that line."
         ) from error
-
-
-def few(items: Any, shown: int = 3) -> str:
-    """The first of some names or numbers, for a message."""
-    names = [str(item)[:60] for item in items]
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

@@ -6,10 +6,11 @@ from edgetpu_pipeline.edgetpu.cost import macs
 from edgetpu_pipeline.edgetpu.obstacles import obstacles
 from edgetpu_pipeline.edgetpu.rules import Verdict, judge
 from edgetpu_pipeline.edgetpu.target import Target
-from edgetpu_pipeline.edgetpu.wording import counted, percentage
+from edgetpu_pipeline.edgetpu.wording import percentage
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.mapping import Mapping, Placement
+from edgetpu_pipeline.wording import counted
 
 _DECODERS = ("TFLite_Detection_PostProcess", "PosenetDecoderOp")
 

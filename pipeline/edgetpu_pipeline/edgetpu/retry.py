@@ -11,10 +11,10 @@ from edgetpu_pipeline.edgetpu.compiler import Compiler
 from edgetpu_pipeline.edgetpu.diagnosis import TOO_LARGE, UNEXPLAINED
 from edgetpu_pipeline.edgetpu.job import Job
 from edgetpu_pipeline.edgetpu.log import CompilerLog
-from edgetpu_pipeline.edgetpu.wording import counted
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.compilation import CompileAttempt
 from edgetpu_pipeline.records.compiler_log import STRANDED
+from edgetpu_pipeline.wording import counted
 
 Remedy = Callable[[Graph, CompilerLog], Graph | None]
 

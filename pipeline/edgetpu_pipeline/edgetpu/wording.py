@@ -14,10 +14,6 @@ def in_bytes(size: float) -> str:
     return f"{size / 1024:.1f} KiB" if size < 1024**2 else f"{size / 1024**2:.2f} MiB"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percentage(percent: float) -> str:
     if 0 < percent < 0.1:
         return "under 0.1%"

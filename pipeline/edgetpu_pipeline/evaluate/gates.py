@@ -1,12 +1,12 @@
 """The conditions that decide a build's exit code. One whose figure could not be had is not checked, never passed."""
 
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Provenance
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Latency
 from edgetpu_pipeline.records.mapping import Cost, Mapping
+from edgetpu_pipeline.wording import few
 
 _DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
 _ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from edgetpu_pipeline.regress import partings
 from edgetpu_pipeline.regress.baseline import Baseline
 from edgetpu_pipeline.regress.results import Check
-from edgetpu_pipeline.report.wording import listed
+from edgetpu_pipeline.wording import listed
 
 _INPUT_WORDS = {
     "model": "The source model (its weights or its graph)",

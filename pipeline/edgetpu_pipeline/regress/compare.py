@@ -7,7 +7,7 @@ from itertools import zip_longest
 from edgetpu_pipeline.regress.baseline import Baseline, Contract, Port, Reading
 from edgetpu_pipeline.regress.readings import allowance
 from edgetpu_pipeline.regress.results import Check
-from edgetpu_pipeline.report.wording import amount, shape_text
+from edgetpu_pipeline.wording import amount, shape_text
 
 CONTRACT = "I/O contract"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from edgetpu_pipeline.regress.results import STATUS_WORDS, ModelResult, Run
-from edgetpu_pipeline.report.wording import amount
+from edgetpu_pipeline.wording import amount
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]")
 

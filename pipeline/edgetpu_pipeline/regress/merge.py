@@ -14,7 +14,7 @@ from edgetpu_pipeline.regress import history
 from edgetpu_pipeline.regress.options import Options, build_folder
 from edgetpu_pipeline.regress.publish import SHARD_FILES, clear, publish
 from edgetpu_pipeline.regress.results import ModelResult, Run, Shard
-from edgetpu_pipeline.report.wording import listed
+from edgetpu_pipeline.wording import listed
 
 
 class _Part(NamedTuple):

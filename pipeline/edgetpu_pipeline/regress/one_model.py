@@ -21,7 +21,7 @@ from edgetpu_pipeline.regress.plan import Model
 from edgetpu_pipeline.regress.readings import LATENCY
 from edgetpu_pipeline.regress.results import Check, ModelResult, Status
 from edgetpu_pipeline.regress.update import updated
-from edgetpu_pipeline.report.wording import listed, spaced
+from edgetpu_pipeline.wording import listed, spaced
 
 
 class Outcome(NamedTuple):

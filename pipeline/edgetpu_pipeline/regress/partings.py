@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from edgetpu_pipeline.regress.baseline import OperatorPrint, SourceLayer
-from edgetpu_pipeline.report.wording import counted, shape_text
+from edgetpu_pipeline.wording import counted, shape_text
 
 # Differences within these are what another CPU's rounding gives. Those of weights are shares of a sketch's length.
 _SAME_SOURCE_WEIGHTS = 0.001

@@ -6,7 +6,7 @@ from typing import Literal
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Record
 from edgetpu_pipeline.regress.baseline import Reading
-from edgetpu_pipeline.report.wording import counted, listed
+from edgetpu_pipeline.wording import counted, listed
 
 Status = Literal["passed", "failed", "error", "updated", "skipped"]
 

@@ -10,7 +10,7 @@ from edgetpu_pipeline.quantize.diagnosis.findings import culprits
 from edgetpu_pipeline.records.diagnosis import ConventionScore, Diagnosis
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.report.terminal import accuracy_table, notice_lines, sections
-from edgetpu_pipeline.report.wording import counted, figure_text
+from edgetpu_pipeline.wording import counted, figure_text
 
 _MOST_LAYERS, _MOST_CONVENTIONS = 8, 4
 

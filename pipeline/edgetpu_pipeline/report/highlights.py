@@ -5,7 +5,7 @@ from typing import NamedTuple
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import Provenance
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.report.wording import amount, byte_size, counted, figure_text, number, rough_span
+from edgetpu_pipeline.wording import amount, byte_size, counted, figure_text, number, rough_span
 
 
 class Highlight(NamedTuple):

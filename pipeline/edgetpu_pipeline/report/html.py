@@ -9,7 +9,7 @@ from edgetpu_pipeline.report import graph_drawing, highlights, verdict
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.pages import render_page
 from edgetpu_pipeline.report.sample_panels import panels
-from edgetpu_pipeline.report.wording import amount, shape_text
+from edgetpu_pipeline.wording import amount, shape_text
 
 _WORST_LAYERS = 6
 

@@ -10,8 +10,8 @@ from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, Stric
 from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
+from edgetpu_pipeline import wording
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS
-from edgetpu_pipeline.report import wording
 from edgetpu_pipeline.report.charts import Axis
 
 _TEMPLATES = Path(__file__).with_name("templates")

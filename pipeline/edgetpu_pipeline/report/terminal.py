@@ -14,7 +14,7 @@ from edgetpu_pipeline.records.interface import TensorInfo
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline, outcome
-from edgetpu_pipeline.report.wording import byte_size, counted, figure_text, listed, number, shape_text, spaced
+from edgetpu_pipeline.wording import byte_size, counted, figure_text, listed, number, shape_text, spaced
 
 _OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}

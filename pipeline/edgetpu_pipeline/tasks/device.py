@@ -58,7 +58,7 @@ def chosen_build(flags: RecipeFlags) -> tuple["Recipe", "Report | None"]:
 def show_run(run: "DeviceRun") -> None:
     from edgetpu_pipeline.records.base import PROVENANCE_WORDS
     from edgetpu_pipeline.report.terminal import accuracy_table, gate_table, notice_lines
-    from edgetpu_pipeline.report.wording import figure_text
+    from edgetpu_pipeline.wording import figure_text
 
     show(
         f"Device       {run.device}",
@@ -77,7 +77,7 @@ def show_run(run: "DeviceRun") -> None:
 
 
 def _latency_text(latency: "Latency") -> str:
-    from edgetpu_pipeline.report.wording import figure_text
+    from edgetpu_pipeline.wording import figure_text
 
     percentiles = ", ".join(f"{name} {figure_text(getattr(latency, name))}" for name in ("p50", "p90", "p99"))
     return f"first {figure_text(latency.first)}; {percentiles} over {latency.runs} runs"

@@ -9,8 +9,8 @@ from pathlib import Path
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.data.labels.kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.tables import Cells
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.wording import few
 
 Numbers = tuple[float, ...]
 

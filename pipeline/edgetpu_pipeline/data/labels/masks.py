@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 
 from edgetpu_pipeline.data.labels.kinds import Mask
 from edgetpu_pipeline.data.parts import reading_image
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.wording import few
 
 IGNORED = -1
 

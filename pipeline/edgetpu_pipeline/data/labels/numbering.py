@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from edgetpu_pipeline.data.labels.classes import Classes, plain
 from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.wording import few
 
 _IMAGENET_CLASSES = 1000
 # COCO's 80 classes have ids from 1 to 90. YOLO closes the gaps, and SSD keeps them.

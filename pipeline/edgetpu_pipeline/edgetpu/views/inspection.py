@@ -10,9 +10,10 @@ from edgetpu_pipeline.edgetpu.inspection import Inspection
 from edgetpu_pipeline.edgetpu.views import parts
 from edgetpu_pipeline.edgetpu.views.model import model_view
 from edgetpu_pipeline.edgetpu.views.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
-from edgetpu_pipeline.edgetpu.wording import counted, in_bytes
+from edgetpu_pipeline.edgetpu.wording import in_bytes
 from edgetpu_pipeline.records.compiler_log import STRANDED, CompilerLog, Explanation, LoggedModel
 from edgetpu_pipeline.records.inspection import CompiledInspection, ModelInspection
+from edgetpu_pipeline.wording import counted
 
 _LINES_SHOWN = 5
 _LINE_LENGTH = 200

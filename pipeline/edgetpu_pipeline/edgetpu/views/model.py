@@ -11,9 +11,10 @@ from edgetpu_pipeline.edgetpu.partition import stranding
 from edgetpu_pipeline.edgetpu.rules import ABSORBED
 from edgetpu_pipeline.edgetpu.views import parts
 from edgetpu_pipeline.edgetpu.views.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
-from edgetpu_pipeline.edgetpu.wording import counted, in_bytes
+from edgetpu_pipeline.edgetpu.wording import in_bytes
 from edgetpu_pipeline.records.inspection import ModelInspection, Prediction
 from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, Placement
+from edgetpu_pipeline.wording import counted
 
 _GROUPS_SHOWN = 4
 _KINDS = {"full": "quantized", "partial": "partly quantized", "none": "float"}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgetpu_pipeline.data.text import few
 from edgetpu_pipeline.quantize.diagnosis.outliers import Outlier
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import LayerError
+from edgetpu_pipeline.wording import few
 
 _HEALTHY_DB = 25.0
 _NOTABLE_SHARE = 0.1

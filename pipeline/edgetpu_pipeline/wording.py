@@ -1,4 +1,4 @@
-"""How numbers, counts and names are put into words, the same on every page."""
+"""How numbers, counts and names are put into words, the same in every message and on every page."""
 
 from collections.abc import Iterable
 
@@ -55,6 +55,12 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def few(items: Iterable[object], shown: int = 3) -> str:
+    """The first of some names or numbers, for a message."""
+    names = [str(item)[:60] for item in items]
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def spaced(name: str) -> str:
