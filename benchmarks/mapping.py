@@ -27,7 +27,7 @@ from tests.support.old_runtimes import OldRuntimeError, run_on
 
 APPLICATIONS = ("MobileNetV2", "MobileNetV3Small", "MobileNetV3Large", "EfficientNetB0", "ResNet50")
 UNETS = ("unet_transposed", "unet_transposed_relu", "unet_nearest", "unet_bilinear")
-COLUMNS = ("Model", "Stock: on the CPU", "Stock: why", "Ours: on the CPU", "Ours: unknown", "Tail", "On TFLite 2.5")
+COLUMNS = ("Model", "Stock: on the CPU", "Stock: why", "Ours: on the CPU", "Ours: unknown", "Tail", "2.5 (today)")
 SAMPLES = 8
 
 
@@ -108,13 +108,13 @@ def our_cells(model: Path, work: Path) -> list[str]:
     return [
         f"{len(report.mapping.cpu_op_indices)} of {len(body.operators)}",
         "; ".join(unknown) or "none",
-        ", ".join(op.kind for graph in tail for op in graph.operators),
+        str(sum(len(graph.operators) for graph in tail)),
         on_old_runtimes(body),
     ]
 
 
 def on_old_runtimes(body: Graph) -> str:
-    """How far TFLite 2.5 is from today's kernels, once 2.6 has loaded the model."""
+    """How far TFLite 2.5 is from today's kernels, and how far today's two sets are apart. 2.6 must load the model."""
     feed = [some_values(tensor.shape, SAMPLES).astype(np.uint8) for tensor in body.inputs]
     try:
         run_on("2.6", body)
@@ -123,8 +123,12 @@ def on_old_runtimes(body: Graph) -> str:
         return f"fails: {error}"
     except pytest.skip.Exception:
         return "not set up"
-    steps = [np.abs(a.astype(int) - b).mean() for a, b in zip(old, Interpreter(body)(feed), strict=True)]
-    return f"{max(steps):.2f}"
+    usual, plain = Interpreter(body)(feed), Interpreter(body, "builtin")(feed)
+    return f"{mean_steps(old, usual):.2f} ({mean_steps(plain, usual):.2f})"
+
+
+def mean_steps(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> float:
+    return max(np.abs(a.astype(int) - b).mean() for a, b in zip(first, second, strict=True))
 
 
 def main() -> None:
