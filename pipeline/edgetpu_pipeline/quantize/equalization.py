@@ -22,8 +22,8 @@ from edgetpu_pipeline.quantize.peaks import Peaks
 
 Factors = dict[Tensor, np.ndarray]
 
-_MOST_STRETCH = 16.0
-_LEAST_STRETCH_FOR_AN_OPERATOR = 4.0
+_MOST_STRETCH = 64.0
+_LEAST_STRETCH_FOR_AN_OPERATOR = 3.0
 _MOST_WIDENING = 3.0
 _SIDE_WIDENINGS = (1, 1.5, 2, 3, 4, 6, 8)
 

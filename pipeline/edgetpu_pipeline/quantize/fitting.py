@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
@@ -21,6 +22,9 @@ from edgetpu_pipeline.quantize.workers import Arrays, run_all
 
 _Held = dict[Tensor, Sequence[np.ndarray]]
 
+_BYTES_PER_VALUE = 5  # One float32 and one int8.
+_FEWEST_SAMPLES = 4
+_LEAST_WEIGHTS_FOR_THREADS = 8_000_000
 _NARROWEST_BLOCK = 128  # A narrower one gets as many patches as this, for the sake of its bias.
 
 
@@ -35,11 +39,18 @@ class Budget:
 
 
 def fit_layers(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
-    if not layers_of(graph):
+    if not (layers := layers_of(graph)):
         return {}
+    # On small matrices, BLAS's threads spend more time waiting for each other than they save.
+    is_large = sum(layer.weights.size for layer in layers) >= _LEAST_WEIGHTS_FOR_THREADS
+    with threadpool_limits(None if is_large else 1, "blas"):
+        return _fit_in_turn(graph, grids, feeds, budget)
+
+
+def _fit_in_turn(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
     stretches = list(_stretches(graph))
-    peak = max(5 * sum(tensor.size for tensor in (*alive, *stretch.outputs)) for stretch, alive in stretches)
-    count = min(len(feeds), budget.samples, max(budget.memory // peak, 4))
+    peak = max(sum(tensor.size for tensor in (*alive, *stretch.outputs)) for stretch, alive in stretches)
+    count = min(len(feeds), budget.samples, max(budget.memory // (peak * _BYTES_PER_VALUE), _FEWEST_SAMPLES))
     exact: _Held = dict(zip(graph.inputs, zip(*(feeds[index] for index in range(count)), strict=True), strict=True))
     stored = lower(graph.but(operators=(), outputs=()), grids, {}).inputs
     rounded: _Held = {tensor: list(map(like.stored, exact[tensor])) for tensor, like in zip(exact, stored, strict=True)}

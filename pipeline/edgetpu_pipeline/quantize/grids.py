@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.kernels import WEIGHTED, activations, kernel_of, real_inputs, real_outputs
@@ -13,6 +15,7 @@ Grids = Mapping[Tensor, Quantization]
 
 # A tensor that other layers read too keeps a grid of its own, and is requantized, if sharing would widen it more.
 _MOST_WIDENING = 2.0
+_MOST_ROUNDS = 3
 _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
@@ -30,8 +33,9 @@ class _Group:
     def grid(self) -> Quantization:
         if self.fixed:
             return self.fixed
-        if self.symmetric:
-            return Quantization.of(max(-self.low, self.high) / 127 or 1.0)
+        if self.symmetric or self.low == self.high:
+            # What is always zero gets a scale of 0, for the kernels' limits to raise as far as they must.
+            return Quantization.of(max(-self.low, self.high) / 127)
         return Quantization.covering(self.low, self.high)
 
     def fits_in(self, grid: Quantization) -> bool:
@@ -46,25 +50,25 @@ def span(grid: Quantization) -> Range:
 
 def assign_grids(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
     groups = _grouped(graph, ranges)
-    distinct = list(dict.fromkeys(groups.values()))
-    grids = {tensor: grid for group in distinct for grid in [group.grid] for tensor in group.members}
-    for group in distinct:
-        if not group.fixed and group.low == group.high:
-            # A tensor that is always zero says nothing of its scale: it gets the finest that the kernels allow.
-            grids.update(dict.fromkeys(group.members, Quantization.of(0.0, grids[group.members[0]].zero_point)))
+    grids: dict[Tensor, Quantization] = {}
+    for group in dict.fromkeys(groups.values()):
+        grids.update(dict.fromkeys(group.members, group.grid))
     # Widening a shared grid can bear on an operator that was already passed, hence more than one round.
-    for _ in range(3):
-        settled = True
-        for op in graph.operators:
-            for tensor, least in least_scales(op, grids):
-                if tensor in groups and not groups[tensor].fixed and grids[tensor].scale < least * 0.999:
-                    grids.update(
-                        dict.fromkeys(groups[tensor].members, Quantization.of(least, grids[tensor].zero_point))
-                    )
-                    settled = False
-        if settled:
+    for _ in range(_MOST_ROUNDS):
+        if not _widen_to_limits(graph, groups, grids):
             break
     return {tensor: grid if grid.scale else Quantization.of(1.0) for tensor, grid in grids.items()}
+
+
+def _widen_to_limits(graph: Graph, groups: Mapping[Tensor, _Group], grids: dict[Tensor, Quantization]) -> bool:
+    """Coarsen the grids that are too fine for a kernel, and say whether there were any."""
+    widened = False
+    for op in graph.operators:
+        for tensor, least in least_scales(op, grids):
+            if (group := groups.get(tensor)) and not group.fixed and grids[tensor].scale < np.float32(least):
+                grids.update(dict.fromkeys(group.members, Quantization.of(least, grids[tensor].zero_point)))
+                widened = True
+    return widened
 
 
 def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Group]:

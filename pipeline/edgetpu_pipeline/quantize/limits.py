@@ -10,7 +10,8 @@ from edgetpu_pipeline.quantize.layers import Layer
 
 _LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.
 _LEAST_BOUNDED_SCALE = 2.0**-24  # The bound of a ReLU6, in steps, must fit in 32 bits.
-_LEAST_LOGIT_SCALE = 2.0**-20  # The softmax kernels abort unless beta times the scale is above 2**-26.
+_LEAST_LOGIT_SCALE = 2.0**-20  # The softmax kernel aborts unless beta times the scale is above 2**-26.
+_LEAST_LOG_SOFTMAX_SCALE = 1 / 16  # On finer inputs, TFLite 2.5 gives wrong values that change from run to run.
 _BOUNDED = ("RELU6", "RELU_N1_TO_1")
 _RESCALING_ONE_INPUT = ("ABS", "HARD_SWISH", "LEAKY_RELU", "MEAN", "PRELU", "RELU", *_BOUNDED, "SUM")
 _MOST_GAIN = 120  # From input steps to output steps. The hard-swish kernel allows under 128, XNNPACK's sums 256.
@@ -29,8 +30,10 @@ def least_scales(op: Operator, grids: Mapping[Tensor, Quantization]) -> Iterator
     """Tensors of `op`, each with a scale that it must not fall below, given the grids of the inputs."""
     for tensor in (*real_inputs(op), *real_outputs(op)):
         yield tensor, _LEAST_SCALE
-    if op.kind in ("SOFTMAX", "LOG_SOFTMAX"):
-        yield op.input(0), _LEAST_LOGIT_SCALE / op.options.get("beta", 1.0)
+    if op.kind == "SOFTMAX":
+        yield op.input(0), _LEAST_LOGIT_SCALE / (op.options["beta"] or 1.0)
+    if op.kind == "LOG_SOFTMAX":
+        yield op.input(0), _LEAST_LOG_SOFTMAX_SCALE
     if op.kind in _BOUNDED or op.activation in _BOUNDED:
         yield op.output, _LEAST_BOUNDED_SCALE
     if real_inputs(op) and real_outputs(op) and op.kind not in STATEFUL:

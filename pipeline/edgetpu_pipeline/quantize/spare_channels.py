@@ -21,13 +21,14 @@ _NEGLIGIBLE_STEPS = 0.01
 def use_spare_channels(graph: Graph, observed: Observations) -> tuple[Graph, Observations]:
     """A graph that is equivalent to well within a step, and what calibration would have seen of it."""
     observed, changed = dict(observed), dict[Operator, Operator]()
-    for first in layers_of(graph):
-        if not (chain := _chain(graph, first)):
+    for start in layers_of(graph):
+        if not (chain := _chain(graph, start)):
             continue
-        layers = [Layer(changed.get(layer.op, layer.op)) for layer in chain]
-        sources = _sources(*layers, observed)
+        first, depthwise, last = (Layer(changed.get(layer.op, layer.op)) for layer in chain)
+        sources = _sources(first, depthwise, last, observed)
         if (sources != np.arange(len(sources))).any():
-            changed.update(zip((layer.op for layer in chain), _repeating(*layers, sources, observed), strict=True))
+            repeating = _repeating(first, depthwise, last, sources, observed)
+            changed.update(zip((layer.op for layer in chain), repeating, strict=True))
             for layer in chain[:2]:
                 observed[layer.op.output] = _reordered(observed[layer.op.output], sources)
     return graph.splice({old: [new] for old, new in changed.items()}), observed
