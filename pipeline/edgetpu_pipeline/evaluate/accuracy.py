@@ -27,6 +27,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice, Provenance
 
+_MOSTLY_NOISE_DB = 3.0
 _SCORERS: dict[str, Callable[[Scoring, Head], Scorer]] = {
     "classification": ClassificationScorer,
     "segmentation": SegmentationScorer,
@@ -157,5 +158,10 @@ def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> I
         message = "mAP was not measured: the model's outputs are in no layout of boxes that is known."
         remedy = "State `box_layout` in [evaluate], or give a `metric` of your own."
         yield Notice(code="boxes_not_decoded", message=message, remedy=remedy)
+    for output in accuracy.outputs:
+        if output.sqnr.value < _MOSTLY_NOISE_DB and not output.collapsed:
+            message = f"Little of the output {output.name} is left: its SQNR is {output.sqnr.value:.1f} dB."
+            remedy = "Run `diagnose`. To fail a build on this, set `min_sqnr_db` in [gates]."
+            yield Notice(code="output_is_noisy", message=message, remedy=remedy)
     if reason := undecided(accuracy, scoring.recipe.gates):
         yield Notice(code="set_too_small", message=reason, remedy="Give more labelled samples with --eval.")
