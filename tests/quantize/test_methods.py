@@ -18,7 +18,7 @@ from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.layers import Layer
 from edgetpu_pipeline.quantize.range_search import least_error_range
 from edgetpu_pipeline.quantize.rounding import round_together
-from edgetpu_pipeline.quantize.scoring import Score
+from edgetpu_pipeline.quantize.scoring import Gain, Score
 from edgetpu_pipeline.quantize.selection import Trial
 from tests.support.quantizing import Case, closeness, kinds, normal, stacked
 
@@ -254,6 +254,13 @@ def test_a_difference_within_noise_does_not_decide():
 
     assert [usual.passes(gain) for gain in (worse, unclear, better)] == [False, True, True]
     assert [long_shot.passes(gain) for gain in (worse, unclear, better)] == [False, False, True]
+
+
+def test_a_guard_may_cost_its_premium_and_no_more():
+    guard = Trial("guard", {}, premium_db=0.5)
+
+    assert guard.passes(Gain(-0.4, doubt=0.01))
+    assert not guard.passes(Gain(-0.6, doubt=0.01))
 
 
 def test_min_max_is_chosen_when_nothing_beats_it():

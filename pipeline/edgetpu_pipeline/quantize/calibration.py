@@ -9,7 +9,7 @@ import numpy as np
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import Graph, Tensor
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.quantize.kernels import activations
 from edgetpu_pipeline.quantize.workers import Arrays, map_runs
 
@@ -89,7 +89,7 @@ def check_constants(graph: Graph) -> None:
 
 def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
     tensors = [tensor for tensor in activations(graph) if tensor.size]
-    probes = [_Probe(tensor, min(len(feeds), _SAMPLES_WITH_ROWS)) for tensor in tensors]
+    probes = [_Probe(tensor, graph.producer(tensor), min(len(feeds), _SAMPLES_WITH_ROWS)) for tensor in tensors]
     computed = tuple(tensor for tensor in tensors if tensor not in graph.inputs)
 
     def summarize(index: int, feed: Arrays, outputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -116,8 +116,10 @@ def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
 class _Probe:
     """Summarizes one tensor. Each sample writes rows of its own, so threads can share it."""
 
-    def __init__(self, tensor: Tensor, samples: int) -> None:
+    def __init__(self, tensor: Tensor, producer: Operator | None, samples: int) -> None:
         self.tensor = tensor
+        # After a ReLU the range starts at zero whatever is seen, so a glance at the lows will do.
+        self._stride_for_lows = 16 if producer and producer.activation in ("RELU", "RELU6") else 1
         self.channels = tensor.shape[-1] if tensor.shape else 1
         self.positions = tensor.size // self.channels
         count = min(math.ceil(_VALUES_KEPT / self.channels / samples), self.positions)
@@ -131,7 +133,7 @@ class _Probe:
         if index < len(self.rows):
             self.rows[index] = values.reshape(-1, self.channels)[self._picks[index]]
         wide = values.reshape(-1, self._abreast * self.channels)
-        low, high = np.minimum.reduce(wide), np.maximum.reduce(wide)
+        low, high = np.minimum.reduce(wide[:: self._stride_for_lows]), np.maximum.reduce(wide)
         if self._abreast == 1:
             return low, high
         return np.minimum.reduce(low.reshape(self._abreast, -1)), np.maximum.reduce(high.reshape(self._abreast, -1))

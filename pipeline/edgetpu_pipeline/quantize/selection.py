@@ -12,6 +12,7 @@ from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.quantization import MethodChoice
 
 _STANDARD_ERRORS = 1.5
+_MOST_LOSS_DB = 1.5  # Over all samples together. More means that a few are harmed badly, which is not noise.
 _QUICK_FIT = Budget(samples=64, memory=512 << 20, patches_per_input=8, patch_values=2 << 20)
 _THOROUGH_FIT = Budget(samples=128, memory=1024 << 20, patches_per_input=32, patch_values=8 << 20)
 
@@ -21,21 +22,22 @@ class Trial:
     """A change to the methods kept so far.
 
     A hold-out is small, so a difference within its noise decides nothing. A method that helps most models is then
-    kept, and a `long_shot` is dropped.
+    kept, and a `long_shot` is dropped. A guard against events too rare for a hold-out to show may cost `premium_db`.
     """
 
     name: str
     changes: dict[str, Any]
     long_shot: bool = False
+    premium_db: float = 0.0
 
     def passes(self, gain: Gain) -> bool:
         margin = _STANDARD_ERRORS * gain.doubt
-        return gain.decibels > margin if self.long_shot else gain.decibels > -margin
+        return gain.decibels > margin if self.long_shot else gain.decibels > -margin - self.premium_db
 
 
 _CHEAP = (
     Trial("bias correction", {"correct_bias": True}),
-    Trial("flat clipping and headroom", {"clip_flat": True, "headroom": True}),
+    Trial("flat clipping and headroom", {"clip_flat": True, "headroom": True}, premium_db=0.5),
     Trial("channel equalization", {"stretch": 1.0, "use_spares": True}),
     Trial("range search", {"search_ranges": True}),
 )
@@ -81,7 +83,10 @@ def select(
         tried = measure(replace(best.methods, **trial.changes))
         gain = tried.score.gain_over(best.score)
         kept = trial.passes(gain)
-        choices.append(tried.choice(trial.name, kept, _reason(gain, kept, judged_on)))
+        reason = _reason(gain, kept, judged_on)
+        if kept and (loss := best.score.sqnr_db - tried.score.sqnr_db) > _MOST_LOSS_DB:
+            kept, reason = False, f"It harms a few of {judged_on} so much that they lose {loss:.1f} dB in all."
+        choices.append(tried.choice(trial.name, kept, reason))
         best = tried if kept else best
     overall = best.score.gain_over(plain.score)
     if overall.decibels <= 0:
@@ -96,5 +101,6 @@ def _reason(gain: Gain, kept: bool, judged_on: str) -> str:
     if not (gain.decibels or gain.doubt):
         return "It changes nothing in this model's outputs."
     if abs(gain.decibels) > _STANDARD_ERRORS * gain.doubt:
-        return f"{gain} on {judged_on}."
+        is_premium = kept and gain.decibels < 0
+        return f"{gain} on {judged_on}{', a small price for not clipping rare peaks' if is_premium else ''}."
     return f"{gain} on {judged_on}, which is within noise; it {'usually' if kept else 'seldom'} helps."
