@@ -68,7 +68,7 @@ def test_an_output_that_never_varied_has_not_collapsed(tmp_path, values, ending)
 @pytest.mark.parametrize(("noise", "warned"), [(0.01, False), (3, True)])
 def test_an_output_that_is_mostly_noise_is_warned_of(tmp_path, noise, warned):
     values = np.random.default_rng(1).normal(0, 1, (2, 50, 4))
-    result = scored(tmp_path, values[0], answers=values[0] + noise * values[1], span=(-10, 10))
+    result = scored(tmp_path, values[0], answers=values[0] + noise * values[1])
     assert any(notice.code == "output_is_noisy" for notice in result.notices) == warned
 
 
