@@ -18,28 +18,34 @@ _BUFFER_ALIGNMENT = 16
 _LAST_ONE_BYTE_CODE = 127
 
 
-class _Buffer(tflite.BufferT):
-    """Always inline, as old runtimes need, and aligned, which the generated class neglects."""
+class _Buffer:
+    """Always inline, as old runtimes need. The generated class neglects alignment, and copies the weights thrice."""
 
-    def __init__(self, content: bytes) -> None:
-        super().__init__()
-        self.data = np.frombuffer(content, np.uint8) if content else None
+    def __init__(self, content: memoryview) -> None:
+        self.content = content
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        if self.data is not None:
-            builder.Prep(_BUFFER_ALIGNMENT, self.data.size)
-        return super().Pack(builder)
+        vector = None
+        if size := len(self.content):
+            builder.StartVector(1, size, _BUFFER_ALIGNMENT)
+            builder.head -= size
+            memoryview(builder.Bytes)[builder.head : builder.head + size] = self.content
+            vector = builder.EndVector()
+        tflite.BufferStart(builder)
+        if vector is not None:
+            tflite.BufferAddData(builder, vector)
+        return tflite.BufferEnd(builder)
 
 
 class _Tables:
     """The buffers and operator codes that all subgraphs share, each numbered on first use."""
 
     def __init__(self) -> None:
-        self.buffers: list[bytes] = [b""]
+        self.buffers = [memoryview(b"")]
         self.codes: dict[tuple[str, str | None, int], int] = {}
 
-    def buffer(self, content: bytes) -> int:
-        self.buffers.append(content)
+    def buffer(self, content: bytes | memoryview) -> int:
+        self.buffers.append(memoryview(content))
         return len(self.buffers) - 1
 
     def code(self, kind: str, custom_code: str | None, version: int) -> int:
@@ -61,7 +67,7 @@ def write_graph(graph: Graph) -> bytes:
     model.buffers = [_Buffer(content) for content in tables.buffers]
     builder = flatbuffers.Builder(sum(map(len, tables.buffers)) + 512 * len(graph.tensors) + 1024)
     builder.Finish(model.Pack(builder), schema.FILE_IDENTIFIER)
-    return _with_archive(bytes(builder.Output()), envelope.archive)
+    return _with_archive(bytes(memoryview(builder.Bytes)[builder.head :]), envelope.archive)
 
 
 def _operator_code(kind: str, custom_code: str | None, version: int) -> Any:
@@ -92,7 +98,7 @@ def _tensor(tensor: Tensor, tables: _Tables) -> Any:
     if tensor.data is not None:
         if tensor.dtype in schema.NUMPY_DTYPES and tensor.data.dtype != tensor.dtype:
             raise TypeError(f"{tensor.name} is {tensor.dtype}, but holds {tensor.data.dtype}")
-        raw.buffer = tables.buffer(tensor.data.tobytes())
+        raw.buffer = tables.buffer(np.ravel(tensor.data).view(np.uint8).data)
     # Converters give every tensor this table, and some readers count on it.
     raw.quantization = tflite.QuantizationParametersT()
     if tensor.quantization:
