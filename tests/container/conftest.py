@@ -5,7 +5,9 @@ import os
 import socket
 import subprocess
 import tarfile
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import docker
 import pytest
@@ -24,10 +26,14 @@ def _tiny_root():
 
 
 @pytest.fixture(scope="session")
-def podman_socket(tmp_path_factory):
+def podman_socket():
     if os.geteuid() != 0:
         missing("podman's service is run as root")
-    folder = tmp_path_factory.mktemp("podman")
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:  # Podman refuses long paths.
+        yield from _serving(Path(folder))
+
+
+def _serving(folder):
     storage = [f"--root={folder}/storage", f"--runroot={folder}/run", f"--tmpdir={folder}/tmp", "--storage-driver=vfs"]
     podman = [program("podman"), *storage, "--cgroup-manager=cgroupfs", "--events-backend=file"]
     subprocess.run([*podman, "import", "--quiet", "-", BASE], input=_tiny_root(), check=True, capture_output=True)
