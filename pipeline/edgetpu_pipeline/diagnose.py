@@ -43,6 +43,7 @@ class _Subject:
     feeds: list[Feed]
     remedy: str
     notices: tuple[Notice, ...] = ()
+    tail: Graph | None = None
 
 
 def diagnose(recipe: Recipe, quantized: Path | None = None) -> Diagnosis:
@@ -74,7 +75,8 @@ def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
     built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
     feeds = real_feeds(model.body, inputs.dataset.inputs, _few_samples(inputs))
     title = f"{recipe.name}, as build-edgetpu quantizes it"
-    return _Subject(title, built, model.body, model.twin or dequantize(model.body), feeds, _BY_US, model.notices)
+    twin = model.twin or dequantize(model.body)
+    return _Subject(title, built, model.body, twin, feeds, _BY_US, model.notices, model.tail)
 
 
 def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
@@ -99,7 +101,7 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     source, dataset = inputs.source.reference, inputs.dataset
     accuracy = evaluate(subject.built, source, dataset, recipe).accuracy.model_copy(update={"worst_samples": ()})
     conventions, misfits = try_conventions(source, inputs.consumer.boxes, dataset, recipe)
-    comparison = Comparison(subject.twin, subject.body, subject.feeds[0])
+    comparison = Comparison(subject.twin, subject.body, subject.feeds[0], subject.tail)
     layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
     outliers = find_outliers(source, Feeds(_few_samples(inputs), dataset.inputs, "source"))
     warnings = [notice for notice in dataset.notices if notice.level == "warning"]

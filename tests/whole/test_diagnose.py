@@ -8,6 +8,8 @@ from edgetpu_pipeline import Recipe
 from edgetpu_pipeline.diagnose import diagnose
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison
+from edgetpu_pipeline.quantize.diagnosis.layers import layer_errors
 from tests.support.small_project import classifier, run, write_labels
 
 
@@ -77,6 +79,17 @@ def test_a_collapse_is_named_with_the_layer_that_loses_the_signal(project):
 def test_a_range_that_is_too_narrow_is_named_as_saturation(project):
     _, findings = diagnosed(project, classifier(), by_min_and_max(classifier(), stretch=0.4))
     assert "CONV_2D in stem" in findings["saturation"].message
+
+
+def test_clipping_where_the_next_operator_is_flat_is_no_error():
+    build, x = Builder("gate"), Tensor("x", (1, 64))
+    inner = build.binary("ADD", x, x, Tensor("logits", x.shape))
+    exact = build.graph([x], [build.unary("LOGISTIC", inner, Tensor("y", x.shape))])
+    grids = {"x": Quantization.of(0.125), "logits": Quantization.covering(-10, 10), "y": Quantization.of(1 / 256, -128)}
+    quantized = exact.substitute({t: t.but(dtype="int8", quantization=grids[t.name]) for t in exact.tensors})
+    feed = (np.arange(-16, 16, 0.5, np.float32)[None],)
+    logits, _ = layer_errors(Comparison(exact, quantized, feed), [feed])
+    assert (logits.saturated_share, logits.sqnr_db > 40) == (0, True)
 
 
 def test_a_bgr_mix_up_is_named(project):

@@ -122,15 +122,15 @@ def _finished(model: Candidate, job: Job) -> Candidate:
     problems = form_problems(body, job.target)
     if stopped := run_problem(body):
         return replace(model, body=body, twin=None, problems=(*problems, stopped), runs=False)
-    layers = () if job.effort == "fast" or problems else _layer_errors(model.body, model.twin, job)
+    layers = () if job.effort == "fast" or problems else _layer_errors(model, job)
     return replace(model, body=body, problems=problems, layers=layers, twin=model.twin if job.keep_twin else None)
 
 
-def _layer_errors(body: Graph, twin: Graph | None, job: Job) -> tuple[LayerError, ...]:
+def _layer_errors(model: Candidate, job: Job) -> tuple[LayerError, ...]:
     if not job.samples:
         return ()
-    feeds = real_feeds(body, job.inputs, job.samples[:_SAMPLES_FOR_LAYER_ERRORS])
+    feeds = real_feeds(model.body, job.inputs, job.samples[:_SAMPLES_FOR_LAYER_ERRORS])
     try:
-        return layer_errors(Comparison(twin or dequantize(body), body, feeds[0]), feeds)
+        return layer_errors(Comparison(model.twin or dequantize(model.body), model.body, feeds[0], model.tail), feeds)
     except RuntimeError:  # An operator without a float kernel costs the report a chart, and the model nothing.
         return ()

@@ -106,7 +106,7 @@ class _Engine:
         return edit if draft.improves(op, edit) else None
 
     def _record(self, rewrite: Rewrite, layers: Iterable[str], before: Graph | None) -> None:
-        sqnr = before and closeness(before, self.draft.frozen(), self.draft.feeds)
+        sqnr = closeness(before, self.draft.frozen(), self.draft.feeds) if before else None
         if earlier := self.applied.get(rewrite.name):
             layers = dict.fromkeys((*earlier.layers, *layers))
             sqnr = min(filter(None, (sqnr, earlier.sqnr)), key=lambda figure: figure.value, default=None)

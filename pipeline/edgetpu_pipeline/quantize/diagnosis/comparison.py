@@ -8,7 +8,9 @@ import numpy as np
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
+from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.diagnosis.pairing import pair_tensors, stored_feed
+from edgetpu_pipeline.quantize.flat import EVERYTHING, live_ranges
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,15 @@ class LayerValues:
     exact: np.ndarray
     stored: np.ndarray  # What the integer kernels gave, with all the error that the layer inherits.
     alone: np.ndarray  # What its quantized weights give on exact inputs, before the result is rounded.
+    live: Range  # Beyond this, all that reads it is flat, and its value makes no difference.
 
 
 class Comparison:
     """Both graphs take the same real values. `pairs` leads from each quantized result to its float tensor."""
 
-    def __init__(self, exact: Graph, quantized: Graph, first_feed: Feed) -> None:
+    def __init__(self, exact: Graph, quantized: Graph, first_feed: Feed, tail: Graph | None = None) -> None:
         self.exact, self.quantized = exact, quantized
+        self._live = live_ranges(exact, tail, {})
         paired = pair_tensors(exact, quantized, first_feed)
         self.pairs = {
             tensor: paired[tensor]
@@ -44,7 +48,9 @@ class Comparison:
         floats = dict(zip(self._watched, self._run_exact(stored_feed(self.exact, feed)), strict=True))
         integers = self._run_quantized(stored_feed(self.quantized, feed))
         for (tensor, exact), stored in zip(self.pairs.items(), integers, strict=True):
-            yield LayerValues(tensor, floats[exact], stored, floats[self._alone[tensor]])
+            yield LayerValues(
+                tensor, floats[exact], stored, floats[self._alone[tensor]], self._live.get(exact, EVERYTHING)
+            )
 
 
 def _only_changes_type(op: Operator) -> bool:

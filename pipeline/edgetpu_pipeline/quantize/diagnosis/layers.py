@@ -29,12 +29,12 @@ class _Tally:
         tensor = layer.tensor
         assert tensor.quantization
         exact, stored, alone = (_thinned(array) for array in (layer.exact, layer.stored, layer.alone))
+        rounded = (tensor.real(array) for array in (stored, tensor.stored(alone), tensor.stored(exact)))
+        exact, actual, own, nearest = (np.clip(array, *layer.live) for array in (exact, *rounded))
         self.signal += energy(exact)
-        self.noise += energy(tensor.real(stored) - exact)
-        self.own_noise += energy(tensor.real(tensor.stored(alone)) - exact)
-        self.saturated += int(
-            np.count_nonzero(abs(tensor.real(tensor.stored(exact)) - exact) > tensor.quantization.scale)
-        )
+        self.noise += energy(actual - exact)
+        self.own_noise += energy(own - exact)
+        self.saturated += int(np.count_nonzero(abs(nearest - exact) > tensor.quantization.scale))
         self.count += exact.size
         self.levels[stored.astype(np.uint8)] = True
 

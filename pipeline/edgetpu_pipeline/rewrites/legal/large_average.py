@@ -31,7 +31,8 @@ def large_average(op: Operator, graph: Draft) -> Edit | None:
     padded = new.pad(x, [(0, 0), (0, -x.shape[1] % rows), (0, -x.shape[2] % columns), (0, 0)])
     pooled = new.pool("AVERAGE_POOL_2D", padded, (rows, columns), (rows, columns))
     gain = padded.size / x.size
-    mean = new.spanning(y, *(bound / gain for bound in span(y)), (1, 1, 1, y.size))
+    low, high = span(y)
+    mean = new.spanning(y, low / gain, high / gain, (1, 1, 1, y.size))
     new.reduce("MEAN", pooled, (1, 2), out=mean)
     return new.copy(mean if gain == 1 else new.scaled(mean, gain, new.like(y, mean.shape)), y)
 

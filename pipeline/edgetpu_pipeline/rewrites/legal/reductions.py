@@ -32,7 +32,8 @@ def reductions(op: Operator, graph: Draft) -> Edit | None:
         count = math.prod(permute(x.shape, step))
         shape = [1 if axis in step else size for axis, size in enumerate(x.shape)]
         reach = count if op.kind == "SUM" else 1
-        grid = y if step is steps[-1] else new.spanning(x, *(bound * reach for bound in span(x)))
+        low, high = span(x)
+        grid = y if step is steps[-1] else new.spanning(x, low * reach, high * reach)
         x = new.shaped(_reduced(op.kind, x, step, grid, new), shape)
     return new.copy(x, y)
 
