@@ -9,7 +9,7 @@ from pathlib import Path
 from edgetpu_pipeline.board.local import probe
 from edgetpu_pipeline.edgetpu.compiler import INSTALL_REMEDY, find_compiler
 from edgetpu_pipeline.errors import PipelineError
-from edgetpu_pipeline.files import CACHE_VARIABLE, cache_folder
+from edgetpu_pipeline.files import CACHE_VARIABLE, cache_folder, nearest_existing
 from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.tools import installed_version
 from edgetpu_pipeline.version import __version__
@@ -93,7 +93,7 @@ def _docker() -> Finding:
 
 def _cache() -> Finding:
     folder = cache_folder()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    nearest = nearest_existing(folder)
     if nearest.is_dir() and os.access(nearest, os.W_OK):
         return Finding("cache", True, str(folder))
     remedy = f"Set {CACHE_VARIABLE} to a folder that you may write to."

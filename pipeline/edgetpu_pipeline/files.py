@@ -18,6 +18,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("edgetpu-pipeline")).absolute()
 
 
+def nearest_existing(folder: Path) -> Path:
+    """The folder itself, or else the place where making it would begin."""
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` once the block has ended well."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import nearest_existing
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.report.html import render_report
 
@@ -18,7 +19,7 @@ FAILED_FOLDER = "not_compiled"
 
 def check_writable(folder: Path) -> None:
     """Fail before the work, not after it."""
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    nearest = nearest_existing(folder)
     if not nearest.is_dir():
         raise InputError(f"Cannot build into {folder}: {nearest} is a file.", "Give a folder as --out.")
     if not os.access(nearest, os.W_OK | os.X_OK):

@@ -18,6 +18,10 @@ _LEVEL_PROBES = 50_000
 _VALUE_TOLERANCE = 0.1
 
 
+def energy(values: np.ndarray) -> float:
+    return float(np.square(values, dtype=np.float64).sum())
+
+
 def sqnr_db(signal_energy: float, noise_energy: float) -> float:
     """The ratio in decibels, kept within ±100 so that it is always a finite number."""
     if noise_energy == 0:

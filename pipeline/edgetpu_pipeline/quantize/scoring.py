@@ -9,7 +9,7 @@ import numpy as np
 from edgetpu_pipeline.data.feeds import built_feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
-from edgetpu_pipeline.evaluate.fidelity import sqnr_db
+from edgetpu_pipeline.evaluate.fidelity import energy, sqnr_db
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.flat import EVERYTHING
@@ -75,7 +75,7 @@ def _visible(values: np.ndarray, limits: Range) -> np.ndarray:
 
 def _energy(values: np.ndarray) -> float:
     """Indices and booleans have no size: each counts as 1, and is right or wrong."""
-    return float(np.square(values, dtype=np.float64).sum()) if values.dtype.kind == "f" else values.size
+    return energy(values) if values.dtype.kind == "f" else values.size
 
 
 def _noise(reference: np.ndarray, values: np.ndarray) -> float:

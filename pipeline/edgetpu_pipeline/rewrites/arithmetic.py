@@ -72,10 +72,6 @@ def applied_to(op: Operator | None, value: float, tolerance: float = 1e-3) -> Te
     return operands[0] if abs(found - value) <= tolerance * abs(value) else None
 
 
-def other_operand(op: Operator, tensor: Tensor) -> Tensor:
-    return op.input(1) if op.input(0) is tensor else op.input(0)
-
-
 def affine(op: Operator | None) -> Affine | None:
     """An ADD, SUB or MUL with a constant that varies on the last axis at most. Its activation is not included."""
     if op is None or op.kind not in AFFINE or not (operands := with_constant(op)):

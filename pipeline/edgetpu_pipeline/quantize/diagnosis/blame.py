@@ -10,11 +10,11 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.edgetpu.cost import macs
+from edgetpu_pipeline.evaluate.fidelity import energy
 from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
 from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison, LayerValues
-from edgetpu_pipeline.quantize.diagnosis.layers import energy
 from edgetpu_pipeline.quantize.diagnosis.pairing import stored_feed
 from edgetpu_pipeline.quantize.kernels import kernel_of
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
-from edgetpu_pipeline.evaluate.fidelity import sqnr_db
+from edgetpu_pipeline.evaluate.fidelity import energy, sqnr_db
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison, LayerValues
@@ -37,10 +37,6 @@ class _Tally:
         self.saturated += int(np.count_nonzero(abs(nearest - exact) > tensor.quantization.scale))
         self.count += exact.size
         self.levels[stored.astype(np.uint8)] = True
-
-
-def energy(values: np.ndarray) -> float:
-    return float(np.square(values, dtype=np.float64).sum())
 
 
 def layer_errors(
