@@ -1,12 +1,17 @@
 """What every importer returns."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.base import Notice
 
-Format = Literal["saved_model", "keras", "h5", "graph_def", "tflite"]
+TensorFlowFormat = Literal["saved_model", "keras", "h5", "graph_def"]
+PyTorchFormat = Literal["pt2", "torchscript", "torch_function", "torch_pickle", "ultralytics"]
+Format = Literal[TensorFlowFormat, PyTorchFormat, "tflite", "onnx", "caffe2"]
+
+TENSORFLOW_FORMATS = get_args(TensorFlowFormat)
+PYTORCH_FORMATS = get_args(PyTorchFormat)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,14 @@
+"""The packages that only some formats need."""
+
+from importlib.util import find_spec
+
+from edgetpu_pipeline.errors import ToolError
+
+
+def require(purpose: str, *modules: str, extra: str) -> None:
+    """An error that names what is missing, and the extra that brings it. Nothing is imported."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ToolError(
+            f"{purpose} needs {' and '.join(missing)}, which this environment does not have.",
+            f"In a clone of edgetpu-pipeline, run: pip install '.[{extra}]'",
+        )
