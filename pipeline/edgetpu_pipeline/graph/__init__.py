@@ -1,5 +1,6 @@
 """The model as tensors and operators, and its .tflite form."""
 
+from edgetpu_pipeline.graph.bounds import check_limits
 from edgetpu_pipeline.graph.builder import Builder
 from edgetpu_pipeline.graph.model import Envelope, Graph, Operator, Signature
 from edgetpu_pipeline.graph.reader import is_tflite, load_graph, read_graph
@@ -15,6 +16,7 @@ __all__ = [
     "Signature",
     "Sparsity",
     "Tensor",
+    "check_limits",
     "is_tflite",
     "load_graph",
     "read_graph",
