@@ -1,7 +1,5 @@
 """The stages in order: import, rewrite and quantize, compile, evaluate, gate, report."""
 
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from edgetpu_pipeline import outputs
@@ -10,29 +8,26 @@ from edgetpu_pipeline.consumers.base import Delivery, File
 from edgetpu_pipeline.data.audit import audit
 from edgetpu_pipeline.edgetpu.compiler import Compiler, find_compiler
 from edgetpu_pipeline.edgetpu.compiling import Compiled, check_co_compiled, compile_model
-from edgetpu_pipeline.edgetpu.cost import estimate_cost
 from edgetpu_pipeline.edgetpu.partition import predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.errors import InputError, ToolError
-from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate
-from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
+from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate_build
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.files import read_bytes, sha256, sha256_of_path
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.formats import identify
-from edgetpu_pipeline.inputs import Inputs, model_hash, open_inputs
-from edgetpu_pipeline.interface import describe_interface
+from edgetpu_pipeline.importers.identity import model_hash
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS
+from edgetpu_pipeline.inputs import Inputs, open_inputs
 from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.parity import CheckedParity, check_parity
 from edgetpu_pipeline.progress import announce
-from edgetpu_pipeline.quantize.check import full_integer_gate
 from edgetpu_pipeline.quantize.ladder import Climbed, climb
 from edgetpu_pipeline.quantize.rungs import Job
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.records.quantization import QuantizationSummary
-from edgetpu_pipeline.records.report import OutputFile, Report
+from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
-from edgetpu_pipeline.tools import tool_versions
+from edgetpu_pipeline.summing_up import Findings, compiler_is_missed, sum_up
 
 
 class NotCompiledError(ToolError):
@@ -75,12 +70,13 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
             boxes=inputs.consumer.boxes,
         )
         evaluation = _evaluate(recipe, inputs, built, cache)
+        parity = _parity(recipe, inputs, climbed, built, cache)
 
     files = _files(recipe, inputs, built, delivery, compiled)
-    report = _report(recipe, inputs, climbed, delivery, compiled, evaluation, warnings, files)
-    folder = outputs.folder_for(recipe.out, compiler_is_missed=_compiler_is_missed(recipe, compiled))
+    report = sum_up(recipe, Findings(inputs, warnings, climbed, delivery, compiled, evaluation, parity), files)
+    folder = outputs.folder_for(recipe.out, compiler_is_missed=compiler_is_missed(recipe, compiled))
     outputs.publish(report, {name: content for _, name, content in files}, folder)
-    if _compiler_is_missed(recipe, compiled):
+    if compiler_is_missed(recipe, compiled):
         raise NotCompiledError(report, folder)
     return report
 
@@ -88,7 +84,7 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
 def ensure_built(recipe: Recipe) -> Report:
     """The build in the recipe's folder. It is made first if there is none, or if the model has changed since."""
     report = outputs.previous_report(recipe.out)
-    if report and (not recipe.model.exists() or report.hashes.model == model_hash(recipe.model)):
+    if report and (not recipe.model.exists() or report.hashes.model == model_hash(recipe)):
         return report
     return build_edgetpu(recipe)
 
@@ -109,8 +105,8 @@ def quantize(recipe: Recipe, inputs: Inputs, target: Target, *, keep_twin: bool 
 
 
 def _check_that_data_is_given(recipe: Recipe) -> None:
-    """Only a .tflite may do without, so the others need not be loaded to say so."""
-    if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) != "tflite":
+    """A TensorFlow model always needs some, so it need not be loaded to say so."""
+    if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) in TENSORFLOW_FORMATS:
         raise _no_data_error()
 
 
@@ -134,21 +130,31 @@ def _compile(
     return cache.get("compile", key, lambda: compile_model(*work), keep=lambda done: done.record.status == "compiled")
 
 
-def _compiler_is_missed(recipe: Recipe, compiled: Compiled) -> bool:
-    status = compiled.record.status
-    return status == "failed" or (status == "no_compiler" and recipe.compiler.required)
-
-
 def _evaluate(recipe: Recipe, inputs: Inputs, built: Built, cache: StageCache) -> Evaluation | None:
     if inputs.dataset.evaluation is None:
         return None
-    models = [sha256(content or b"") for content in (built.model, built.tail)]
     return cache.get(
         "evaluate",
-        fingerprint(inputs.key, inputs.hashes.evaluation, models, recipe.data, recipe.evaluate, recipe.gates),
-        lambda: isolated("Measuring accuracy", evaluate, built, inputs.source.reference, inputs.dataset, recipe),
+        _measurement_key(recipe, inputs, built),
+        lambda: isolated("Measuring accuracy", evaluate_build, built, inputs.source, inputs.dataset, recipe),
         keep=lambda _: recipe.evaluate.metric is None,  # What a user's function depends on cannot be known.
     )
+
+
+def _parity(recipe: Recipe, inputs: Inputs, climbed: Climbed, built: Built, cache: StageCache) -> CheckedParity | None:
+    if inputs.source.format not in READ_AS_ONNX:
+        return None
+    return cache.get(
+        "parity",
+        _measurement_key(recipe, inputs, built),
+        lambda: check_parity(recipe, inputs, climbed.model, built),
+        keep=lambda checked: checked.parity is not None,  # The framework may run next time.
+    )
+
+
+def _measurement_key(recipe: Recipe, inputs: Inputs, built: Built) -> str:
+    models = [sha256(content or b"") for content in (built.model, built.tail)]
+    return fingerprint(inputs.key, inputs.hashes.evaluation, models, recipe.data, recipe.evaluate, recipe.gates)
 
 
 def _files(recipe: Recipe, inputs: Inputs, built: Built, delivery: Delivery, compiled: Compiled) -> list[File]:
@@ -158,52 +164,3 @@ def _files(recipe: Recipe, inputs: Inputs, built: Built, delivery: Delivery, com
     for role, name, content in compiled.files:
         files.append((role, name, inputs.consumer.finish(content) if role == "compiled" else content))
     return [*files, *delivery.files]
-
-
-def _report(
-    recipe: Recipe,
-    inputs: Inputs,
-    climbed: Climbed,
-    delivery: Delivery,
-    compiled: Compiled,
-    evaluation: Evaluation | None,
-    data_warnings: tuple[Notice, ...],
-    files: list[File],
-) -> Report:
-    source, dataset, model = inputs.source, inputs.dataset, climbed.model
-    accuracy = evaluation.accuracy if evaluation else None
-    cost = estimate_cost(compiled.graph, compiled.mapping, compiled.record)
-    gates = (
-        full_integer_gate(model.problems),
-        *accuracy_gates(accuracy, recipe.gates),
-        *mapping_gates(compiled.mapping, cost, compiled.record, recipe.gates),
-        *filter(None, [latency_gate(None, "cpu", recipe.gates)]),
-    )
-    notices = (*source.notices, *dataset.notices, *data_warnings, *model.notices, *delivery.notices, *compiled.notices)
-    tools = tool_versions(with_tensorflow=source.format != "tflite" or len(climbed.attempts) > 1)
-    if version := compiled.record.compiler_version:
-        tools["edgetpu_compiler"] = version
-    return Report(
-        name=recipe.name,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        passed=all(gate.status != "failed" for gate in gates) and not _compiler_is_missed(recipe, compiled),
-        gates=gates,
-        notices=tuple(dict.fromkeys((*notices, *(evaluation.notices if evaluation else ())))),
-        files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
-        interface=describe_interface(replace(delivery, model=compiled.graph), inputs, model.transposed_outputs),
-        accuracy=accuracy,
-        compilation=compiled.record,
-        cost=cost,
-        source_format=source.format,
-        hashes=inputs.hashes,
-        tools=tools,
-        recipe=recipe.model_dump(mode="json", exclude_defaults=True) | {"name": recipe.name},
-        rewrites=model.rewrites,
-        quantization=QuantizationSummary(
-            calibration_samples=len(dataset.calibration or ()),
-            attempts=climbed.attempts,
-            choices=model.choices,
-            layers=model.layers,
-        ),
-        mapping=compiled.mapping,
-    )

@@ -12,10 +12,11 @@ from edgetpu_pipeline.consumers.registry import consumer_for
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
 from edgetpu_pipeline.downloads import fetch_downloads
 from edgetpu_pipeline.evaluate.boxes import find_decoder
-from edgetpu_pipeline.files import cache_folder, sha256_of_path
-from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.files import cache_folder, sha256, sha256_of_path
+from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.load import import_model
-from edgetpu_pipeline.importers.source import Source
+from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
 from edgetpu_pipeline.isolation import isolated, logging_to
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.report import InputHashes
@@ -23,9 +24,10 @@ from edgetpu_pipeline.records.report import InputHashes
 
 @dataclass(frozen=True)
 class Inputs:
-    """`source` has the outputs that the consumer reads. `key` covers all that decides it and the calibration set."""
+    """`source` is `imported` with the outputs that the consumer reads. `key` covers it and the calibration set."""
 
     source: Source
+    imported: Source
     dataset: Dataset
     consumer: Consumer
     hashes: InputHashes
@@ -37,17 +39,10 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     """The samples can be read inside the block, where the noise of child processes goes to a log."""
     cache = cache or StageCache()
     fetch_downloads(recipe)
-    source_hash = model_hash(recipe.model)
+    source_hash = model_hash(recipe)
     check_data(recipe)
     with tempfile.TemporaryDirectory(prefix="edgetpu-pipeline-") as scratch, logging_to(_new_log(recipe, scratch)):
-        custom_code = recipe.source.custom_objects and sha256_of_path(recipe.source.custom_objects)
-        key = fingerprint(source_hash, recipe.source, custom_code)
-        source = cache.get(
-            "import",
-            key,
-            lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
-            keep=lambda source: source.format != "tflite",  # As quick to read again as to unpickle.
-        )
+        source, key = _imported(recipe, source_hash, cache)
         dataset = open_dataset(recipe, source.graph, Path(scratch))
         hashes = _hashes(recipe, source_hash, dataset)
         key = fingerprint(key, hashes.recipe, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
@@ -58,7 +53,22 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
         )
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
-        yield Inputs(adapted, dataset, consumer, hashes, fingerprint(key, boxes))
+        yield Inputs(adapted, source, dataset, consumer, hashes, fingerprint(key, boxes))
+
+
+def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str]:
+    """The model, and a key that covers all that decides it."""
+    custom_code = recipe.source.custom_objects and sha256_of_path(recipe.source.custom_objects)
+    key = fingerprint(source_hash, recipe.source, custom_code)
+    source = cache.get(
+        "import",
+        key,
+        lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
+        keep=lambda source: source.format not in ("tflite", *RUN_USERS_CODE),  # A .tflite is as quick to read again.
+    )
+    if source.format in RUN_USERS_CODE:  # That code may read anything, so only its result can be hashed.
+        key = fingerprint(key, sha256(write_graph(source.reference)))
+    return source, key
 
 
 def _new_log(recipe: Recipe, scratch: str) -> Path:
@@ -69,16 +79,6 @@ def _new_log(recipe: Recipe, scratch: str) -> Path:
         log.write_bytes(b"")
         return log
     return Path(scratch, log.name)
-
-
-def model_hash(model: Path) -> str:
-    """Anything that is not a model is an error here."""
-    if identify(model) != "saved_model":
-        return sha256_of_path(model)
-    # Only the model's own parts: samples, and the build itself, may lie in its folder too.
-    folder = model if model.is_dir() else model.parent
-    parts = (folder / name for name in ("saved_model.pb", "saved_model.pbtxt", "variables", "assets"))
-    return fingerprint([(part.name, sha256_of_path(part)) for part in parts if part.exists()])
 
 
 def _hashes(recipe: Recipe, source_hash: str, dataset: Dataset) -> InputHashes:

@@ -9,7 +9,9 @@ from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.version import __version__
 
 _ALWAYS_USED = ("ai-edge-litert", "numpy", "pillow")
-_TENSORFLOW = ("tensorflow", "keras", "tf-keras")
+TENSORFLOW = ("tensorflow", "keras", "tf-keras")
+ONNX = ("onnx", "onnxruntime")
+PYTORCH = ("torch", "onnxscript")
 
 
 @cache
@@ -22,8 +24,8 @@ def installed_version(package: str) -> str | None:
     return None
 
 
-def tool_versions(*, with_tensorflow: bool = True) -> dict[str, str]:
-    packages = _ALWAYS_USED + (_TENSORFLOW if with_tensorflow else ())
+def tool_versions(frameworks: tuple[str, ...] = (*TENSORFLOW, *ONNX, *PYTORCH, "ultralytics")) -> dict[str, str]:
+    packages = (*_ALWAYS_USED, *frameworks)
     found = {package: version for package in packages if (version := installed_version(package))}
     return {"edgetpu-pipeline": __version__, "python": platform.python_version(), **found}
 

@@ -1,7 +1,7 @@
 """Scores a built model, and its reference, in one pass over the evaluation samples."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -20,8 +20,10 @@ from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
+from edgetpu_pipeline.evaluate.unrounded import without_rounding
 from edgetpu_pipeline.evaluate.worst import Candidate, WorstSamples
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
@@ -77,6 +79,28 @@ def evaluate(
         worst_samples=worst.described(samples, scorer, provenance),
     )
     return Evaluation(accuracy, (*scores.notices, *_notices(accuracy, scoring, task, built)))
+
+
+def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recipe) -> Evaluation:
+    """As `evaluate`. A source whose own scales collapse it hides that, so its unrounded form is consulted too."""
+    evaluation = evaluate(built, source.reference, dataset, recipe)
+    unrounded, accuracy = without_rounding(source), evaluation.accuracy
+    if unrounded is None or not dataset.evaluation:
+        return evaluation
+    model = BuiltModel(built, dataset.inputs)
+    watches = _watches(unrounded, model, dataset, dataset.task)
+    for _, wanted, given in _results(dataset.evaluation, model, ReferenceModel(unrounded, dataset.inputs), None):
+        for watch, *pair in zip(watches, wanted or (), given, strict=True):
+            watch.add(*pair)
+        if not any(watch.may_collapse for watch in watches):
+            return evaluation
+    outputs = tuple(
+        output.model_copy(update={"collapsed": True, "collapsed_in_source": True})
+        if watch.has_collapsed(dataset.task) and not output.collapsed
+        else output
+        for output, watch in zip(accuracy.outputs, watches, strict=True)
+    )
+    return replace(evaluation, accuracy=accuracy.model_copy(update={"outputs": outputs}))
 
 
 def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:

@@ -18,7 +18,7 @@ class CollapseWatch:
         self._head = head
         self.samples = 0
         self._first: tuple[np.ndarray, np.ndarray] | None = None
-        self._built_varies = False
+        self.varies = False
         self._variation = self._magnitude = 0.0
         self._built_classes: set[int] = set()
         self._reference_classes: set[int] = set()
@@ -26,18 +26,18 @@ class CollapseWatch:
 
     def add_values(self, reference: np.ndarray, built: np.ndarray) -> None:
         self.samples += 1
-        if self._built_varies:
+        if self.varies:
             return
         reference = reference.astype(np.float64)
         self._first = self._first or (reference, built)
-        self._built_varies = not np.array_equal(built, self._first[1])
+        self.varies = not np.array_equal(built, self._first[1])
         # Values that differ within one sample count too, where ours are all alike.
         within = np.ptp(reference) if np.ptp(built.astype(np.float64)) == 0 else 0.0
         self._variation = max(self._variation, float(np.abs(reference - self._first[0]).max()), float(within))
         self._magnitude = max(self._magnitude, float(np.abs(reference).max()))
 
     def add_decisions(self, reference: np.ndarray, wanted: np.ndarray, chosen: np.ndarray) -> None:
-        if len(self._built_classes) > 1:
+        if self.chooses_several:
             return
         self._built_classes.update(np.unique(chosen).tolist())
         self._reference_classes.update(np.unique(wanted).tolist())
@@ -50,11 +50,15 @@ class CollapseWatch:
             self._clearly_lost += int(np.count_nonzero(margins > _CLEAR_MARGIN))
 
     @property
+    def chooses_several(self) -> bool:
+        return len(self._built_classes) > 1
+
+    @property
     def collapsed(self) -> bool:
         one_class = len(self._built_classes) == 1 and len(self._reference_classes) > 1
         if one_class and self._clearly_lost >= max(_MIN_LOST, _MIN_LOST_SHARE * self._decisions):
             return True
-        return not self._built_varies and self._variation > self._noise_floor()
+        return not self.varies and self._variation > self._noise_floor()
 
     def _noise_floor(self) -> float:
         if self._head.ending == "SOFTMAX":  # Over very many classes, even the winner's share may be that small.

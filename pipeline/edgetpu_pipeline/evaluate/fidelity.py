@@ -64,18 +64,26 @@ class OutputWatch:
             self._ranges.add(reference)
         return sqnr_db(signal, noise)
 
+    @property
+    def may_collapse(self) -> bool:
+        """False once the built model has shown that it varies."""
+        return not self._collapse.varies or (self._chooses and not self._collapse.chooses_several)
+
+    def has_collapsed(self, task: str) -> bool:
+        is_box_count = task == "detection" and self._head.form != "map" and self._compared == self._collapse.samples
+        return self._collapse.collapsed and not is_box_count
+
     def result(self, task: str, min_levels: int, provenance: Provenance) -> OutputFidelity:
         rivals = self._chooses and (task != "other" or self._head.gives_classes)
         judged: Judged = "together" if rivals else "alone" if task == "regression" else "in groups"
         starved, levels = self._ranges.starved(self._step, min_levels, judged) if self._step else ((), None)
-        is_box_count = task == "detection" and self._head.form != "map" and self._compared == self._collapse.samples
         return OutputFidelity(
             name=self._head.name,
             sqnr=Figure(value=sqnr_db(self._signal, self._noise), unit="dB", provenance=provenance),
             agreement=Figure(value=100 * self._agreeing / max(self._compared, 1), unit="%", provenance=provenance),
             agreement_of="decisions" if self._chooses else "values",
             levels=min(len(self._levels), _MAX_LEVELS),
-            collapsed=self._collapse.collapsed and not is_box_count,
+            collapsed=self.has_collapsed(task),
             starved_channels=starved,
             starved_levels=levels,
         )

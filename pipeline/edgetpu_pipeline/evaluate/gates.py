@@ -38,10 +38,10 @@ def latency_gate(latency: Latency | None, provenance: Provenance, limits: GatesS
         return None
     if latency is None or provenance != "edgetpu":
         remedy = "Run `benchmark` or `deploy` with a Coral."
-        return _not_checked("latency", limit, "Latency counts only when it is measured on an Edge TPU.", remedy)
+        return not_checked("latency", limit, "Latency counts only when it is measured on an Edge TPU.", remedy)
     message = f"The median inference takes {latency.p50.value:.2f} ms; the limit is {limit:g} ms."
     remedy = "Look for operators on the CPU, streamed weights and a USB 2 port, or use a smaller input."
-    return _judged("latency", latency.p50.value <= limit, latency.p50, limit, message, remedy)
+    return judged("latency", latency.p50.value <= limit, latency.p50, limit, message, remedy)
 
 
 def undecided(accuracy: Accuracy, limits: GatesSection) -> str | None:
@@ -68,7 +68,7 @@ def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
     if accuracy is None or accuracy.reference == "none":
         return _not_compared("accuracy_drop", limit, accuracy)
     if not (metric and metric.drop and metric.reference):
-        return _not_checked(
+        return not_checked(
             "accuracy_drop", limit, "No metric was scored on labels.", "Give labelled samples with --eval."
         )
     digits = ".1f" if metric.built.unit == "%" else ".4g"
@@ -79,7 +79,7 @@ def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
         f"{metric.name} goes from {metric.reference.value:{digits}} to {metric.built.value:{digits}}: "
         f"{change.strip()}; the limit is a drop of {limit:g}."
     )
-    return _judged("accuracy_drop", metric.drop.value <= limit + _ROUNDING, metric.drop, limit, message, _DIAGNOSE)
+    return judged("accuracy_drop", metric.drop.value <= limit + _ROUNDING, metric.drop, limit, message, _DIAGNOSE)
 
 
 def _collapse_gate(accuracy: Accuracy | None) -> Gate:
@@ -89,7 +89,10 @@ def _collapse_gate(accuracy: Accuracy | None) -> Gate:
     figure = Figure(value=len(names), unit="outputs", provenance=accuracy.provenance)
     message = f"The output {few(names)} has collapsed: the source's answers vary, and these do not."
     remedy = "Check --mean, --std and the calibration samples, then run `diagnose`."
-    return _judged("collapse", not names, figure, 0, message if names else "No output has collapsed.", remedy)
+    if any(output.collapsed_in_source for output in accuracy.outputs):
+        message = f"The output {few(names)} has collapsed under the source's own scales; without them, it varies."
+        remedy = "Build with --requantize, or from the float model. `diagnose` names the layers."
+    return judged("collapse", not names, figure, 0, message if names else "No output has collapsed.", remedy)
 
 
 def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:
@@ -106,17 +109,15 @@ def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:
         f"{limit} levels required, since their step has to cover a much wider range."
     )
     remedy = "Let the tail hold what joins the ranges (--tail split), or give each range an output of its own."
-    return _judged("output_levels", False, figure, limit, message, remedy)
+    return judged("output_levels", False, figure, limit, message, remedy)
 
 
 def _floor_gate(name: str, figures: dict[str, Figure], limit: float) -> Gate:
     if not figures:
-        return _not_checked(
-            name, limit, "The outputs were not compared with the source's.", "Give samples with --data."
-        )
+        return not_checked(name, limit, "The outputs were not compared with the source's.", "Give samples with --data.")
     output, figure = min(figures.items(), key=lambda item: item[1].value)
     message = f"The output {output} has the lowest, {figure.value:.1f} {figure.unit}; the least allowed is {limit:g}."
-    return _judged(name, figure.value >= limit, figure, limit, message, _DIAGNOSE)
+    return judged(name, figure.value >= limit, figure, limit, message, _DIAGNOSE)
 
 
 def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:
@@ -134,7 +135,7 @@ def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:
         message += f" The main cause is {culprit.kind} in {culprit.layer}."
         remedy = culprit.remedy
     remedy = f"{remedy} To accept it, pass --max-cpu-operators {count}.".strip()
-    return _judged("cpu_operators", count <= limit, figure, limit, message, remedy)
+    return judged("cpu_operators", count <= limit, figure, limit, message, remedy)
 
 
 def _streaming_gate(cost: Cost, compilation: Compilation, limit: int) -> Gate:
@@ -142,23 +143,23 @@ def _streaming_gate(cost: Cost, compilation: Compilation, limit: int) -> Gate:
         message = (
             f"Only the compiler knows how much is streamed; the estimate is {cost.streamed_bytes.value:,.0f} bytes."
         )
-        return _not_checked("streamed_bytes", limit, message, "Compile the model.")
+        return not_checked("streamed_bytes", limit, message, "Compile the model.")
     message = f"{streamed.value:,.0f} bytes of weights miss the on-chip cache; the limit is {limit:,}."
     remedy = "Use a smaller model, or spread it over several Edge TPUs with --segments."
-    return _judged("streamed_bytes", streamed.value <= limit, streamed, limit, message, remedy)
+    return judged("streamed_bytes", streamed.value <= limit, streamed, limit, message, remedy)
 
 
-def _judged(name: str, passed: bool, figure: Figure, limit: float, message: str, remedy: str) -> Gate:
+def judged(name: str, passed: bool, figure: Figure, limit: float, message: str, remedy: str) -> Gate:
     if passed:
         return Gate(name=name, status="passed", figure=figure, limit=limit, message=message)
     return Gate(name=name, status="failed", figure=figure, limit=limit, message=message, remedy=remedy)
 
 
-def _not_checked(name: str, limit: float | None, message: str, remedy: str) -> Gate:
+def not_checked(name: str, limit: float | None, message: str, remedy: str) -> Gate:
     return Gate(name=name, status="not_checked", limit=limit, message=message, remedy=remedy)
 
 
 def _not_compared(name: str, limit: float | None, accuracy: Accuracy | None) -> Gate:
     if accuracy is None:
-        return _not_checked(name, limit, "There were no samples to measure on.", "Give samples with --data or --eval.")
-    return _not_checked(name, limit, "There is no source model to compare with.", "")
+        return not_checked(name, limit, "There were no samples to measure on.", "Give samples with --data or --eval.")
+    return not_checked(name, limit, "There is no source model to compare with.", "")

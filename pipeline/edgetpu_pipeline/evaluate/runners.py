@@ -61,7 +61,7 @@ class BuiltModel:
         path = _copies_of(self._final, output)
         if self._tail and path[-1] in self._tail.inputs:
             path += _copies_of(self._body, self._body.outputs[self._tail.inputs.index(path[-1])])
-        return max((max(t.quantization.scales) for t in path if t.quantization and t.is_quantized), default=None)
+        return _coarsest_step(path)
 
 
 class ReferenceModel:
@@ -73,6 +73,9 @@ class ReferenceModel:
 
     def __call__(self, sample: Sample) -> Outputs:
         return _real(self._graph, self._run(source_feed(sample, self._inputs, self._graph.inputs)))
+
+    def steps(self) -> tuple[float | None, ...]:
+        return tuple(_coarsest_step(_copies_of(self._graph, output)) for output in self._graph.outputs)
 
 
 class _PerThread:
@@ -96,6 +99,10 @@ class _PerThread:
 
 def _real(graph: Graph, raw: Outputs) -> Outputs:
     return tuple(np.atleast_1d(tensor.real(array)) for tensor, array in zip(graph.outputs, raw, strict=True))
+
+
+def _coarsest_step(tensors: Sequence[Tensor]) -> float | None:
+    return max((max(t.quantization.scales) for t in tensors if t.quantization and t.is_quantized), default=None)
 
 
 def _copies_of(graph: Graph, tensor: Tensor) -> list[Tensor]:

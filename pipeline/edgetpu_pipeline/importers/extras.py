@@ -3,6 +3,14 @@
 from importlib.util import find_spec
 
 from edgetpu_pipeline.errors import ToolError
+from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
+
+
+def require_packages(format: Format) -> None:
+    if format in PYTORCH_FORMATS:
+        require("A PyTorch model", "torch", "onnx", "onnxruntime", "onnxscript", extra="torch")
+    elif format in ("onnx", "caffe2"):
+        require("An ONNX model" if format == "onnx" else "A Caffe2 model", "onnx", "onnxruntime", extra="onnx")
 
 
 def require(purpose: str, *modules: str, extra: str) -> None:

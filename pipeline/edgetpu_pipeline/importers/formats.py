@@ -11,12 +11,14 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _HEAD_BYTES = 4096
-_MODEL_SUFFIXES = (".tflite", ".keras", ".h5", ".hdf5", ".pb")
+_MODEL_SUFFIXES = (".tflite", ".keras", ".h5", ".hdf5", ".pb", ".onnx", ".pt2", ".pt")
 # A GraphDef opens with a node, whose first fields are its name and its operation.
 _BINARY_GRAPH = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][ -~]+\x12[\x01-\x7f]\w")
 _TEXT_GRAPH = re.compile(rb"\s*(#[^\n]*\n\s*)*node:?\s*\{")
+# An ONNX model opens with the version of its format, then its producer, its domain, its own version or its graph.
+_ONNX = re.compile(rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
-_GIVE_A_MODEL = "Give a SavedModel folder, or a .keras, .h5, frozen .pb or .tflite file."
+_GIVE_A_MODEL = "Give a .keras, .h5, .pb, .tflite, .onnx, .pt2 or TorchScript file, or a SavedModel's or Caffe2 folder."
 _UNPACK = "Unpack it, and give the model inside."
 _COPY_AGAIN = "Copy or export it again, and compare the sizes."
 _PYTORCH = ("a PyTorch model or another pickle", "Export it to a float .tflite, with litert-torch or ONNX and onnx2tf.")
@@ -24,7 +26,6 @@ _CHECKPOINT = (
     "a TensorFlow checkpoint, which holds weights but no model that can be served",
     "Build the model in your own code, restore the checkpoint, and export a SavedModel.",
 )
-_ONNX = ("an ONNX model", "Convert it to a float .tflite or a SavedModel, for example with onnx2tf.")
 _IMAGE = ("an image", "Images go after --data, and the model after --model.")
 _ARRAYS = ("NumPy data", "Arrays go after --data, and the model after --model.")
 
@@ -36,13 +37,11 @@ _BY_CONTENT = {
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": ("a compressed file or an archive", _UNPACK),
     rb"\x80[\x02-\x05]": _PYTORCH,
     rb'.{4}\0{4}\{"': ("a safetensors file, with weights alone", "Load them into their model, and export that."),
-    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": _ONNX,
     rb"model_checkpoint_path": _CHECKPOINT,
     rb"\x08\x01\x12": ("the saved_model.pb of a SavedModel, under another name", "Give the SavedModel's own folder."),
 }
 _BY_NAME = {
     r".*\.(ckpt(-\d+)?|index|meta|data-\d+-of-\d+)": _CHECKPOINT,
-    r".*\.onnx": _ONNX,
     r".*\.toml": ("a recipe", "Give it as --recipe."),
     r".*\.json": ("JSON, which holds no weights", "Load it and its weights in Keras, and save a .keras file."),
 }
@@ -65,6 +64,8 @@ def identify(path: Path) -> Format:
         return _identify_zip(path)
     if _BINARY_GRAPH.match(head) or is_text_graph(head):
         return "graph_def"
+    if _ONNX.match(head):
+        return "onnx"
     raise _explain(path, head)
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.graph import Graph, load_graph, read_graph
@@ -12,7 +13,7 @@ from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned
 from edgetpu_pipeline.importers.loops import unroll_loops
 from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
-from edgetpu_pipeline.importers.source import Format, Source
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source
 from edgetpu_pipeline.importers.staging.conversion import convert
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.importers.tflite import select_interface
@@ -20,13 +21,18 @@ from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 
-__all__ = ["identify", "import_model"]
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["identify", "import_model", "read_as_onnx"]
 
 
 def import_model(recipe: Recipe) -> Source:
     """This may run the interpreter on parts of the model, so call it inside `isolation.isolated`."""
     format = identify(recipe.model)
     progress.announce(f"Reading {recipe.model.name}")
+    if format in READ_AS_ONNX:
+        return _from_onnx(recipe, format)
     if format == "tflite":
         graph = select_interface(load_graph(recipe.model), recipe.source)
     else:
@@ -41,6 +47,27 @@ def import_model(recipe: Recipe) -> Source:
     if graph is not reference:
         notices += (_trained_with_quantization(graph),)
     return Source(graph, reference, format, quantized=False, notices=notices)
+
+
+def read_as_onnx(recipe: Recipe, format: Format) -> "ModelProto":
+    """ONNX, PyTorch and Caffe2 meet here, and share all that follows."""
+    if format == "onnx":
+        from edgetpu_pipeline.importers.onnx.file import load_onnx
+
+        return load_onnx(recipe.model)
+    if format == "caffe2":
+        from edgetpu_pipeline.importers.caffe2.convert import read_caffe2
+
+        return read_caffe2(recipe.model, recipe.source)
+    from edgetpu_pipeline.importers.pytorch.export import export_pytorch
+
+    return export_pytorch(recipe, format)
+
+
+def _from_onnx(recipe: Recipe, format: Format) -> Source:
+    from edgetpu_pipeline.importers.onnx.source import source_from_onnx
+
+    return source_from_onnx(read_as_onnx(recipe, format), recipe.source, format)
 
 
 def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:

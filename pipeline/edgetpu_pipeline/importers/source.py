@@ -12,6 +12,8 @@ Format = Literal[TensorFlowFormat, PyTorchFormat, "tflite", "onnx", "caffe2"]
 
 TENSORFLOW_FORMATS = get_args(TensorFlowFormat)
 PYTORCH_FORMATS = get_args(PyTorchFormat)
+READ_AS_ONNX = ("onnx", "caffe2", *PYTORCH_FORMATS)
+RUN_USERS_CODE = ("torch_function", "torch_pickle")
 
 
 @dataclass(frozen=True)

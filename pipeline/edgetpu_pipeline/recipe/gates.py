@@ -15,5 +15,6 @@ class GatesSection(Section):
     max_streamed_bytes: NonNegativeInt | None = None
     allow_collapse: bool = False
     min_output_levels: NonNegativeInt = 8
+    max_source_difference: PositiveFloat | None = None
     max_latency_ms: PositiveFloat | None = None
     max_parity_steps: PositiveFloat | None = None

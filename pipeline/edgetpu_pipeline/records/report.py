@@ -14,6 +14,7 @@ from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.interface import Interface
 from edgetpu_pipeline.records.mapping import Cost, Mapping
+from edgetpu_pipeline.records.parity import SourceParity
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 
@@ -49,6 +50,7 @@ class Report(Record):
     files: tuple[OutputFile, ...]
     interface: Interface
     accuracy: Accuracy | None = None
+    parity: SourceParity | None = None
     compilation: Compilation
     cost: Cost
     device: DeviceRun | None = None

@@ -11,6 +11,7 @@ from rich.text import Text
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice
 from edgetpu_pipeline.records.interface import TensorInfo
+from edgetpu_pipeline.records.parity import OutputParity, SourceParity
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline, outcome
@@ -31,6 +32,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
             ("Model", _lines(_model(report))),
             ("Mapping", _lines(_mapping(report))),
             ("Accuracy", accuracy_table(report.accuracy) if report.accuracy else None),
+            ("Parity", _lines(_parity(report.parity)) if report.parity else None),
             ("Gates", gate_table(all_gates(report))),
             ("Warnings", notice_lines(warnings) if warnings else None),
             ("Files", _lines(_files(report, folder))),
@@ -142,6 +144,23 @@ def _mapping(report: Report) -> Iterator[str]:
     weights = {"cached": compilation.cached_bytes, "streamed": compilation.streamed_bytes}
     sizes = "".join(f", {figure_text(figure)} {label}" for label, figure in weights.items() if figure)
     yield f"{where}{sizes} (reported by compiler {compilation.compiler_version})."
+
+
+def _parity(parity: SourceParity) -> Iterator[str]:
+    where = f"{counted(parity.samples, 'sample')}, {PROVENANCE_WORDS['cpu']}"
+    yield f"The {parity.subject} model against {parity.framework}, on {where}:"
+    yield from _few([f"{output.name}: {', '.join(_parity_figures(output))}" for output in parity.outputs])
+
+
+def _parity_figures(output: OutputParity) -> Iterator[str]:
+    figures = {
+        "largest difference": output.largest,
+        "mean": output.mean,
+        "identical": output.identical,
+        "top-1": output.top_1,
+        "top-5": output.top_5,
+    }
+    return (f"{label} {figure_text(figure)}" for label, figure in figures.items() if figure)
 
 
 def _files(report: Report, folder: Path) -> Iterator[str]:

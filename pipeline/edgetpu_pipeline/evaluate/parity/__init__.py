@@ -1,0 +1,1 @@
+"""Parity with the source framework: the comparison, its bounds and its gate."""

@@ -1,0 +1,43 @@
+"""A hash of all the files that a model is made of."""
+
+from pathlib import Path
+
+from edgetpu_pipeline.cache import fingerprint
+from edgetpu_pipeline.files import sha256_of_path
+from edgetpu_pipeline.importers.extras import require_packages
+from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
+from edgetpu_pipeline.recipe import Recipe
+
+_SAVED_MODEL_PARTS = ("saved_model.pb", "saved_model.pbtxt", "variables", "assets")
+
+
+def model_hash(recipe: Recipe) -> str:
+    """Of a model in one file, that file's SHA-256. Anything that is not a model is an error here."""
+    format = identify(recipe.model)
+    require_packages(format)
+    parts = _parts(recipe, format)
+    if len(parts) == 1 and format != "saved_model":
+        return sha256_of_path(parts[0])
+    return fingerprint([(part.name, sha256_of_path(part)) for part in parts])
+
+
+def _parts(recipe: Recipe, format: Format) -> tuple[Path, ...]:
+    """Only the model's own: samples, and the build itself, may lie in its folder too."""
+    model = recipe.model
+    if format == "saved_model":
+        folder = model if model.is_dir() else model.parent
+        return tuple(folder / name for name in _SAVED_MODEL_PARTS if (folder / name).exists())
+    if format == "onnx":
+        from edgetpu_pipeline.importers.onnx.file import onnx_files
+
+        return onnx_files(model)
+    if format == "caffe2":
+        from edgetpu_pipeline.importers.caffe2.files import find_nets
+
+        return find_nets(model) or ()
+    if format in PYTORCH_FORMATS:
+        from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
+
+        return pytorch_files(recipe)
+    return (model,)
