@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
-from edgetpu_pipeline.recipe.base import Location, Section
+from edgetpu_pipeline.recipe.base import Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.recipe.data import DataSection, EvaluateSection, PreprocessSection
@@ -73,8 +73,7 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _named_after_the_model(self) -> Self:
         if not self.name:
-            model = self.model.parent if self.model.name == "saved_model.pb" else self.model
-            object.__setattr__(self, "name", model.name if model.is_dir() else model.stem)
+            object.__setattr__(self, "name", _name_of(self.model))
         return self
 
     @property
@@ -102,6 +101,14 @@ class Recipe(Section):
         if not keys:
             return self
         return _validated(_merged(self.model_dump(exclude_unset=True) | {"name": self.name}, keys), "The flags", Path())
+
+
+def _name_of(model: Path) -> str:
+    if function := split_function(model):
+        module, name = function
+        return Path(module).stem if module.endswith(".py") else name
+    model = model.parent if model.name == "saved_model.pb" else model
+    return model.name if model.is_dir() else model.stem
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class SourceSection(Section):
     input_shapes: dict[str, Shape] = Field(default_factory=dict)  # The key "" stands for the only input.
     inputs: Annotated[tuple[str, ...], Listed] = ()
     outputs: Annotated[tuple[str, ...], Listed] = ()
+    weights: Location | None = None
     custom_objects: Location | None = None
     trust_code: bool = False
 

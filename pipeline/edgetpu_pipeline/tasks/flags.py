@@ -11,7 +11,12 @@ def _shapes_by_name(shapes: list[str]) -> dict[str, str]:
     return by_name
 
 
-MODEL = Flag("model", "A SavedModel folder, or a .keras, .h5, .pb or .tflite file.", "input_path", "model")
+MODEL = Flag(
+    "model",
+    "A TensorFlow, Keras, TFLite, ONNX, PyTorch or Caffe2 model, or file.py:function that makes a PyTorch one.",
+    "input_path",
+    "model",
+)
 OUT = Flag("out", "The build's folder. Default: build/NAME.", "output_path", "output.folder")
 
 SOURCE_FLAGS = (
@@ -27,8 +32,9 @@ SOURCE_FLAGS = (
     ),
     Flag("inputs", "A frozen graph's input nodes, with commas.", key="source.inputs"),
     Flag("outputs", "The outputs to keep, or a frozen graph's output nodes, with commas.", key="source.outputs"),
-    Flag("custom-objects", "A Python file with a Keras model's custom layers.", "input_path", "source.custom_objects"),
-    Flag("trust-code", "Let a Keras file run the code of its Lambda layers.", "switch", "source.trust_code"),
+    Flag("weights", "A PyTorch state dict, checkpoint or .safetensors file.", "input_path", "source.weights"),
+    Flag("custom-objects", "A Python file with the model's own classes.", "input_path", "source.custom_objects"),
+    Flag("trust-code", "Let the model's file run code: a pickle, or a Keras Lambda.", "switch", "source.trust_code"),
 )
 
 DATA_FLAGS = (
