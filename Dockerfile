@@ -17,9 +17,10 @@ WORKDIR /opt/edgetpu-pipeline
 ENV PATH=/opt/venv/bin:$PATH
 COPY pyproject.toml constraints.txt ./
 COPY pipeline/edgetpu_pipeline/version.py pipeline/edgetpu_pipeline/
+ARG EXTRAS=all
 RUN touch README.md Dockerfile \
     && python3 -m venv /opt/venv \
-    && pip install --no-cache-dir --constraint constraints.txt --editable ".[all,dev]"
+    && pip install --no-cache-dir --constraint constraints.txt --editable ".[$EXTRAS,dev]"
 
 COPY pipeline pipeline
 COPY models models

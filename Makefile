@@ -2,11 +2,12 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= all
 
 # These reach the shell as variables, never as code, so any character in them stays text.
 override RECIPE := $(value RECIPE)
 override BOARD := $(value BOARD)
-export RECIPE BOARD
+export RECIPE BOARD EXTRAS
 RECIPE_FLAG = $${RECIPE:+--recipe="$$RECIPE"}
 BOARD_FLAG = $${BOARD:+--board="$$BOARD"}
 
@@ -19,7 +20,7 @@ ifeq ($(CONTAINER),1)
 RUN = $(CONTAINER_RUN) $(EMPTY)
 else
 RUN = $(VENV)/bin/
-INSTALLED = $(VENV)/.installed
+INSTALLED = $(VENV)/.installed-$(EXTRAS)
 INSTALLED_FOR_TESTS = $(VENV)/.installed-dev
 endif
 
@@ -52,12 +53,12 @@ $(VENV)/bin/python:
 		{ echo "error: Python 3.11 or later is needed. Name one: make PYTHON=python3.12" >&2; exit 3; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
+$(VENV)/.installed-$(EXTRAS): pyproject.toml constraints.txt | $(VENV)/bin/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	$(VENV)/bin/python -m compileall -q pipeline
 	@touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
+$(VENV)/.installed-dev: $(VENV)/.installed-$(EXTRAS)
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
 	@touch $@

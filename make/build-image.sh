@@ -28,4 +28,7 @@ fi
 if [ -n "$BASE_IMAGE" ]; then
     set -- "$@" --build-arg "BASE_IMAGE=$BASE_IMAGE"
 fi
+if [ "${EXTRAS:-all}" != all ]; then
+    set -- "$@" --build-arg "EXTRAS=$EXTRAS"
+fi
 "$@" --tag "$IMAGE" .
