@@ -10,6 +10,7 @@ from edgetpu_pipeline.cache import StageCache, fingerprint
 from edgetpu_pipeline.consumers.base import Consumer
 from edgetpu_pipeline.consumers.registry import consumer_for
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
+from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.downloads import fetch_downloads
 from edgetpu_pipeline.evaluate.boxes import find_decoder
 from edgetpu_pipeline.files import cache_folder, sha256, sha256_of_path
@@ -24,8 +25,12 @@ from edgetpu_pipeline.records.report import InputHashes
 
 @dataclass(frozen=True)
 class Inputs:
-    """`source` is `imported` with the outputs that the consumer reads. `key` covers it and the calibration set."""
+    """`source` is `imported` with the outputs that the consumer reads. `key` covers it and the calibration set.
 
+    `recipe` is the one given, completed by what the model's file says of its preprocessing.
+    """
+
+    recipe: Recipe
     source: Source
     imported: Source
     dataset: Dataset
@@ -43,7 +48,9 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     check_data(recipe)
     with tempfile.TemporaryDirectory(prefix="edgetpu-pipeline-") as scratch, logging_to(_new_log(recipe, scratch)):
         source, key = _imported(recipe, source_hash, cache)
+        recipe = _with_the_sources_preprocessing(recipe, source)
         dataset = open_dataset(recipe, source.graph, Path(scratch))
+        dataset = replace(dataset, class_names=dataset.class_names or source.class_names)
         hashes = _hashes(recipe, source_hash, dataset)
         key = fingerprint(key, hashes.recipe, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
         boxes = cache.get(
@@ -53,7 +60,7 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
         )
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
-        yield Inputs(adapted, source, dataset, consumer, hashes, fingerprint(key, boxes))
+        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, fingerprint(key, boxes))
 
 
 def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str]:
@@ -69,6 +76,14 @@ def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Sour
     if source.format in RUN_USERS_CODE:  # That code may read anything, so only its result can be hashed.
         key = fingerprint(key, sha256(write_graph(source.reference)))
     return source, key
+
+
+def _with_the_sources_preprocessing(recipe: Recipe, source: Source) -> Recipe:
+    """A user who states a normalization has the last word."""
+    stated = stated_keys(recipe.preprocess)
+    if stated.keys() & {"mean", "std"}:
+        return recipe
+    return recipe.overridden({f"preprocess.{key}": value for key, value in source.preprocess if key not in stated})
 
 
 def _new_log(recipe: Recipe, scratch: str) -> Path:

@@ -49,7 +49,7 @@ def write_starter_recipe(recipe: Recipe, place: Path | None) -> Path:
     if file.exists():
         raise InputError(f"{file} exists already.", "Edit it, or give another place as --out.")
     with open_inputs(recipe) as inputs:
-        write_atomically(file, "\n".join((*_introduction(inputs), *_sections(recipe, file.parent))) + "\n")
+        write_atomically(file, "\n".join((*_introduction(inputs), *_sections(inputs.recipe, file.parent))) + "\n")
     return file
 
 

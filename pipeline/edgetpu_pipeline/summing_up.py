@@ -61,7 +61,7 @@ def sum_up(recipe: Recipe, found: Findings, files: Sequence[File]) -> Report:
         source_format=inputs.source.format,
         hashes=inputs.hashes,
         tools=_tools(found),
-        recipe=recipe.model_dump(mode="json", exclude_defaults=True) | {"name": recipe.name},
+        recipe=inputs.recipe.model_dump(mode="json", exclude_defaults=True) | {"name": recipe.name},
         rewrites=model.rewrites,
         quantization=QuantizationSummary(
             calibration_samples=len(inputs.dataset.calibration or ()),

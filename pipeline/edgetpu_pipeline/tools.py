@@ -11,7 +11,7 @@ from edgetpu_pipeline.version import __version__
 _ALWAYS_USED = ("ai-edge-litert", "numpy", "pillow")
 TENSORFLOW = ("tensorflow", "keras", "tf-keras")
 ONNX = ("onnx", "onnxruntime")
-PYTORCH = ("torch", "onnxscript")
+PYTORCH = ("torch",)
 
 
 @cache

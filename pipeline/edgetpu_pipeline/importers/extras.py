@@ -8,7 +8,7 @@ from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
 
 def require_packages(format: Format) -> None:
     if format in PYTORCH_FORMATS:
-        require("A PyTorch model", "torch", "onnx", "onnxruntime", "onnxscript", extra="torch")
+        require("A PyTorch model", "torch", "onnx", "onnxruntime", extra="pytorch")
     elif format in ("onnx", "caffe2"):
         require("An ONNX model" if format == "onnx" else "A Caffe2 model", "onnx", "onnxruntime", extra="onnx")
 

@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
+from edgetpu_pipeline.importers.sizes import check_model_size
 from edgetpu_pipeline.importers.source import Format
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -21,7 +23,7 @@ _ONNX = re.compile(rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _GIVE_A_MODEL = "Give a .keras, .h5, .pb, .tflite, .onnx, .pt2 or TorchScript file, or a SavedModel's or Caffe2 folder."
 _UNPACK = "Unpack it, and give the model inside."
 _COPY_AGAIN = "Copy or export it again, and compare the sizes."
-_PYTORCH = ("a PyTorch model or another pickle", "Export it to a float .tflite, with litert-torch or ONNX and onnx2tf.")
+_PICKLE = ("a pickle that holds no PyTorch model", "Export the model to ONNX, or to its framework's own format.")
 _CHECKPOINT = (
     "a TensorFlow checkpoint, which holds weights but no model that can be served",
     "Build the model in your own code, restore the checkpoint, and export a SavedModel.",
@@ -35,8 +37,7 @@ _BY_CONTENT = {
     rb"\x89PNG|\xff\xd8\xff|GIF8|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP": _IMAGE,
     rb"\x93NUMPY": _ARRAYS,
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": ("a compressed file or an archive", _UNPACK),
-    rb"\x80[\x02-\x05]": _PYTORCH,
-    rb'.{4}\0{4}\{"': ("a safetensors file, with weights alone", "Load them into their model, and export that."),
+    rb"\x80[\x02-\x05]": _PICKLE,
     rb"model_checkpoint_path": _CHECKPOINT,
     rb"\x08\x01\x12": ("the saved_model.pb of a SavedModel, under another name", "Give the SavedModel's own folder."),
 }
@@ -49,6 +50,9 @@ _BY_NAME = {
 
 def identify(path: Path) -> Format:
     """The model's format. Anything that is not a model is an error that says what it is instead."""
+    check_model_size(path)
+    if format := identify_pytorch(path):
+        return format
     if path.is_dir():
         return _identify_folder(path)
     if path.with_name(f"{path.name}.index").is_file():
@@ -111,11 +115,11 @@ def _identify_zip(path: Path) -> Format:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
     except (zipfile.BadZipFile, OSError, ValueError) as error:
-        raise damaged(path, "a .keras file or another zip") from error
+        raise damaged(path, "a .keras or PyTorch file, or another zip") from error
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
         return "keras"
     if any(name.endswith("data.pkl") for name in names):
-        raise _wrong_kind(path, *_PYTORCH)
+        raise _wrong_kind(path, *_PICKLE)
     if all(name.endswith(".npy") for name in names):
         raise _wrong_kind(path, *_ARRAYS)
     raise _wrong_kind(path, "a zip archive", _UNPACK)

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetpu_pipeline import progress
-from edgetpu_pipeline.graph import Graph, load_graph, read_graph
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Graph, check_limits, load_graph, read_graph
 from edgetpu_pipeline.importers.checks import check_operators, remaining_loops
+from edgetpu_pipeline.importers.conventions import with_conventions
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.keras_file import check_code_is_allowed, read_keras_file
 from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned_ranges
 from edgetpu_pipeline.importers.loops import unroll_loops
 from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
-from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source
+from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, READ_AS_ONNX, Format, Source
 from edgetpu_pipeline.importers.staging.conversion import convert
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.importers.tflite import select_interface
@@ -30,6 +32,8 @@ __all__ = ["identify", "import_model", "read_as_onnx"]
 def import_model(recipe: Recipe) -> Source:
     """This may run the interpreter on parts of the model, so call it inside `isolation.isolated`."""
     format = identify(recipe.model)
+    if recipe.source.weights and format not in PYTORCH_FORMATS:
+        raise InputError(f"--weights is for a PyTorch model, and {recipe.model} holds its own.", "Leave it out.")
     progress.announce(f"Reading {recipe.model.name}")
     if format in READ_AS_ONNX:
         return _from_onnx(recipe, format)
@@ -67,7 +71,10 @@ def read_as_onnx(recipe: Recipe, format: Format) -> "ModelProto":
 def _from_onnx(recipe: Recipe, format: Format) -> Source:
     from edgetpu_pipeline.importers.onnx.source import source_from_onnx
 
-    return source_from_onnx(read_as_onnx(recipe, format), recipe.source, format)
+    model = read_as_onnx(recipe, format)
+    source = source_from_onnx(model, recipe.source, format)
+    check_limits(source.graph)
+    return with_conventions(source, {entry.key: entry.value for entry in model.metadata_props})
 
 
 def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:

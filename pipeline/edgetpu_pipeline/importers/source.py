@@ -22,6 +22,7 @@ class Source:
 
     `reference` is what accuracy is compared with. That is `graph` itself, except for a model trained with
     quantization: its reference still rounds as in training, while `graph` only notes the ranges.
+    `preprocess` has the recipe keys, and `class_names` the names, that the file itself states.
     """
 
     graph: Graph
@@ -29,3 +30,5 @@ class Source:
     format: Format
     quantized: bool
     notices: tuple[Notice, ...] = ()
+    preprocess: tuple[tuple[str, str], ...] = ()
+    class_names: tuple[str, ...] = ()

@@ -16,8 +16,11 @@ def show(*renderables: "RenderableType") -> None:
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
-    for renderable in renderables:
-        console.print(renderable, soft_wrap=isinstance(renderable, str))
+    with console.capture() as captured:
+        for renderable in renderables:
+            console.print(renderable, soft_wrap=isinstance(renderable, str))
+    for line in captured.get().splitlines():
+        print(line.rstrip())  # Tables pad every line to the full width.
 
 
 @contextmanager
