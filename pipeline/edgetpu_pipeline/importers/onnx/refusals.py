@@ -1,0 +1,57 @@
+"""Names all the nodes that cannot be imported in one message, with the way around them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.onnx.interface import Part, names_read
+from edgetpu_pipeline.importers.onnx.node import domain_of, layer_of
+
+_MOST_LAYERS = 8
+_MOST_OUTPUTS = 12
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "QLinearConv")
+
+
+class Refusal(NamedTuple):
+    """`reason` is empty if the operator is unknown altogether."""
+
+    node: onnx.NodeProto
+    reason: str
+
+
+def refusal_error(refusals: Sequence[Refusal], part: Part, computed: Collection[str]) -> InputError:
+    """`computed` are the names of the float tensors that depend on an input."""
+    layers = defaultdict(list)
+    for node, reason in refusals:
+        layers[".".join(filter(None, (domain_of(node), node.op_type))), reason].append(layer_of(node))
+    lines = "".join(f"\n  {kind} (in {_some(names)}) {reason}".rstrip() for (kind, reason), names in layers.items())
+    count = f"{len(refusals)} operators" if len(refusals) > 1 else "an operator"
+    remedy = "Replace those layers, or choose outputs before them with --outputs."
+    if ends := _ends_before(refusals, part, computed):
+        remedy = (
+            f"They are at the model's end. Leave them to your application, and build with --outputs {','.join(ends)}"
+        )
+    return InputError(f"The model has {count} that cannot be imported:{lines}\n", remedy)
+
+
+def _some(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    rest = len(names) - _MOST_LAYERS
+    return ", ".join(names[:_MOST_LAYERS]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _ends_before(refusals: Sequence[Refusal], part: Part, computed: Collection[str]) -> list[str]:
+    """The last tensors that can be had, provided that no layer with weights comes after them."""
+    lost = {name for node, _ in refusals for name in node.output}
+    wanted = dict.fromkeys(part.outputs)
+    for node in part.nodes:
+        if lost.intersection((*names_read(node), *node.output)):
+            if node.op_type in _LAYERS:
+                return []
+            lost.update(node.output)
+            wanted |= dict.fromkeys(names_read(node))
+    ends = [name for name in wanted if name in computed and name not in lost and name not in part.shapes]
+    return ends if len(ends) <= _MOST_OUTPUTS else []
