@@ -12,6 +12,7 @@ from edgetpu_pipeline.edgetpu.partition import predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate_build
+from edgetpu_pipeline.evaluate.feeding import one_class_notices
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.files import read_bytes, sha256, sha256_of_path
 from edgetpu_pipeline.graph import write_graph
@@ -21,10 +22,11 @@ from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS
 from edgetpu_pipeline.inputs import Inputs, open_inputs
 from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.parity import CheckedParity, check_parity
-from edgetpu_pipeline.progress import announce
+from edgetpu_pipeline.progress import announce, warn
 from edgetpu_pipeline.quantize.ladder import Climbed, climb
 from edgetpu_pipeline.quantize.rungs import Job
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
 from edgetpu_pipeline.summing_up import Findings, compiler_is_missed, sum_up
@@ -53,8 +55,9 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
     _check_that_data_is_given(recipe)
 
     with open_inputs(recipe, cache) as inputs:
-        data_key = fingerprint(inputs.key, inputs.hashes.evaluation)
-        warnings = cache.get("audit", data_key, lambda: audit(inputs.dataset))
+        warnings = cache.get("audit", fingerprint(inputs.key, inputs.hashes.evaluation), lambda: _audit(inputs))
+        for notice in warnings:
+            warn(notice.message)
         climbed = cache.get(
             "quantize",
             fingerprint(inputs.key, target),
@@ -115,6 +118,11 @@ def _no_data_error() -> InputError:
         "There is no representative data, and a model calibrated without it would be wrong.",
         "Give --data FOLDER, with a hundred or so real samples like those that the model will see.",
     )
+
+
+def _audit(inputs: Inputs) -> tuple[Notice, ...]:
+    of_the_files = audit(inputs.dataset)
+    return (*of_the_files, *isolated("Running the source", one_class_notices, inputs.source.reference, inputs.dataset))
 
 
 def _compile(

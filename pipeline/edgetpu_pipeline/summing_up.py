@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 from edgetpu_pipeline import tools
 from edgetpu_pipeline.consumers.base import Delivery, File
+from edgetpu_pipeline.edgetpu.cautions import cautions
 from edgetpu_pipeline.edgetpu.compiling import Compiled
 from edgetpu_pipeline.edgetpu.cost import estimate_cost
 from edgetpu_pipeline.evaluate.accuracy import Evaluation
+from edgetpu_pipeline.evaluate.feeding import low_score_notices
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
 from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, READ_AS_ONNX, TENSORFLOW_FORMATS
@@ -87,6 +89,9 @@ def _notices(found: Findings) -> Iterator[Notice]:
     yield from (*found.inputs.source.notices, *found.inputs.dataset.notices, *found.data_warnings)
     for stage in (found.climbed.model, found.delivery, found.compiled, found.evaluation):
         yield from stage.notices if stage else ()
+    yield from cautions(found.compiled.graph, found.compiled.mapping, found.compiled.record)
+    if found.evaluation:
+        yield from low_score_notices(found.evaluation.accuracy, found.inputs.dataset)
 
 
 def _tools(found: Findings) -> dict[str, str]:

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.caffe2.files import find_nets
 from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
 from edgetpu_pipeline.importers.sizes import check_model_size
 from edgetpu_pipeline.importers.source import Format
@@ -53,6 +54,8 @@ def identify(path: Path) -> Format:
     check_model_size(path)
     if format := identify_pytorch(path):
         return format
+    if find_nets(path):
+        return "caffe2"
     if path.is_dir():
         return _identify_folder(path)
     if path.with_name(f"{path.name}.index").is_file():

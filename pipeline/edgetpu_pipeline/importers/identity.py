@@ -4,8 +4,10 @@ from pathlib import Path
 
 from edgetpu_pipeline.cache import fingerprint
 from edgetpu_pipeline.files import sha256_of_path
+from edgetpu_pipeline.importers.caffe2.files import caffe2_files
 from edgetpu_pipeline.importers.extras import require_packages
 from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
 from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
 from edgetpu_pipeline.recipe import Recipe
 
@@ -33,11 +35,7 @@ def _parts(recipe: Recipe, format: Format) -> tuple[Path, ...]:
 
         return onnx_files(model)
     if format == "caffe2":
-        from edgetpu_pipeline.importers.caffe2.files import find_nets
-
-        return find_nets(model) or ()
+        return caffe2_files(model)
     if format in PYTORCH_FORMATS:
-        from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
-
         return pytorch_files(recipe)
     return (model,)

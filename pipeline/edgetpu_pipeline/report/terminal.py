@@ -20,10 +20,12 @@ from edgetpu_pipeline.wording import byte_size, counted, figure_text, listed, nu
 _OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}
 _MOST_ROWS = 5
+_NOTES_SHOWN = ("source_scores_low", "too_small_to_gain")  # The page has the rest.
 
 
 def summary(report: Report, folder: Path) -> RenderableType:
     warnings = [notice for notice in report.notices if notice.level == "warning"]
+    notes = [notice for notice in report.notices if notice.level == "info" and notice.code in _NOTES_SHOWN]
     return Group(
         Text(),
         Text(f"{report.name}: {headline(report)}", _OUTCOME_STYLES[outcome(report)]),
@@ -35,6 +37,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
             ("Parity", _lines(_parity(report.parity)) if report.parity else None),
             ("Gates", gate_table(all_gates(report))),
             ("Warnings", notice_lines(warnings) if warnings else None),
+            ("Notes", notice_lines(notes) if notes else None),
             ("Files", _lines(_files(report, folder))),
             ("Next", _lines(next_steps(report))),
         ),

@@ -37,7 +37,9 @@ def _plain_lines() -> Iterator[None]:
     def print_once(step: Step) -> None:
         if step.activity not in seen:
             seen.add(step.activity)
-            print(f"{step.activity}...", file=sys.stderr, flush=True)
+            print(
+                f"Warning: {step.activity}" if step.is_warning else f"{step.activity}...", file=sys.stderr, flush=True
+            )
 
     with listening(print_once):
         yield
@@ -53,7 +55,10 @@ def _live_line() -> Iterator[None]:
         task = line.add_task("Starting", total=None)
 
         def update(step: Step) -> None:
-            line.update(task, description=step.activity + (f" {step.done}/{step.total}" if step.total else ""))
+            if step.is_warning:
+                line.console.print(f"Warning: {step.activity}", markup=False, highlight=False, style="yellow")
+            else:
+                line.update(task, description=step.activity + (f" {step.done}/{step.total}" if step.total else ""))
 
         with listening(update):
             yield
