@@ -33,3 +33,9 @@ def old_python(tflite_version):
     """The Python with TFLite "2.5" (and Python 3.7 and NumPy 1.16, as on a board) or "2.6" (as in the compiler)."""
     python = TOOLS / f"tflite-{tflite_version}" / "bin" / "python"
     return python if python.exists() else missing(f"TFLite {tflite_version} is not set up (see .ci/setup)")
+
+
+def caffe2_python():
+    """The Python with the real Caffe2 runtime, which PyTorch 1.4 brings."""
+    python = TOOLS / "caffe2" / "bin" / "python"
+    return python if python.exists() else missing("Caffe2 is not set up (see .ci/setup)")
