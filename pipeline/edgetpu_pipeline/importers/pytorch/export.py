@@ -24,4 +24,4 @@ def _export(recipe: Recipe, format: PyTorchFormat) -> bytes:
     from edgetpu_pipeline.importers.pytorch.capture.exporter import to_onnx
     from edgetpu_pipeline.importers.pytorch.loading.load import load_model
 
-    return to_onnx(load_model(recipe, format)).SerializeToString()
+    return to_onnx(load_model(recipe, format), recipe.source).SerializeToString()

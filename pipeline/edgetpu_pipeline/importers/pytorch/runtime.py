@@ -6,7 +6,7 @@ import numpy as np
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.importers.extras import require
-from edgetpu_pipeline.importers.interface import choose_inputs, choose_outputs
+from edgetpu_pipeline.importers.interface import choose_inputs
 from edgetpu_pipeline.importers.pytorch.formats import check_code_is_allowed
 from edgetpu_pipeline.importers.source import PyTorchFormat
 from edgetpu_pipeline.isolation import isolated
@@ -25,19 +25,20 @@ def run_pytorch(recipe: Recipe, format: PyTorchFormat, feeds: Feeds) -> list[tup
 def _run(recipe: Recipe, format: PyTorchFormat, feeds: Feeds) -> list[tuple[np.ndarray, ...]]:
     import torch
 
+    from edgetpu_pipeline.importers.pytorch.capture.recorder import record
     from edgetpu_pipeline.importers.pytorch.loading.load import load_model
+    from edgetpu_pipeline.importers.pytorch.loading.model import as_array
 
     model = load_model(recipe, format)
-    input_names = choose_inputs(list(model.examples), recipe.source.inputs)
+    recording = record(model, recipe.source.outputs)
+    ordered = choose_inputs(list(model.examples), recipe.source.inputs)
+    fed = [name for name in ordered if name in recording.used_inputs]
     results = []
     for done, feed in enumerate(feeds):
         progress.announce("Running the model in PyTorch", done, len(feeds))
-        arrays = dict(zip(input_names, feed, strict=True))
-        outputs = model.run(
-            {name: torch.tensor(arrays[name], dtype=like.dtype) for name, like in model.examples.items()}
-        )
-        chosen = (outputs[name] for name in choose_outputs(list(outputs), recipe.source.outputs))
-        results.append(
-            tuple((output.dequantize() if output.is_quantized else output).numpy().copy() for output in chosen)
-        )
+        given = {
+            name: torch.tensor(values, dtype=model.examples[name].dtype) for name, values in zip(fed, feed, strict=True)
+        }
+        outputs = model.run(model.examples | given)
+        results.append(tuple(as_array(outputs[name]) for name in recording.outputs))
     return results

@@ -1,0 +1,104 @@
+"""Other ways to write the float operators that PyTorch's exporter lacks, or writes in a form that does not map."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.nn import functional
+from torch.onnx._internal.torchscript_exporter import registration
+
+OPSET = 20
+
+
+def is_exportable(op: Any) -> bool:
+    return registration.registry.is_registered_op(f"{op.namespace}::{pure_name(op)}", OPSET)
+
+
+def pure_name(op: Any) -> str:
+    """That of the operator's form which writes to none of its arguments."""
+    name = op.overloadpacket.__name__
+    return name.replace("__i", "__") if name.startswith("__i") else name if name.endswith("__") else name.rstrip("_")
+
+
+def pure_form(op: Any) -> Callable[..., Any]:
+    if not op._schema.is_mutable:
+        return op
+    function = getattr(getattr(torch.ops, op.namespace), pure_name(op), op)
+    return lambda *arguments, out=None, **keywords: function(*arguments, **keywords)
+
+
+def float_twin(op: Any) -> Callable[..., Any] | None:
+    """A twin may return NotImplemented, for arguments with which the operator is best left as it is."""
+    if op.namespace == "aten" and pure_name(op) in _TWINS:
+        return _TWINS[pure_name(op)]
+    if is_exportable(op):
+        return None
+    if op._schema.is_mutable:
+        return pure_form(op) if op.overloadpacket.__name__ != pure_name(op) else None
+    if pure_name(op).endswith("_copy") and (view := getattr(torch.ops.aten, pure_name(op)[: -len("_copy")], None)):
+        return view
+    return decomposition_table.get(op, op.decompose)
+
+
+def _adaptive_average(x: Tensor, sizes: Sequence[int]) -> Any:
+    """ONNX has only windows of one size, and these differ where the output does not divide the input."""
+    axes = dict(enumerate(sizes, start=x.dim() - len(sizes)))
+    if all(x.shape[axis] % size == 0 for axis, size in axes.items()):
+        return NotImplemented
+    for axis, size in axes.items():
+        length = x.shape[axis]
+        windows = [(place * length // size, -(-(place + 1) * length // size)) for place in range(size)]
+        x = torch.cat([x.narrow(axis, start, end - start).mean(axis, keepdim=True) for start, end in windows], axis)
+    return x
+
+
+def _stored_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    """Inference needs only the first of the results. The last argument is epsilon."""
+    if mean is None:
+        return NotImplemented
+    return (functional.batch_norm(x, mean, variance, weight, bias, eps=rest[-1]),)
+
+
+def _slice_scatter(
+    whole: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Tensor:
+    result = whole.clone()
+    torch.ops.aten.slice(result, axis, start, end, step).copy_(part)
+    return result
+
+
+def _select_scatter(whole: Tensor, part: Tensor, axis: int, index: int) -> Tensor:
+    result = whole.clone()
+    result.select(axis, index).copy_(part)
+    return result
+
+
+def _cast(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    return x.to(dtype or x.dtype)
+
+
+def _fill(x: Tensor, value: Any) -> Tensor:
+    return torch.as_tensor(value, dtype=x.dtype).expand(x.shape)
+
+
+_TWINS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d"), _adaptive_average),
+    **dict.fromkeys(
+        ("native_batch_norm", "_native_batch_norm_legit_no_training", "_native_batch_norm_legit_functional"),
+        _stored_batch_norm,
+    ),
+    **dict.fromkeys(("clone", "contiguous"), lambda x, **_: x),
+    "_adaptive_avg_pool2d": functional.adaptive_avg_pool2d,
+    "_add_relu": lambda x, other, alpha=1: torch.add(x, other, alpha=alpha).relu(),
+    "_softmax": lambda x, axis, _: x.softmax(axis),
+    "_log_softmax": lambda x, axis, _: x.log_softmax(axis),
+    "_to_copy": _cast,
+    "_unsafe_view": torch.reshape,
+    "copy": lambda x, source, *_, **__: source.to(x.dtype).expand(x.shape),
+    "fill": _fill,
+    "zero": torch.zeros_like,
+    "slice_scatter": _slice_scatter,
+    "select_scatter": _select_scatter,
+}

@@ -1,0 +1,95 @@
+"""Reads a .pt2 without running what is stored in it.
+
+torch.export.load unpickles the example inputs, tensor subclasses, custom objects and the weights of older archives.
+It also evaluates sizes and guards as Python, and loads compiled libraries. So it gets a copy that lacks the
+inputs, guards and libraries, and it may unpickle weights alone.
+"""
+
+import io
+import json
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.loading.failures import describe
+
+_EXAMPLE_INPUTS = re.compile(r"data/sample_inputs/|serialized_example_inputs")
+_PROGRAM = re.compile(r"models/[^/]+\.json$|serialized_exported_program\.json$")
+_WEIGHT_LIST = re.compile(r"_(weights|constants)_config\.json$")
+_LIBRARY = "data/aotinductor/"
+_OBJECT = re.compile(r"(custom|opaque)_obj_")
+# Sizes as sympy prints them, such as Mul(Integer(2), Symbol('s0', integer=True)).
+_ARITHMETIC = re.compile(
+    r"([A-Z][A-Za-z]*+|[a-z]++\d++|'[a-z]++\d++'|[a-z]++=|'?\d[\d.e+-]*+'?|oo|true|false|[-+*/(), ])*+"
+)
+
+
+def read_program(path: Path, *, trusted: bool) -> torch.export.ExportedProgram:
+    try:
+        with patch.dict(os.environ, {} if trusted else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}):
+            return torch.export.load(_portable_copy(path, trusted))
+    except InputError:
+        raise
+    except Exception as error:
+        if "Weights only" in str(error):
+            raise _needs_trust(path, "pickled objects among its weights") from error
+        raise InputError(
+            f"PyTorch {torch.__version__} cannot load {path}: {describe(error)}",
+            "Use the version of PyTorch that saved it, or save it again with this one.",
+        ) from error
+
+
+def _portable_copy(path: Path, trusted: bool) -> io.BytesIO:
+    def mend(entry: dict[str, Any]) -> dict[str, Any]:
+        if not trusted and _OBJECT.match(entry.get("path_name", "")):
+            raise _needs_trust(path, "pickled objects")
+        if not trusted and not _ARITHMETIC.fullmatch(entry.get("expr_str", "")):
+            raise _needs_trust(path, "a size that is written as code")
+        return _portable(entry)
+
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as portable:
+        if not any(map(_PROGRAM.search, archive.namelist())):
+            raise InputError(
+                f"{path} holds compiled code, and no model.", "Give the file that torch.export.save wrote."
+            )
+        for name in archive.namelist():
+            if _PROGRAM.search(name) or _WEIGHT_LIST.search(name):
+                portable.writestr(name, json.dumps(json.loads(archive.read(name), object_hook=mend)))
+            elif _LIBRARY not in name:
+                portable.writestr(name, b"" if _EXAMPLE_INPUTS.search(name) else archive.read(name))
+    copy.seek(0)
+    return copy
+
+
+def _portable(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry.keys() == {"type", "index"}:  # A device.
+        return {"type": "cpu", "index": None}
+    if "guards_code" in entry:
+        return entry | {"guards_code": []}
+    if "out_spec" in entry:
+        return entry | {"out_spec": json.dumps(json.loads(entry["out_spec"], object_hook=_plain_container))}
+    return entry
+
+
+def _plain_container(spec: dict[str, Any]) -> dict[str, Any]:
+    """Outputs may come in a class that only the exporting program knew. A dict of its fields serves as well."""
+    if not spec.get("type") or spec["type"].startswith(("builtins.", "collections.OrderedDict")):
+        return spec
+    context = json.loads(spec["context"]) if spec["context"].startswith("[") else None
+    names = (
+        context[0] if context and isinstance(context[0], list) else context
+    )  # A dataclass lists its empty fields too.
+    if names and len(names) == len(spec["children_spec"]):
+        return spec | {"type": "builtins.dict", "context": json.dumps(names)}
+    return spec | {"type": "builtins.tuple", "context": "null"}
+
+
+def _needs_trust(path: Path, what: str) -> InputError:
+    return InputError(f"{path} holds {what}, so loading it can run any code.", "If you trust it, add --trust-code.")

@@ -1,0 +1,69 @@
+"""TorchScript: traced or scripted, frozen or not, also for the lite interpreter."""
+
+import io
+import json
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.loading.failures import describe
+from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
+from edgetpu_pipeline.importers.pytorch.loading.model import Model
+from edgetpu_pipeline.importers.pytorch.loading.modules import from_module, without_examples
+from edgetpu_pipeline.recipe import Recipe
+
+_USES_FILES = re.compile(rb"\b(torch|ops\.aten)\.(save|from_file)\(")
+
+
+def load_scripted(recipe: Recipe) -> Model:
+    if not recipe.source.trust_code:
+        _check_leaves_files_alone(recipe.model)
+    attachments = {"config.txt": b""}  # Ultralytics keeps its class names there.
+    module = _read(recipe.model, attachments)
+    put_in_eval_mode(module.float())
+    traced_with = dict(module._c._retrieve_traced_inputs().items()).get("forward")
+    model = from_module(module, tuple(traced_with), recipe) if traced_with else without_examples(module, recipe)
+    with suppress(ValueError, AttributeError):
+        model = replace(model, metadata={key: str(item) for key, item in json.loads(attachments["config.txt"]).items()})
+    return model
+
+
+def _read(path: Path, attachments: dict[str, bytes]) -> torch.jit.ScriptModule:
+    try:
+        module = torch.jit.load(io.BytesIO(path.read_bytes()), "cpu", attachments, _restore_shapes=True)
+    except Exception as error:
+        raise _unreadable(path, error) from error
+    if not module._c._has_method("forward"):
+        raise InputError(f"{path} has no forward method.", "Trace or script the method that you need as `forward`.")
+    return module
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    if "xnnpack" in str(error).lower() or "prepacked::" in str(error):
+        return InputError(
+            f"{path} has weights that optimize_for_mobile packed for XNNPACK, which this PyTorch was built without.",
+            "Give the TorchScript model as it was before optimize_for_mobile.",
+        )
+    if unknown := re.search(r"Unknown builtin op: (\S+?)\.?\s", str(error)):
+        return InputError(
+            f"{path} uses {unknown[1]}, an operator from outside PyTorch.",
+            "Save the model without that step. Non-maximum suppression, for one, belongs after the model.",
+        )
+    return InputError(f"PyTorch {torch.__version__} cannot load {path}: {describe(error)}", "Copy or save it again.")
+
+
+def _check_leaves_files_alone(path: Path) -> None:
+    """TorchScript is no Python, but two of its operators read and write files."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is bytecode for PyTorch's lite interpreter, which cannot be looked into before it runs.",
+            "Give the TorchScript model that it was made from.",
+        )
+    with zipfile.ZipFile(path) as archive:
+        if any(_USES_FILES.search(archive.read(name)) for name in archive.namelist() if name.endswith(".py")):
+            raise InputError(f"The code in {path} reads or writes files.", "If you trust it, add --trust-code.")
