@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgetpu_pipeline.board import release
-from edgetpu_pipeline.board.checks import Subject, preflight, run_checks
+from edgetpu_pipeline.board.checks import Subject, preflight, run_checks, with_difference_traced
 from edgetpu_pipeline.board.link import Machine
 from edgetpu_pipeline.board.local import LocalMachine, probe
 from edgetpu_pipeline.board.rollout import Switch, rolling_out
@@ -88,7 +88,7 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
         if not on_cpu:
             preflight(machine, recipe, report.compilation.min_runtime_version)
         models = [files[name] for name in release.model_names(report, on_cpu)]
-        run = run_checks(machine, subject, models, subject.built.tail)
+        run = with_difference_traced(run_checks(machine, subject, models, subject.built.tail), machine, subject)
     return _saved(report, run.model_copy(update={"notices": (*notices, *run.notices)}), recipe)
 
 

@@ -54,7 +54,8 @@ def identify(path: Path) -> Format:
     check_model_size(path)
     if format := identify_pytorch(path):
         return format
-    if find_nets(path):
+    if nets := find_nets(path):
+        _check_nets(nets)
         return "caffe2"
     if path.is_dir():
         return _identify_folder(path)
@@ -95,6 +96,13 @@ def _read_head(path: Path) -> bytes:
     if not head:
         raise InputError(f"{path} is empty.", _COPY_AGAIN)
     return head
+
+
+def _check_nets(nets: tuple[Path, Path]) -> None:
+    for net in nets:
+        check_model_size(net)
+        if (head := _read_head(net)).startswith((b"version https://git-lfs", b"<")):
+            raise _explain(net, head)
 
 
 def _identify_folder(folder: Path) -> Format:
