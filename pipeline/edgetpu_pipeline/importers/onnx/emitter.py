@@ -19,6 +19,11 @@ class Emitter(Builder):
     Computed integers are int32, since old runtimes have few kernels for int64. Constants are narrowed as they are used.
     """
 
+    def __init__(self, origin: str, reshaped: dict[Tensor, Tensor] | None = None) -> None:
+        """`reshaped` is shared by all nodes. It leads from the result of each reshape to what was reshaped."""
+        super().__init__(origin)
+        self.reshaped = {} if reshaped is None else reshaped
+
     def append(self, kind: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], **options: Any) -> None:
         super().append(kind, [tensor and _narrowed(tensor) for tensor in inputs], outputs, **options)
 
@@ -30,7 +35,11 @@ class Emitter(Builder):
             raise ValueError(f"{x.shape} cannot take the shape {tuple(shape)}")
         if x.shape == tuple(shape):
             return x
-        return moved(x, lambda data: data.reshape(shape)) if x.is_constant else self.reshape(x, shape)
+        if x.is_constant:
+            return moved(x, lambda data: data.reshape(shape))
+        result = self.reshape(x, shape)
+        self.reshaped[result] = self.reshaped.get(x, x)
+        return result
 
     def permuted(self, x: Tensor, order: Sequence[int]) -> Tensor:
         if sorted(order) != list(range(x.rank)):
@@ -71,6 +80,8 @@ class Emitter(Builder):
         step = indices[1] - indices[0] if len(indices) > 1 else 1
         if step > 0 and indices == list(run := range(indices[0], indices[-1] + 1, step)):
             return self.sliced(x, axis, run)
+        if x.is_constant:
+            return moved(x, lambda data: data.take(indices, axis))
         shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
         return self.emit("GATHER", [x, self.constant(indices, "int32")], shape, axis=axis)
 

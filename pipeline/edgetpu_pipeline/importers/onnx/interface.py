@@ -35,7 +35,7 @@ class Part:
 
     @property
     def opsets(self) -> dict[str, int]:
-        return {"": 1} | {domain_of(each): each.version for each in self.model.opset_import}
+        return opsets_of(self.model)
 
 
 def select_part(model: onnx.ModelProto, section: SourceSection) -> Part:
@@ -61,6 +61,10 @@ def select_part(model: onnx.ModelProto, section: SourceSection) -> Part:
     for name, shape in shapes.items():
         limits.check_shape(shape, f"The input {name!r}")
     return Part(model, shapes, {name: each.elem_type for name, each in types.items()}, tuple(outputs), nodes)
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {"": 1} | {domain_of(each): each.version for each in model.opset_import}
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:

@@ -23,9 +23,13 @@ def layout(op: Operator, graph: Draft) -> Edit | None:
     if not (order := order_of(op)) or op.input(0).is_constant:
         return None
     for start, new_order in ((op.output, inverse(order)), (op.input(0), order)):
+        if (start, new_order) in graph.dead_ends:
+            continue
         region = _Region(start, new_order, graph)
         if region.operators and region.is_closed() and region.gain() > 0:
             return region.edit(op)
+        # A transformer's residual stream is one region, which each of its transposes would search again.
+        graph.dead_ends.update((tensor, new_order) for tensor in region.tensors)
     return None
 
 

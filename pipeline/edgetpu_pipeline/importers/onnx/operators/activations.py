@@ -10,6 +10,9 @@ from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
 _PLAIN = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 _NAMED_CLAMPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
 _HUGE = 3e38  # Exporters write the largest float for a bound that is absent.
+# erf(x) is within 3e-6 of tanh(x * p(x * x)), for this polynomial p. Beyond its reach, erf is 1 in float32.
+_ERF_SERIES = (3.2244216e-5, -4.1513908e-4, -4.9682169e-4, 0.10293293, 1.1283582)
+_ERF_REACH = 4.0
 
 
 @handles(*_PLAIN)
@@ -76,6 +79,24 @@ def exponential_linear(node: Node, new: Emitter) -> Tensor:
 @handles("Gelu")
 def gelu(node: Node, new: Emitter) -> Tensor:
     return new.unary("GELU", node.input(0), approximate=node.get("approximate") == "tanh")
+
+
+@handles("Erf")
+def erf(node: Node, new: Emitter) -> Tensor:
+    """TFLite has none. Inside a GELU, which is where models use it, the rewrites know the whole by its values."""
+    x = clamped(node.input(0), -_ERF_REACH, _ERF_REACH, new)
+    square = new.binary("MUL", x, x)
+    series = new.affine(square, *_ERF_SERIES[:2])
+    for coefficient in _ERF_SERIES[2:]:
+        series = new.affine(series, square, coefficient)
+    return new.unary("TANH", new.binary("MUL", x, series))
+
+
+@handles("Softplus")
+def softplus(node: Node, new: Emitter) -> Tensor:
+    x = node.input(0)
+    small = new.unary("EXP", new.affine(new.unary("ABS", x), -1.0))  # The plain form overflows.
+    return new.binary("ADD", new.unary("RELU", x), new.unary("LOG", new.affine(small, None, 1.0)))
 
 
 @handles("Softmax", "LogSoftmax")

@@ -27,6 +27,16 @@ def batch_norm(node: Node, new: Emitter) -> Tensor:
 @handles("InstanceNormalization")
 def instance_norm(node: Node, new: Emitter) -> Tensor:
     x = node.input(0)
+    whole = new.reshaped.get(x, x)
+    # PyTorch writes a group norm so. As one, it keeps its channels apart, and can be turned to NHWC.
+    if (
+        x.rank == 3 <= whole.rank
+        and whole is not x
+        and whole.shape[0] == x.shape[0]
+        and not whole.shape[1] % x.shape[1]
+    ):
+        settings = {**node.attributes, "num_groups": x.shape[1]}
+        return new.shaped(group_norm(node.but(inputs=(whole, *node.inputs[1:]), attributes=settings), new), x.shape)
     y = _standardized(x, range(2, x.rank), node.get("epsilon", _EPSILON), new)
     return new.affine(y, _per_channel(node.input(1), x, new), _per_channel(node.input(2), x, new))
 
@@ -37,11 +47,11 @@ def group_norm(node: Node, new: Emitter) -> Tensor:
     channels = x.shape[1]
     # Before opset 21, there is one scale and one shift for each group.
     scale, shift = (new.picked(each, 0, np.arange(channels) * each.size // channels) for each in node.operands[1:])
-    y = standardized_in_groups(x, groups, node.get("epsilon", _EPSILON), new)
+    y = _standardized_in_groups(x, groups, node.get("epsilon", _EPSILON), new)
     return new.affine(y, _per_channel(scale, x, new), _per_channel(shift, x, new))
 
 
-def standardized_in_groups(x: Tensor, groups: int, epsilon: float, new: Emitter) -> Tensor:
+def _standardized_in_groups(x: Tensor, groups: int, epsilon: float, new: Emitter) -> Tensor:
     """Each channel is averaged by itself, and then with those of its group, so that the map keeps its shape."""
     if x.shape[1] % groups:
         raise ValueError(f"its channels do not make {groups} groups")
