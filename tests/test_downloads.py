@@ -1,12 +1,13 @@
 import io
 import tarfile
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
-from edgetpu_pipeline import archives, downloads
+from edgetpu_pipeline import downloads, limits
 from edgetpu_pipeline.downloads import fetch, fetch_downloads, unpack
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.files import CACHE_VARIABLE, sha256
@@ -149,14 +150,14 @@ def test_a_wheel_comes_through_pip_and_is_checked(site, tmp_path, monkeypatch):
     ("name", "error", "words"),
     [
         ("changed", InputError, sha256(b"other")),
-        ("large", InputError, "larger than"),
+        ("large", InputError, "limit of .* for a download"),
         ("absent", ToolError, "Not Found"),
         ("cut", ToolError, "ended after 10 of 7000 bytes"),
         ("silent", ToolError, "timed out"),
     ],
 )
 def test_a_failed_download_leaves_the_old_file_and_nothing_else(site, tmp_path, monkeypatch, name, error, words):
-    monkeypatch.setattr(downloads, "MAX_DOWNLOAD_BYTES", len(WEIGHTS))
+    monkeypatch.setattr(limits, "DOWNLOAD_SIZE", replace(limits.DOWNLOAD_SIZE, most=len(WEIGHTS)))
     monkeypatch.setattr(downloads, "SILENCE_SECONDS", 0.2 if name == "silent" else 60)
     site.files.update(changed=b"other", large=2 * WEIGHTS, cut=WEIGHTS, silent=WEIGHTS)
     (tmp_path / "net").write_bytes(b"old")
@@ -182,7 +183,7 @@ REFUSED = {
     "link out, unused": (tarred({"door": link("../archive")}), "unsafe"),
     "hard link out": (tarred({"copy": link("../archive", tarfile.LNKTYPE)}), "unsafe"),
     "pipe": (tarred({"pipe": {"type": tarfile.FIFOTYPE}}), "unsafe"),
-    "too large": (zipped({"a": WEIGHTS, "b": WEIGHTS, "c": WEIGHTS}), "holds over"),
+    "too large": (zipped({"a": WEIGHTS, "b": WEIGHTS, "c": WEIGHTS}), "limit of .* for an archive"),
     "cut tar": (tarred({"a": WEIGHTS, "b": WEIGHTS})[:-40], "not a whole"),
     "cut zip": (zipped({"a": WEIGHTS})[:-40], "not a whole"),
     "text": (b"hello", "not a whole"),
@@ -191,7 +192,7 @@ REFUSED = {
 
 @pytest.mark.parametrize(("content", "words"), REFUSED.values(), ids=REFUSED)
 def test_a_bad_archive_unpacks_to_nothing(tmp_path, monkeypatch, content, words):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 2 * len(WEIGHTS))
+    monkeypatch.setattr(limits, "ARCHIVE_SIZE", replace(limits.ARCHIVE_SIZE, most=2 * len(WEIGHTS)))
     (tmp_path / "archive").write_bytes(content)
     with pytest.raises(InputError, match=words):
         unpack(tmp_path / "archive", tmp_path / "out")

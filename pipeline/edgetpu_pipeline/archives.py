@@ -9,11 +9,10 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 
 SUFFIXES = (".zip", ".whl", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MAX_UNPACKED_BYTES = 64 << 30
-MAX_MEMBERS = 2_000_000
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError)
 
@@ -85,11 +84,9 @@ def _check_members(archive: Path, members: Iterable[tuple[str, int]]) -> None:
         total += size
         if _escapes(name):
             raise _unsafe(archive, name)
-        if total > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
-            raise InputError(
-                f"{archive.name} holds over {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files.",
-                "Unpack the part that you need yourself, and give its path.",
-            )
+        limits.ARCHIVE_SIZE.check(total, archive.name)
+        limits.ARCHIVE_FILES.check(count, archive.name)
+        limits.NESTING.check(len(PureWindowsPath(name).parents) - 1, archive.name)
 
 
 def _escapes(name: str) -> bool:

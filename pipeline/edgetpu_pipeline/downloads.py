@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urlsplit
 
-from edgetpu_pipeline import progress
+from edgetpu_pipeline import limits, progress
 from edgetpu_pipeline.archives import SUFFIXES, unpack
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.files import atomic_path, sha256_of_path
@@ -16,7 +16,6 @@ from edgetpu_pipeline.recipe.source import Download
 
 __all__ = ["fetch", "fetch_downloads", "unpack"]
 
-MAX_DOWNLOAD_BYTES = 32 << 30
 SILENCE_SECONDS = 60
 PIP_SECONDS = 1800
 _CHUNK_BYTES = 1 << 20
@@ -68,10 +67,7 @@ def _receive(url: str, to: Path) -> None:
     with urlopen(url, timeout=SILENCE_SECONDS) as response, to.open("wb") as file:
         promised = response.length
         while chunk := response.read(_CHUNK_BYTES):
-            if max(file.tell() + len(chunk), promised or 0) > MAX_DOWNLOAD_BYTES:
-                raise InputError(
-                    f"{url} is larger than {MAX_DOWNLOAD_BYTES >> 30} GiB.", "Download it yourself, and give its path."
-                )
+            limits.DOWNLOAD_SIZE.check(max(file.tell() + len(chunk), promised or 0), url)
             file.write(chunk)
             progress.announce(f"Downloading {_file_name(url)}", file.tell(), promised)
         if promised and file.tell() < promised:

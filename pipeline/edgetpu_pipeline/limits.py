@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, AnyStr, TypeVar
 
 from edgetpu_pipeline.errors import InputError
 
@@ -68,7 +68,7 @@ CLASSES = Limit("a list of names", 100_000, "classes", "Number the classes from 
 
 RECIPE_SIZE = Limit("a recipe", MIB, "bytes", "If it is a model, give it as --model.")
 LOG_SIZE = Limit("a compiler's log", 64 * MIB, "bytes", "Give a .tflite file, or the log of one compilation.")
-BASELINE_SIZE = Limit("a baseline", 16 * MIB, "bytes", "Write it again with `regress --update`.")
+BASELINE_SIZE = Limit("a baseline", 16 * MIB, "bytes", "Delete it, and run `regress --update-baseline`.")
 
 DOWNLOAD_SIZE = Limit("a download", 32 * GIB, "bytes", "Download it yourself, and give its path.")
 ARCHIVE_SIZE = Limit("an archive's contents", 64 * GIB, "bytes", _UNPACK_YOURSELF)
@@ -85,7 +85,7 @@ def check_shape(shape: Sequence[int], culprit: object) -> None:
         raise TENSOR_SIZE.refusal(f"{culprit}, of the shape {tuple(map(int, shape))},")
 
 
-def parse_nested(parse: Callable[[str], T], text: str, culprit: object) -> T:
+def parse_nested(parse: Callable[[AnyStr], T], text: AnyStr, culprit: object) -> T:
     """What a parser of JSON, YAML or TOML makes of `text`, unless that is too deep to walk or to print."""
     try:
         document = parse(text)

@@ -94,7 +94,7 @@ def test_a_baseline_saved_on_windows_reads_the_same(file, encoding):
         ('"value": 91.0', '"value": 91.0, "value": 50', "given twice"),
         ('"value": 91.0', '"value": 91.0, "tolerence": 5', "tolerence"),
         ('"SQNR of scores"', '"top-1"', r"top-1 \(cpu\) twice"),
-        ("{", "[" * 100_000, "not valid JSON"),
+        ("{", "[" * 100_000, "100 levels"),
     ],
     ids=lambda text: text[:30],
 )

@@ -1,6 +1,7 @@
 """Reads what the compiler put into a compiled file. The layout is that of libedgetpu's executable.fbs."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +74,7 @@ def read_compiled(graph: Graph) -> CompiledModel | None:
 
 
 def _package(op: Operator) -> Package:
-    content = bytes(flexbuffers.GetRoot(op.custom_options).AsMap[_PACKAGE_KEY].AsStringBytes)
+    content = memoryview(flexbuffers.GetRoot(op.custom_options).AsMap[_PACKAGE_KEY].AsStringBytes)
     if content[4:8] != _PACKAGE_IDENTIFIER:
         raise ValueError("not a package")
     package = _Table(content)
@@ -93,19 +94,26 @@ def _package(op: Operator) -> Package:
 
 
 class _Table:
-    """A flatbuffer table whose fields go by slot. Without a position, it is the buffer's root."""
+    """A flatbuffer table whose fields go by slot. Without a position, it is the buffer's root.
 
-    def __init__(self, content: bytes, position: int | None = None) -> None:
+    Strings are views, never copies: they hold the weights, and a damaged file may list one many times.
+    """
+
+    def __init__(self, content: memoryview, position: int | None = None) -> None:
         self._table = Table(content, struct.unpack_from("<I", content)[0] if position is None else position)
 
     def number(self, slot: int, kind: Any) -> int:
         return int(self._table.GetSlot(4 + 2 * slot, 0, kind))
 
-    def strings(self, slot: int) -> list[bytes]:
-        return [self._table.String(place) for place in self._elements(slot)]
+    def string(self, slot: int) -> memoryview:
+        offset = self._table.Offset(4 + 2 * slot)
+        return self._string_at(self._table.Pos + offset) if offset else memoryview(b"")
 
-    def tables(self, slot: int) -> list["_Table"]:
-        return [_Table(self._table.Bytes, self._table.Indirect(place)) for place in self._elements(slot)]
+    def strings(self, slot: int) -> Iterator[memoryview]:
+        return map(self._string_at, self._elements(slot))
+
+    def tables(self, slot: int) -> Iterator["_Table"]:
+        return (_Table(self._table.Bytes, self._table.Indirect(place)) for place in self._elements(slot))
 
     def _elements(self, slot: int) -> range:
         if not (offset := self._table.Offset(4 + 2 * slot)):
@@ -113,6 +121,9 @@ class _Table:
         start = self._table.Vector(offset)
         return range(start, start + 4 * self._table.VectorLen(offset), 4)
 
-    def string(self, slot: int) -> bytes:
-        offset = self._table.Offset(4 + 2 * slot)
-        return self._table.String(self._table.Pos + offset) if offset else b""
+    def _string_at(self, place: int) -> memoryview:
+        start = self._table.Indirect(place)
+        (length,) = struct.unpack_from("<I", self._table.Bytes, start)
+        if len(string := self._table.Bytes[start + 4 : start + 4 + length]) < length:
+            raise ValueError("a string runs past the end")
+        return string

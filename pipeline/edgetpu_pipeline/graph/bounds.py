@@ -15,6 +15,8 @@ def check_limits(graph: Graph, label: str = "The model") -> None:
     for each in graphs:
         for tensor in each.tensors:
             limits.check_shape(tensor.shape, f"The tensor {tensor.name[:200]!r}")
+    weights = (tensor.data for each in graphs for tensor in each.tensors if tensor.data is not None)
+    limits.MODEL_SIZE.check(sum(data.nbytes for data in weights), f"{label}, with all its weights written out,")
     _check_calls(graphs, label)
 
 

@@ -1,23 +1,26 @@
 """.tflite bytes -> Graph."""
 
-import io
 import math
 import struct
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import schema
+from edgetpu_pipeline.graph.attachments import attached_archive
+from edgetpu_pipeline.graph.bounds import check_limits
 from edgetpu_pipeline.graph.layer_names import layer_name
 from edgetpu_pipeline.graph.model import Envelope, Graph, Operator, Signature
 from edgetpu_pipeline.graph.schema import tflite
 from edgetpu_pipeline.graph.tensor import Quantization, Sparsity, Tensor
+from edgetpu_pipeline.graph.unpacking import unpack_model
 
 _Code = tuple[str, str | None, int]
+_WIDEST_NUMBER = 8  # In bytes.
 
 
 def is_tflite(head: bytes) -> bool:
@@ -25,6 +28,7 @@ def is_tflite(head: bytes) -> bool:
 
 
 def load_graph(path: Path) -> Graph:
+    limits.MODEL_SIZE.check_file(path)
     return read_graph(read_bytes(path), str(path))
 
 
@@ -32,35 +36,38 @@ def read_graph(content: bytes, label: str = "The model") -> Graph:
     if not is_tflite(content):
         raise InputError(f"{label} is not a .tflite model.", "Give a file that a TFLite converter wrote.")
     try:
-        return _read_model(content)
+        graph = _read_model(content, label)
     except (struct.error, IndexError, KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise InputError(
             f"{label} is truncated or damaged: it starts as a .tflite model, but cannot be read to its end.",
             "Copy or export it again, and compare the sizes.",
         ) from error
+    check_limits(graph, label)
+    return graph
 
 
-def _read_model(content: bytes) -> Graph:
-    model = tflite.ModelT.InitFromPackedBuf(content, 0)
+def _read_model(content: bytes, label: str) -> Graph:
+    model = unpack_model(content, label)
     if model.externalBuffers:
         raise InputError("The model keeps its weights in other files.", "Export it with the weights inside.")
-    buffers = [_buffer(buffer, content) for buffer in model.buffers or ()]
+    buffers = [_buffer(buffer, content) for buffer in model.buffers]
     codes = [
         (
             schema.kind_of(max(code.builtinCode, code.deprecatedBuiltinCode)),
             _text(code.customCode) or None,
             code.version,
         )
-        for code in model.operatorCodes or ()
+        for code in model.operatorCodes
     ]
     main, *others = graphs = [_read_subgraph(subgraph, buffers, codes, content) for subgraph in model.subgraphs]
     used = {(op.kind, op.custom_code, op.version) for graph in graphs for op in graph.operators}
+    names = [[_text(tensor.name) for tensor in subgraph.tensors] for subgraph in model.subgraphs]
     envelope = Envelope(
         description=_text(model.description),
-        signatures=tuple(_signature(signature, model) for signature in model.signatureDefs or ()),
-        metadata=tuple((_text(entry.name), buffers[entry.buffer].tobytes()) for entry in model.metadata or ()),
+        signatures=tuple(_signature(raw, names[raw.subgraphIndex]) for raw in model.signatureDefs),
+        metadata=tuple((_text(entry.name), buffers[entry.buffer].tobytes()) for entry in model.metadata),
         subgraphs=tuple(others),
-        archive=_trailing_archive(content),
+        archive=attached_archive(content, label),
         unused_codes=tuple(code for code in codes if code not in used),
     )
     return main.but(envelope=envelope)
@@ -75,20 +82,24 @@ def _items(vector: Any) -> tuple[Any, ...]:
 
 
 def _buffer(buffer: Any, content: bytes) -> np.ndarray:
+    """A view of the file, unless the weights in it are not aligned. Many tensors may share it."""
     if buffer.offset > 1:  # Stored after the flatbuffer.
-        return np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-    return np.asarray(() if buffer.data is None else buffer.data, np.uint8)
+        stored = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+    else:
+        stored = np.asarray(() if buffer.data is None else buffer.data, np.uint8)
+    return stored.copy() if stored.ctypes.data % _WIDEST_NUMBER else stored
 
 
 def _read_subgraph(subgraph: Any, buffers: list[np.ndarray], codes: list[_Code], content: bytes) -> Graph:
-    written = {index for op in subgraph.operators or () for index in _items(op.outputs)} | {*_items(subgraph.inputs)}
-    tensors = dict(
-        enumerate(_tensor(raw, buffers, index in written) for index, raw in enumerate(subgraph.tensors or ()))
-    )
+    results = [index for op in subgraph.operators for index in _items(op.outputs)]
+    if len(set(results)) < len(results):
+        raise ValueError("two operators write one tensor")
+    written = {*results, *subgraph.inputs}
+    tensors = dict(enumerate(_tensor(raw, buffers, index in written) for index, raw in enumerate(subgraph.tensors)))
     graph = Graph(
-        inputs=tuple(tensors[index] for index in _items(subgraph.inputs)),
-        outputs=tuple(tensors[index] for index in _items(subgraph.outputs)),
-        operators=tuple(_operator(op, tensors, codes, content) for op in subgraph.operators or ()),
+        inputs=tuple(tensors[index] for index in subgraph.inputs),
+        outputs=tuple(tensors[index] for index in subgraph.outputs),
+        operators=tuple(_operator(op, tensors, codes, content) for op in subgraph.operators),
         name=_text(subgraph.name),
     )
     used = set(graph.tensors)
@@ -97,12 +108,13 @@ def _read_subgraph(subgraph: Any, buffers: list[np.ndarray], codes: list[_Code],
 
 def _tensor(raw: Any, buffers: list[np.ndarray], is_written: bool) -> Tensor:
     shape, dtype = _items(raw.shape), schema.DTYPES[raw.type]
+    limits.TENSOR_RANK.check(len(shape), f"The tensor {_text(raw.name)[:200]!r}")
     stored = buffers[raw.buffer] if raw.buffer else np.empty(0, np.uint8)
     data = None
     if stored.size or (math.prod(shape) == 0 and not is_written and not raw.isVariable):
         data = stored
         if dtype in schema.NUMPY_DTYPES:
-            data = np.require(stored.view(dtype), requirements="A")
+            data = stored.view(dtype)
             data = data if raw.sparsity else data.reshape(shape)
     quantization = recorded_range = None
     if parameters := raw.quantization:
@@ -142,7 +154,7 @@ def _operator(raw: Any, tensors: dict[int, Tensor], codes: list[_Code], content:
     # Interpreters ignore a table of the wrong type, and old converters did write some.
     matches = type(table).__name__ == f"{schema.options_table(kind)}T"
     if raw.largeCustomOptionsOffset > 1:
-        custom_options = content[raw.largeCustomOptionsOffset :][: raw.largeCustomOptionsSize]
+        custom_options = bytes(memoryview(content)[raw.largeCustomOptionsOffset :][: raw.largeCustomOptionsSize])
     else:
         custom_options = b"" if raw.customOptions is None else bytes(raw.customOptions)
     return Operator(
@@ -159,22 +171,8 @@ def _operator(raw: Any, tensors: dict[int, Tensor], codes: list[_Code], content:
     )
 
 
-def _signature(raw: Any, model: Any) -> Signature:
-    tensors = model.subgraphs[raw.subgraphIndex].tensors
-
+def _signature(raw: Any, tensor_names: list[str]) -> Signature:
     def pairs(entries: Any) -> tuple[tuple[str, str], ...]:
-        return tuple((_text(entry.name), _text(tensors[entry.tensorIndex].name)) for entry in entries or ())
+        return tuple((_text(entry.name), tensor_names[entry.tensorIndex]) for entry in entries)
 
     return Signature(_text(raw.signatureKey), pairs(raw.inputs), pairs(raw.outputs), raw.subgraphIndex)
-
-
-def _trailing_archive(content: bytes) -> bytes:
-    """The trailing zip as one that stands alone, since its offsets may count from the start of the model."""
-    standalone = io.BytesIO()
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(standalone, "w") as copy:
-            for member in source.infolist():
-                copy.writestr(zipfile.ZipInfo(member.filename, member.date_time), source.read(member))
-    except zipfile.BadZipFile:
-        return b""
-    return standalone.getvalue()

@@ -1,7 +1,5 @@
 """Graph -> .tflite bytes. The same graph always gives the same bytes."""
 
-import io
-import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +7,7 @@ import flatbuffers
 import numpy as np
 
 from edgetpu_pipeline.graph import schema
+from edgetpu_pipeline.graph.attachments import with_attached
 from edgetpu_pipeline.graph.model import Graph, Operator, Signature
 from edgetpu_pipeline.graph.schema import tflite
 from edgetpu_pipeline.graph.tensor import Sparsity, Tensor
@@ -67,7 +66,7 @@ def write_graph(graph: Graph) -> bytes:
     model.buffers = [_Buffer(content) for content in tables.buffers]
     builder = flatbuffers.Builder(sum(map(len, tables.buffers)) + 512 * len(graph.tensors) + 1024)
     builder.Finish(model.Pack(builder), schema.FILE_IDENTIFIER)
-    return _with_archive(bytes(memoryview(builder.Bytes)[builder.head :]), envelope.archive)
+    return with_attached(bytes(memoryview(builder.Bytes)[builder.head :]), envelope.archive)
 
 
 def _operator_code(kind: str, custom_code: str | None, version: int) -> Any:
@@ -152,13 +151,3 @@ def _signature(signature: Signature, graph: Graph) -> Any:
 
     inputs, outputs = entries(signature.inputs, graph.inputs), entries(signature.outputs, graph.outputs)
     return tflite.SignatureDefT(inputs, outputs, signature.key, signature.subgraph)
-
-
-def _with_archive(content: bytes, archive: bytes) -> bytes:
-    if not archive:
-        return content
-    whole = io.BytesIO(content)
-    with zipfile.ZipFile(io.BytesIO(archive)) as source, zipfile.ZipFile(whole, "a") as appended:
-        for member in source.infolist():
-            appended.writestr(zipfile.ZipInfo(member.filename, member.date_time), source.read(member))
-    return whole.getvalue()

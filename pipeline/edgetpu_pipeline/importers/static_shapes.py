@@ -10,11 +10,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor, check_limits
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.interface import Shape
-
-MAX_INPUT_ELEMENTS = 1 << 28
 
 _SSD_POSTPROCESS = "TFLite_Detection_PostProcess"
 _READS_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
@@ -42,11 +40,12 @@ def with_static_shapes(graph: Graph, resized: Mapping[Tensor, Shape] | None = No
 
 
 def _check_sizes(graph: Graph) -> None:
+    check_limits(graph)
     for tensor in graph.inputs:
-        if not 0 < tensor.size <= MAX_INPUT_ELEMENTS:
+        if min(tensor.shape, default=1) < 1:
             raise InputError(
-                f"The input {graph.public_name(tensor)!r} has {tensor.size:,} elements, in the shape {tensor.shape}.",
-                f"It may have from 1 to {MAX_INPUT_ELEMENTS:,}. Check --input-shape.",
+                f"The input {graph.public_name(tensor)!r} has no elements, in the shape {tensor.shape}.",
+                "Check --input-shape.",
             )
 
 

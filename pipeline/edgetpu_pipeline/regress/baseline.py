@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, StrictFloat, StrictInt, ValidationError
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.records.base import Provenance, Record
 
 BASELINE_FILE = "baseline.json"
 FORMAT_VERSION = 1
-MAX_BASELINE_BYTES = 16 << 20
 
 Better = Literal["higher", "lower"]
 
@@ -115,11 +116,10 @@ def load_baseline(file: Path) -> Baseline | None:
 
 
 def _read_json(file: Path) -> Any:
-    if file.stat().st_size > MAX_BASELINE_BYTES:
-        raise InputError(f"{file} is over 16 MiB, too large for a baseline.", _REMEDY)
+    limits.BASELINE_SIZE.check_file(file)
     try:
-        return json.loads(read_bytes(file), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
+        return limits.parse_nested(partial(json.loads, object_pairs_hook=_without_repeats), read_bytes(file), file)
+    except ValueError as error:
         raise InputError(f"{file} is not valid JSON: {error}.", _REMEDY) from error
 
 
