@@ -57,14 +57,14 @@ def _factors(graph: Graph, rooms: Factors, gates: Collection[Operator]) -> Facto
     Tied channels get the geometric mean of their rooms, by their tensors' sizes, so one tight tensor does not hold
     back the rest. Its range then widens, within bounds; but a ReLU6 cannot widen.
     """
-    ties = channel_ties(graph, gates)
+    ties = channel_ties(graph, set(gates))
     count = max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1
     limits, logs, sizes = np.full(count, _MOST_STRETCH), np.zeros(count), np.zeros(count)
     limits[PINNED] = 1
     for tensor, room in rooms.items():
         np.minimum.at(limits, ties[tensor], room * (1.0 if _is_capped(graph.producer(tensor)) else _MOST_WIDENING))
-        logs += np.bincount(ties[tensor], np.log(room), count) * tensor.size
-        sizes += np.bincount(ties[tensor], minlength=count) * tensor.size
+        np.add.at(logs, ties[tensor], np.log(room).astype(float) * tensor.size)
+        np.add.at(sizes, ties[tensor], float(tensor.size))
     factors = np.minimum(np.exp(logs / np.maximum(sizes, 1)), limits).astype(np.float32)
     return {tensor: factors[numbers] for tensor, numbers in ties.items() if (factors[numbers] > 1).any()}
 

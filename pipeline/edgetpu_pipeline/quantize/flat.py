@@ -17,6 +17,7 @@ EVERYTHING = (-math.inf, math.inf)
 
 _LINE = np.sinh(np.arange(-1000, 1001) / 100)  # To ±11,000, in steps of 0.01 near zero and of 1 % further out.
 _TOLERANCE = 2e-4
+_LONGEST_FUNCTION = 32  # In operators. A longer chain would be followed again from each of its tensors.
 _STRAY_PROBABILITY = 0.01  # What the classes that are raised to the floor may take from a softmax, in all.
 
 _POINTWISE: dict[str, Callable[..., np.ndarray]] = {
@@ -96,7 +97,7 @@ class _Walk:
     def _follow(self, tensor: Tensor) -> tuple[dict[Tensor, np.ndarray], set[Operator]]:
         """The tensors that are pointwise functions of `tensor` alone, along the line, and the operators between."""
         curves, inside, pending = {tensor: _LINE}, set(), list(self._graph.consumers(tensor))
-        while pending:
+        while pending and len(inside) < _LONGEST_FUNCTION:
             op = pending.pop()
             if op in inside or op.kind not in _POINTWISE or op.activation not in _POINTWISE:
                 continue

@@ -1,7 +1,7 @@
 """A graph while it is being rewritten. An edit costs in proportion to its own size, not to the graph's."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Draft:
         self.inputs, self.outputs = graph.inputs, graph.outputs
         # For each operator, the index in the source of the one that it stems from.
         self.places: dict[Operator, int] = {}
+        # What a rewrite has searched in vain during its sweep. After any edit it gets another sweep, and a clean slate.
+        self.dead_ends: set[Hashable] = set()
         self._producers: dict[Tensor, Operator] = {}
         self._consumers: defaultdict[Tensor, dict[Operator, None]] = defaultdict(dict)
         self._statuses: dict[Operator, str] = {}

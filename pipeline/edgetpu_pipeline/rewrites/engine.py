@@ -76,6 +76,7 @@ class _Engine:
     def sweep(self, rewrite: Rewrite) -> bool:
         """One pass of one rewrite, which also visits what its own edits bring about. True if it changed the graph."""
         draft = self.draft
+        draft.dead_ends.clear()
         pending = deque(draft.operators(rewrite.kinds))
         layers: dict[str, None] = {}
         before = None

@@ -24,28 +24,28 @@ def stored_feed(graph: Graph, feed: Feed) -> Feed:
 
 def pair_tensors(exact: Graph, quantized: Graph, feed: Feed) -> dict[Tensor, Tensor]:
     """From `quantized` to `exact`: by name and shape, and where names differ, by layer and by the values on `feed`."""
-    by_shape = defaultdict(list)
+    by_trait = defaultdict(list)
     for tensor in activations(exact):
-        by_shape[tensor.shape].append(tensor)
-    candidates = {
-        tensor: _likeliest(by_shape[tensor.shape], tensor, exact, quantized)
-        for tensor in activations(quantized)
-        if tensor.is_quantized and by_shape[tensor.shape]
-    }
+        for trait in _traits(tensor, exact):
+            by_trait[tensor.shape, trait].append(tensor)
+    candidates: dict[Tensor, list[Tensor]] = {}
+    for tensor in (tensor for tensor in activations(quantized) if tensor.is_quantized):
+        named, *alike = (by_trait.get((tensor.shape, trait)) for trait in _traits(tensor, quantized))
+        op = quantized.producer(tensor)
+        requantized = candidates.get(op.input(0)) if op and op.kind == "QUANTIZE" else None
+        if likeliest := next(filter(None, (named, requantized, *alike)), None):
+            candidates[tensor] = likeliest
     if all(len(options) == 1 for options in candidates.values()):
         return {tensor: options[0] for tensor, options in candidates.items()}
     seen = _some_values(exact, feed) | _some_values(quantized, feed)
     return {tensor: _closest(options, seen[tensor], seen) for tensor, options in candidates.items()}
 
 
-def _likeliest(options: list[Tensor], tensor: Tensor, exact: Graph, quantized: Graph) -> list[Tensor]:
-    if named := [option for option in options if option.name == tensor.name]:
-        return named
-    if (op := quantized.producer(tensor)) is None:
-        return [exact.inputs[quantized.inputs.index(tensor)]]
-    alike = [(option, other) for option in options if (other := exact.producer(option)) and other.kind == op.kind]
-    same_layer = [option for option, other in alike if other.origin == op.origin]
-    return same_layer or [option for option, _ in alike] or options
+def _traits(tensor: Tensor, graph: Graph) -> list[tuple[object, ...]]:
+    """What a tensor may share with its counterpart besides the shape, the most telling first."""
+    if (op := graph.producer(tensor)) is None:
+        return [("name", tensor.name), ("input", graph.inputs.index(tensor)), ()]
+    return [("name", tensor.name), ("layer", op.origin, op.kind), ("kind", op.kind), ()]
 
 
 def _some_values(graph: Graph, feed: Feed) -> dict[Tensor, np.ndarray]:
