@@ -5,16 +5,19 @@ import pickle
 import platform
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from edgetpu_pipeline.files import atomic_path, cache_folder, sha256
+from edgetpu_pipeline.isolation import noting_mishaps
 from edgetpu_pipeline.tools import code_digest, tool_versions
+from edgetpu_pipeline.watch import Watch
 
 T = TypeVar("T")
 
 MAX_CACHE_BYTES = 2 << 30
+MAX_LOGS = 200
 _DIGEST_LENGTH = 64
 
 
@@ -25,21 +28,39 @@ def fingerprint(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class StageCache:
-    """With `reuse` off, every stage runs again. A cache that is damaged or cannot be written only costs time."""
+    """With `reuse` off, every stage runs again. A cache that is damaged or cannot be written only costs time.
+
+    A result is not kept if a file that `watch` has hashed was touched since, or if a child process met with bad luck.
+    """
 
     reuse: bool = True
+    watch: Watch = field(default_factory=Watch)
 
     def get(self, stage: str, key: str, compute: Callable[[], T], keep: Callable[[T], bool] = lambda _: True) -> T:
         name = fingerprint(key, code_digest(), tool_versions(), platform.machine())
         entry = cache_folder() / "stages" / f"{stage}-{name}"
         if self.reuse and (stored := _read(entry)):
             return pickle.loads(stored)
-        result = compute()
-        if keep(result):
+        with noting_mishaps() as mishaps:
+            result = compute()
+        if self.watch.is_untouched() and not mishaps and keep(result):
             with suppress(OSError):
                 _write(entry, pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
                 _drop_least_recently_used(entry.parent)
         return result
+
+
+def new_log(name: str) -> Path | None:
+    """An empty log, in place of the last one of that name. None if the cache cannot be written."""
+    log = cache_folder() / "logs" / f"{name}.log"
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(b"")
+        for old, _ in _newest_first(log.parent)[MAX_LOGS:]:
+            old.unlink(missing_ok=True)
+    except OSError:
+        return None
+    return log
 
 
 def _read(entry: Path) -> bytes | None:
@@ -58,9 +79,16 @@ def _write(entry: Path, payload: bytes) -> None:
 
 
 def _drop_least_recently_used(folder: Path) -> None:
-    entries = [(entry.stat(), entry) for entry in folder.iterdir()]
     total = 0
-    for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+    for entry, status in _newest_first(folder):
         total += status.st_size
         if total > MAX_CACHE_BYTES:
             entry.unlink(missing_ok=True)
+
+
+def _newest_first(folder: Path) -> list[tuple[Path, os.stat_result]]:
+    found = []
+    for file in filter(Path.is_file, folder.iterdir()):
+        with suppress(FileNotFoundError):  # Another build has just dropped it.
+            found.append((file, file.stat()))
+    return sorted(found, key=lambda pair: -pair[1].st_mtime_ns)

@@ -1,15 +1,18 @@
 """Atomic writes, content hashes and the cache folder."""
 
 import hashlib
+import json
 import os
-import uuid
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.scratch import scratch_folder
 
 CACHE_VARIABLE = "EDGETPU_PIPELINE_CACHE"
 
@@ -26,13 +29,10 @@ def nearest_existing(folder: Path) -> Path:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` once the block has ended well."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with scratch_folder(path.parent) as scratch:
+        yield scratch / path.name
+        (scratch / path.name).replace(path)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -45,12 +45,39 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         ) from error
 
 
-def read_bytes(path: Path) -> bytes:
-    """Read a file that the user named."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """For a file or folder that the user named: a failure to read it is bad input."""
     try:
-        return path.read_bytes()
+        if stat.S_IFMT(path.stat().st_mode) in (stat.S_IFCHR, stat.S_IFBLK):  # It may never end.
+            raise InputError(f"{path} is a device, not a file.", "Check the path.")
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path):
+        return path.read_bytes()
+
+
+def decode_text(content: bytes, errors: str = "strict") -> str:
+    """UTF-8, or the UTF-16 that PowerShell saves."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
+def files_under(path: Path) -> list[Path]:
+    """A file itself, or all that a folder holds, in order and without hidden ones."""
+    found, pending = [], [path]
+    while pending:
+        if not (entry := pending.pop()).is_dir():
+            found.append(entry)
+            continue
+        limits.NESTING.check(len(entry.parts) - len(path.parts), path)
+        with reading(entry):
+            shown = (inner for inner in entry.iterdir() if inner.name[0] != "." and inner.name != "__pycache__")
+            pending += [inner for inner in shown if inner.is_file() or (inner.is_dir() and not inner.is_symlink())]
+    return sorted(found)
 
 
 def sha256(content: bytes) -> str:
@@ -58,16 +85,11 @@ def sha256(content: bytes) -> str:
 
 
 def sha256_of_path(path: Path) -> str:
-    """Hash a file, or the names and contents of a folder's files, leaving out hidden ones."""
+    """Hash a file, or the names and contents of a folder's files."""
     if not path.is_dir():
-        try:
-            with path.open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
+        with reading(path), path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
     digest = hashlib.sha256()
-    for file in sorted(path.rglob("*")):
-        relative = file.relative_to(path)
-        if file.is_file() and not any(part.startswith(".") or part == "__pycache__" for part in relative.parts):
-            digest.update(os.fsencode(relative.as_posix()) + b"\0" + sha256_of_path(file).encode())
+    for file in files_under(path):
+        digest.update(os.fsencode(file.relative_to(path).as_posix()) + b"\0" + sha256_of_path(file).encode())
     return digest.hexdigest()

@@ -17,6 +17,7 @@ from typing import IO, Any, NoReturn, TypeVar
 
 from edgetpu_pipeline import progress
 from edgetpu_pipeline.errors import PipelineError, ToolError
+from edgetpu_pipeline.scratch import scratch_folder
 
 T = TypeVar("T")
 
@@ -24,7 +25,9 @@ T = TypeVar("T")
 _UNSAFE_TO_FORK = ("tensorflow", "torch", "jax")
 _LOG_TAIL_BYTES = 4000
 _PR_SET_PDEATHSIG = 1
+_KILLS = (1, 9, 15)  # SIGHUP, SIGKILL and SIGTERM, of which Windows can name only the last.
 _log: ContextVar[Path | None] = ContextVar("isolation_log", default=None)
+_mishaps: ContextVar[list[str] | None] = ContextVar("isolation_mishaps", default=None)
 
 
 class ChildError(ToolError):
@@ -46,6 +49,16 @@ def logging_to(log: Path) -> Iterator[None]:
         _log.reset(token)
 
 
+@contextmanager
+def noting_mishaps() -> Iterator[list[str]]:
+    """Yield a list of the work that was killed, or short of memory or disk, in the block. It may go well next time."""
+    token = _mishaps.set(mishaps := [])
+    try:
+        yield mishaps
+    finally:
+        _mishaps.reset(token)
+
+
 def isolated(what: str, function: Callable[..., T], /, *arguments: Any, fresh: bool = False) -> T:
     """Return `function(*arguments)`, computed in a child process. `what` names the work in errors.
 
@@ -53,10 +66,10 @@ def isolated(what: str, function: Callable[..., T], /, *arguments: Any, fresh: b
     The child is a cheap fork where that is safe; `fresh` asks for a new interpreter, as TensorFlow needs.
     """
     forks = not fresh and sys.platform == "linux" and not any(name in sys.modules for name in _UNSAFE_TO_FORK)
-    with _open_log() as log:
+    with _open_log() as log, scratch_folder() as scratch:
         start = log.tell()
         run = _run_forked if forks else _run_spawned
-        (kind, value), status = run(function, arguments, log)
+        (kind, value), status = run(_with_temporary_files_in, (scratch, function, *arguments), log)
         if kind == "result":
             return value
         if kind == "error":
@@ -65,7 +78,15 @@ def isolated(what: str, function: Callable[..., T], /, *arguments: Any, fresh: b
         output = log.read().decode(errors="replace").strip()
     if status == -signal.SIGINT or kind == "interrupted":
         raise KeyboardInterrupt
-    raise ChildError(f"{what} failed: {value}" if kind == "exception" else f"{what} {_describe(status)}.", output)
+    if (kind == "shortage" or -status in _KILLS) and (mishaps := _mishaps.get()) is not None:
+        mishaps.append(what)
+    raise ChildError(f"{what} {_describe(status)}." if kind == "died" else f"{what} failed: {value}", output)
+
+
+def _with_temporary_files_in(scratch: Path, function: Callable[..., T], *arguments: Any) -> T:
+    """A child is ended abruptly, so the parent clears away what it and its libraries leave."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    return function(*arguments)
 
 
 def _open_log() -> IO[bytes]:
@@ -151,10 +172,12 @@ def _serve(job: Callable[[], Any], channel: IO[bytes]) -> NoReturn:
     except KeyboardInterrupt:
         send("interrupted", None)
     except BaseException as error:  # Whatever it is, the parent has to hear of it.
+        kind = "shortage" if isinstance(error, MemoryError | OSError) else "exception"
+        send(kind, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
         traceback.print_exc()
-        send("exception", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
     finally:
-        sys.stdout.flush()
+        with suppress(OSError):  # The log's disk may be full.
+            sys.stdout.flush()
         os._exit(0)  # An orderly shutdown of TensorFlow takes a second, and gains nothing.
 
 

@@ -1,20 +1,25 @@
-"""Puts a build's files in its folder: all of them, or none."""
+"""Puts a build's files in its folder: all of them, or none.
+
+They are written to a scratch folder first. One rename to `_INCOMING` then commits the build, and its files are moved
+in. Should the process be killed among those moves, the next one to look at the folder finishes them.
+"""
 
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import nearest_existing
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.report.html import render_report
+from edgetpu_pipeline.scratch import locked, scratch_folder
 
 HTML_FILE = "report.html"
 FAILED_FOLDER = "not_compiled"
+_INCOMING = ".edgetpu-incoming"
 
 
 def check_writable(folder: Path) -> None:
@@ -27,10 +32,8 @@ def check_writable(folder: Path) -> None:
 
 
 def previous_report(folder: Path) -> Report | None:
-    try:
-        return Report.load(folder / REPORT_FILE)
-    except InputError:
-        return None
+    with _in_sole_charge(folder):
+        return _stored_report(folder)
 
 
 def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
@@ -39,36 +42,86 @@ def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
     return out / FAILED_FOLDER if previous and previous.passed and previous.compiled else out
 
 
-def save_report(report: Report, folder: Path) -> None:
-    _replace_files(folder, _report_files(report), obsolete=set())
-
-
 def publish(report: Report, contents: Mapping[str, bytes], folder: Path) -> None:
-    """Write the files and the report, and remove what only the build before had. Other files stay."""
-    previous = previous_report(folder)
-    obsolete = {file.name for file in previous.files if file.name == Path(file.name).name} if previous else set()
-    _replace_files(folder, {**contents, **_report_files(report)}, obsolete - contents.keys())
+    """Write the files and the report, and remove what only the builds before had. Other files stay."""
+    with _staged({**contents, **_report_files(report)}, folder) as staged, _in_sole_charge(folder):
+        _commit(staged, folder)
+    remove_build(folder / FAILED_FOLDER)
+
+
+def save_report(report: Report, folder: Path) -> None:
+    """Replace the report of a build that is in the folder."""
+    with _staged(_report_files(report), folder) as staged, _in_sole_charge(folder):
+        stored = _stored_report(folder)
+        if stored and (stored.files, stored.hashes) != (report.files, report.hashes):
+            raise InputError(f"Another build has taken this one's place in {folder}.", "Run the command again.")
+        _commit(staged, folder)
+
+
+def remove_build(folder: Path) -> None:
+    """Remove a build's own files, and the folder too if that leaves it empty."""
+    with _in_sole_charge(folder):
+        if names := _files_of_build(folder):
+            for name in (*names, HTML_FILE, REPORT_FILE):
+                (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def _report_files(report: Report) -> dict[str, bytes]:
-    # report.json comes last: until it is there, its predecessor's hashes disown the new files.
     return {HTML_FILE: render_report(report).encode(), REPORT_FILE: report.model_dump_json(indent=1).encode() + b"\n"}
 
 
-def _replace_files(folder: Path, contents: Mapping[str, bytes], obsolete: set[str]) -> None:
+def _stored_report(folder: Path) -> Report | None:
+    try:
+        return Report.load(folder / REPORT_FILE)
+    except InputError:
+        return None
+
+
+def _files_of_build(folder: Path) -> set[str]:
+    report = _stored_report(folder)
+    return {file.name for file in report.files if file.name == Path(file.name).name} if report else set()
+
+
+@contextmanager
+def _staged(contents: Mapping[str, bytes], folder: Path) -> Iterator[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
+        with scratch_folder(folder) as scratch:
+            (staged := scratch / _INCOMING).mkdir()
             for name, content in contents.items():
-                Path(staging, name).write_bytes(content)
-            with _uninterrupted():
-                for name in obsolete:
-                    (folder / name).unlink(missing_ok=True)
-                for name in contents:
-                    Path(staging, name).replace(folder / name)
+                (staged / name).write_bytes(content)
+            yield staged
     except OSError as error:
         remedy = "Free some space, or give another folder as --out."
         raise InputError(f"Cannot write the build to {folder}: {error.strerror}.", remedy) from error
+
+
+@contextmanager
+def _in_sole_charge(folder: Path) -> Iterator[None]:
+    """Keep other processes out, and finish what a killed one began."""
+    with locked(folder):
+        if (folder / _INCOMING).is_dir():
+            _move_in(folder)
+        yield
+
+
+def _commit(staged: Path, folder: Path) -> None:
+    with _uninterrupted():
+        staged.rename(folder / _INCOMING)
+        _move_in(folder)
+
+
+def _move_in(folder: Path) -> None:
+    incoming = folder / _INCOMING
+    if (incoming / REPORT_FILE).exists():
+        for obsolete in _files_of_build(folder) - _files_of_build(incoming):
+            (folder / obsolete).unlink(missing_ok=True)
+        # report.json comes last: until it is there, its predecessor's hashes disown the new files.
+        for file in sorted(incoming.iterdir(), key=lambda file: file.name == REPORT_FILE):
+            file.replace(folder / file.name)
+    incoming.rmdir()
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def test_without_a_recipe_the_name_is_the_models_stem():
 
 def test_a_recipe_saved_on_windows_reads_the_same(folder):
     windows = TEXT.replace('"../photos"', r"'..\photos'").replace("\n", "\r\n").encode("utf-8-sig")
-    assert load(folder, windows) == load(folder, TEXT)
+    assert load(folder, windows) == load(folder, TEXT.encode("utf-16")) == load(folder, TEXT)
 
 
 def test_a_stored_recipe_comes_back_equal(folder):
@@ -69,8 +69,9 @@ def test_a_stored_recipe_comes_back_equal(folder):
         (TEXT.replace("= 1\n", "= 1,5\n"), "not valid TOML.*line 9"),
         ('name = "../up"\n' + TEXT, "usable as a file name"),
         ("format_version = 2\n" + TEXT, "`format_version` is 2"),
-        (TEXT.encode("utf-16"), "not UTF-8"),
-        ("model = " + "[" * 5000, "not valid TOML"),
+        ((TEXT + "# café").encode("cp1252"), "not UTF-8"),
+        ("model = " + "[" * 5000, "limit of 100 levels"),
+        ("a." * 20_000 + "a = 1", "limit of 100 levels"),
     ],
     ids=lambda value: value[:30] if len(value) < 60 else "",
 )

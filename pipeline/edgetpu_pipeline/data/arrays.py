@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.errors import InputError
@@ -26,6 +27,7 @@ def open_arrays(file: Path, scratch: Path, suffix: str = "") -> dict[str, ArrayR
     arrays = {}
     try:
         with zipfile.ZipFile(file) as archive:
+            limits.ARCHIVE_SIZE.check(sum(member.file_size for member in archive.infolist()), file)
             for name in (name for name in archive.namelist() if name.endswith(f"{suffix}.npy")):
                 with archive.open(name) as member, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
                     shutil.copyfileobj(member, copy)

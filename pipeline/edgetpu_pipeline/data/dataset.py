@@ -19,6 +19,7 @@ from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.watch import Watch
 from edgetpu_pipeline.wording import few
 
 
@@ -49,7 +50,7 @@ def check_data(recipe: Recipe) -> None:
         check_source(metric)
 
 
-def open_dataset(recipe: Recipe, graph: Graph, scratch: Path) -> Dataset:
+def open_dataset(recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | None = None) -> Dataset:
     """List, label and hash the samples. No image is decoded. They can be read for as long as `scratch` exists."""
     check_data(recipe)
     announce("Listing the samples")
@@ -69,7 +70,10 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path) -> Dataset:
         ]
 
     chosen = {role: at_most(listing.entries, limits[role], recipe.data.seed) for role, listing in listings.items()}
-    surveys = [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()]
+    surveys = (watch or Watch()).hashed(
+        (file for entries in chosen.values() for entry in entries for file in entry.files),
+        lambda: [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()],
+    )
     inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
     listed = sum(len(listing.entries) for listing in listings.values())
     calibration, evaluation, divided = divide(dict(zip(listings, settled, strict=True)), listed, recipe.data)

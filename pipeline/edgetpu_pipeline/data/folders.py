@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline import limits
+from edgetpu_pipeline.files import reading
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
@@ -39,11 +40,8 @@ def image_stem(label_file: Path) -> str:
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """A folder's own sub-folders and files, sorted, without hidden ones."""
-    try:
-        with os.scandir(folder) as scan:
-            found = sorted((entry.name, entry.is_dir()) for entry in scan)
-    except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}.", "Check the path and its permissions.") from error
+    with reading(folder), os.scandir(folder) as scan:
+        found = sorted((entry.name, entry.is_dir()) for entry in scan)
     shown = [(folder / name, is_dir) for name, is_dir in found if name[0] != "." and name not in _LEFT_BY_SYSTEMS]
     return [path for path, is_dir in shown if is_dir], [path for path, is_dir in shown if not is_dir]
 
@@ -57,6 +55,7 @@ def walk(root: Path, leave_out: Path | None = None) -> Iterator[tuple[Path, bool
         if folder.resolve() in seen:
             continue
         seen.add(folder.resolve())
+        limits.NESTING.check(len(folder.parts) - len(root.parts), root)
         folders, files = contents(folder)
         stems = {file.stem for file in files if is_image(file)}
         for file in files:

@@ -1,12 +1,7 @@
 """Runs a user's function that yields samples, and stores what it yields."""
 
-import importlib
-import importlib.util
-import sys
 import tempfile
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,57 +12,16 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, capped_notice, keys_for_inputs
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.data.portable.resize import upright
-from edgetpu_pipeline.errors import InputError, PipelineError
+from edgetpu_pipeline.data.user_code import blaming, load_function
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.progress import announce
-from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
 
 
 def list_yielded(reference: Path, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
     """The function runs once, in a child, so what it yields need not be repeatable, and it may import anything."""
     return isolated(f"Running {reference}", _collect, reference, inputs, scratch, limit)
-
-
-def load_function(reference: Path) -> Callable[..., Any]:
-    """The function named by `file.py:name` or `package.module:name`."""
-    parts = split_function(reference)
-    if parts is None:
-        raise InputError(f"{reference} names no function.", "Write it as file.py:function.")
-    source, name = parts
-    with blaming(reference):
-        function = getattr(_import_file(Path(source)) if source.endswith(".py") else _import(source), name, None)
-    if not callable(function):
-        raise InputError(f"{source} has no function named {name}.", "Check the name after the colon.")
-    return function
-
-
-@contextmanager
-def blaming(reference: Path) -> Iterator[None]:
-    """Report an error in the user's code as bad input, with the line of theirs that it came from."""
-    try:
-        yield
-    except PipelineError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in str(reference)]
-        where = f" at line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"{reference} raised {type(error).__name__}{where}: {error}", "Mend the function.") from error
-
-
-def _import(module: str) -> Any:
-    sys.path.append(str(Path.cwd()))
-    return importlib.import_module(module)
-
-
-def _import_file(file: Path) -> Any:
-    sys.path.insert(0, str(file.parent))  # It may import its neighbours, as it could if it were run.
-    spec = importlib.util.spec_from_file_location(f"user_{file.stem}", file)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Not through the loader, whose bytecode cache misses an edit within the same second, and litters the folder.
-    exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
-    return module
 
 
 def _collect(reference: Path, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
@@ -113,9 +67,8 @@ def _named(item: Any, inputs: Sequence[InputSpec]) -> dict[str, Any]:
 
 def _order_notices(item: Any, inputs: Sequence[InputSpec], reference: Path) -> list[Notice]:
     """Where inputs have the same shape, a mix-up of their order would go unseen."""
-    if isinstance(item[0] if isinstance(item, tuple) else item, Mapping) or len({spec.shape for spec in inputs}) == len(
-        inputs
-    ):
+    goes_by_name = isinstance(item[0] if isinstance(item, tuple) else item, Mapping)
+    if goes_by_name or len({spec.shape for spec in inputs}) == len(inputs):
         return []
     message = f"{reference.name} yields its inputs by position, taken as: {', '.join(spec.name for spec in inputs)}."
     return [Notice(code="inputs_by_position", message=message, remedy="Yield a dict by name, to be sure.")]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.portable.resize import read_pixels, to_pixels, upright
 from edgetpu_pipeline.errors import InputError
@@ -46,6 +47,7 @@ class ArrayRow:
     normalized: bool = False  # An image as the source sees it, which has to be turned back into pixels.
 
     def read(self) -> np.ndarray:
+        limits.check_shape(self.shape, f"A sample in {self.path}")
         return np.fromfile(self.path, self.dtype, math.prod(self.shape), offset=self.offset).reshape(self.shape)
 
     def load(self, spec: InputSpec) -> tuple[np.ndarray, Size | None]:
@@ -68,7 +70,9 @@ def reading_image(path: Path) -> Iterator[None]:
     """Turn whatever Pillow raises for a bad file into an error that names it."""
     try:
         yield
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise limits.IMAGE_SIZE.refusal(path) from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = "it is damaged, or not an image" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path}: {reason}.", "Replace the file, or remove it.") from error
 

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.labels.kinds import Label, label_digest
+from edgetpu_pipeline.data.labels.kinds import Label, Mask, label_digest
 from edgetpu_pipeline.data.parallel import ordered_map
 from edgetpu_pipeline.data.parts import ImageFile, Part, Size
-from edgetpu_pipeline.files import atomic_path, sha256
+from edgetpu_pipeline.files import sha256
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,12 @@ class Entry:
     parts: tuple[Part, ...]
     digest: str = ""
     label: Label | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that are read again after they were hashed."""
+        stored = (*self.parts, self.label.stored) if isinstance(self.label, Mask) else self.parts
+        return [each if isinstance(each, Path) else each.path for each in stored]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +95,11 @@ class Samples(Sequence[Sample]):
         assert spec.image is not None
         geometry = spec.image.model_dump(exclude={"mean", "std", "bgr"})
         file = self.spool / sha256(repr((part.path, spec.shape, geometry)).encode())
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):  # It is not there, or not yet whole.
             return pickle.loads(file.read_bytes())
         loaded = part.load(spec)
-        with suppress(OSError), atomic_path(file) as partial:  # A full disk only costs time.
-            partial.write_bytes(pickle.dumps(loaded, pickle.HIGHEST_PROTOCOL))
+        with suppress(OSError):  # A full disk only costs time.
+            self.spool.mkdir(exist_ok=True)
+            with file.open("xb") as stream:
+                pickle.dump(loaded, stream, pickle.HIGHEST_PROTOCOL)
         return loaded

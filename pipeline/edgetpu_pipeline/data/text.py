@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-
-MAX_TEXT_BYTES = 1 << 30  # COCO's largest annotation file has under half of this.
+from edgetpu_pipeline.files import decode_text, read_bytes
 
 
 class UnreadableTextError(InputError):
@@ -14,23 +14,32 @@ class UnreadableTextError(InputError):
 
 
 def read_text(path: Path) -> str:
-    if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
-        raise UnreadableTextError(f"{path} is over 1 GiB.", "Give a file that describes only the samples in use.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = decode_text(read_document(path))
     except UnicodeDecodeError as error:
-        raise UnreadableTextError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UnreadableTextError(f"{path} is not UTF-8 text, at line {line}.", "Save it as UTF-8.") from error
     if "\0" in text:
         raise UnreadableTextError(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
     return text
 
 
+def glance_at(path: Path) -> str:
+    """Whatever can be read of a file that may not be meant for us, to tell what kind it is."""
+    return "" if _size(path) > limits.TEXT_SIZE.most else decode_text(read_bytes(path), errors="replace")
+
+
+def read_document(path: Path) -> bytes:
+    if _size(path) > limits.TEXT_SIZE.most:
+        refusal = limits.TEXT_SIZE.refusal(path)
+        raise UnreadableTextError(refusal.cause, refusal.remedy)
+    return read_bytes(path)
+
+
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
+        return limits.parse_nested(json.loads, read_text(path), path)
+    except ValueError as error:
         raise UnreadableTextError(f"{path} is not valid JSON: {error}.", "Mend it, or export it again.") from error
 
 
@@ -38,9 +47,14 @@ def read_yaml(path: Path) -> Any:
     """Every value stays text, so that a class named `no` or `007` keeps its name."""
     import yaml
 
+    limits.YAML_SIZE.check_file(path)
     try:
-        return yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        return limits.parse_nested(lambda text: yaml.load(text, yaml.BaseLoader), read_text(path), path)
+    except yaml.YAMLError as error:
         raise UnreadableTextError(
             f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Mend that line."
         ) from error
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0

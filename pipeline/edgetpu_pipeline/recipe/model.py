@@ -1,24 +1,23 @@
 """The recipe as a whole, and how a file and flags become one."""
 
-import tomllib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.recipe.base import Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.recipe.data import DataSection, EvaluateSection, PreprocessSection
+from edgetpu_pipeline.recipe.file import read_toml
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.recipe.messages import explain
 from edgetpu_pipeline.recipe.source import Download, SourceSection
 
 RECIPE_FILE = "recipe.toml"
-MAX_RECIPE_BYTES = 1 << 20
 
 Task = Literal["classification", "segmentation", "detection", "regression", "other"]
 Effort = Literal["fast", "default", "best"]
@@ -57,6 +56,7 @@ class Recipe(Section):
     gates: GatesSection = Field(default_factory=GatesSection)
     board: BoardSection = Field(default_factory=BoardSection)
     downloads: dict[str, Download] = Field(default_factory=dict)
+    _file_hash: str | None = None
 
     @field_validator("data", mode="before")
     @classmethod
@@ -76,9 +76,18 @@ class Recipe(Section):
             object.__setattr__(self, "name", _name_of(self.model))
         return self
 
+    def __eq__(self, other: object) -> bool:
+        """By the settings alone, wherever they came from."""
+        return isinstance(other, Recipe) and dict(self) == dict(other)
+
     @property
     def out(self) -> Path:
         return self.output.folder or Path("build", self.name).absolute()
+
+    @property
+    def file_hash(self) -> str | None:
+        """Of what the recipe's file says of the build, without the flags. None if it did not come from a file."""
+        return self._file_hash
 
     @classmethod
     def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> "Recipe":
@@ -86,10 +95,13 @@ class Recipe(Section):
         file = Path(path).expanduser()
         file = file / RECIPE_FILE if file.is_dir() else file
         folder = file.resolve().parent
-        table = {"name": folder.name, **_read_toml(file)}
+        stated = read_toml(file)
+        table = {"name": folder.name, **stated}
         if overrides and "model" in overrides:
             table.setdefault("model", str(overrides["model"]))
-        return _validated(table, str(file), folder).overridden(overrides or {})
+        recipe = _validated(table, str(file), folder)
+        recipe._file_hash = sha256(json.dumps(stated | {"board": None}, sort_keys=True, default=str).encode())
+        return recipe.overridden(overrides or {})
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "Recipe":
@@ -100,7 +112,9 @@ class Recipe(Section):
         """A copy with dotted keys such as "gates.max_accuracy_drop" set. Paths count from the current folder."""
         if not keys:
             return self
-        return _validated(_merged(self.model_dump(exclude_unset=True) | {"name": self.name}, keys), "The flags", Path())
+        copy = _validated(_merged(self.model_dump(exclude_unset=True) | {"name": self.name}, keys), "The flags", Path())
+        copy._file_hash = self._file_hash
+        return copy
 
 
 def _name_of(model: Path) -> str:
@@ -109,22 +123,6 @@ def _name_of(model: Path) -> str:
         return Path(module).stem if module.endswith(".py") else name
     model = model.parent if model.name == "saved_model.pb" else model
     return model.name if model.is_dir() else model.stem
-
-
-def _read_toml(file: Path) -> dict[str, Any]:
-    if not file.is_file():
-        raise InputError(f"There is no recipe at {file}.", "Check the path, or write one with `init --model PATH`.")
-    if file.stat().st_size > MAX_RECIPE_BYTES:
-        raise InputError(f"{file} is over 1 MiB, too large for a recipe.", "If it is a model, give it as --model.")
-    try:
-        return tomllib.loads(read_bytes(file).decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 text.", "Save it as UTF-8; a model goes after --model.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{file} is not valid TOML: {error}.",
-            'Mend that line. Text needs straight quotes ("), paths forward slashes, and decimals a point.',
-        ) from error
 
 
 def _merged(table: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:

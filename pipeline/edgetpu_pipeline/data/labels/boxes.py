@@ -8,16 +8,15 @@ from xml.etree import ElementTree
 
 from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label, LabelledBox, numbered_by_name
 from edgetpu_pipeline.data.labels.matching import NameIndex
-from edgetpu_pipeline.data.text import read_json, read_text
+from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 
 _SHARE_SLACK = 0.5  # Tools let boxes reach beyond the picture. Beyond this, the numbers are pixels.
 _VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def is_coco(file: Path) -> bool:
-    return file.suffix.lower() == ".json" and b'"annotations"' in read_bytes(file)
+    return file.suffix.lower() == ".json" and '"annotations"' in glance_at(file)
 
 
 def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
@@ -108,7 +107,7 @@ def read_voc(files: Sequence[Path | None], origin: Path) -> FoundLabels:
 
 def _voc_objects(file: Path) -> list[tuple[str, LabelledBox]]:
     try:
-        root = ElementTree.fromstring(read_bytes(file).lstrip())
+        root = ElementTree.fromstring(read_document(file).lstrip())
         if root.tag.rpartition("}")[2] != "annotation":
             raise ValueError("its root is not <annotation>")
         return [_voc_object(element) for element in root.findall("{*}object")]

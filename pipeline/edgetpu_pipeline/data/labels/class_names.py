@@ -11,15 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.folders import contents
 from edgetpu_pipeline.data.labels.kinds import FoundLabels
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
-from edgetpu_pipeline.data.text import read_json, read_text, read_yaml
+from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import Graph
-
-MAX_CLASSES = 100_000
 
 _USUAL_FILE = re.compile(
     r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.(names|ya?ml)|class(es|[_-]?names)\.json",
@@ -27,7 +25,7 @@ _USUAL_FILE = re.compile(
 )
 _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 _NAMES_A_SAMPLE = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", re.IGNORECASE)
-_NAMES_KEY = re.compile(rb"""(^|[\r\n{,\xbf])["']?names["']? *:""")
+_NAMES_KEY = re.compile(r"""(^|[\r\n{,])["']?names["']? *:""")
 _LABEL_MAP_ITEM = re.compile(r"item\s*:?\s*\{([^{}]*)\}")
 
 
@@ -40,8 +38,9 @@ def read_class_names(file: Path) -> tuple[str, ...]:
         numbered = _from_text(read_text(file))
     if not numbered:
         raise InputError(f"{file} has no class names.", "List one name a line, in the order of the model's classes.")
-    if not 0 <= min(numbered) <= max(numbered) < MAX_CLASSES:
-        raise InputError(f"{file} numbers a class outside 0 to {MAX_CLASSES - 1}.", "Use the model's own numbers.")
+    if min(numbered) < 0:
+        raise InputError(f"{file} gives a class the number {min(numbered)}.", "Use the model's own numbers, from 0.")
+    limits.CLASSES.check(max(numbered) + 1, file)
     return _in_order(numbered)
 
 
@@ -56,7 +55,7 @@ def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> t
 def may_be_class_names(file: Path) -> bool:
     """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
     if file.suffix.lower() in YAML_SUFFIXES:
-        return bool(_NAMES_KEY.search(read_bytes(file)))
+        return bool(_NAMES_KEY.search(glance_at(file)))
     text = read_text(file)
     words = text.split()
     repeats = len(set(words)) < len(words) and all(word.isdecimal() for word in words)
@@ -73,7 +72,7 @@ def embedded_class_names(graph: Graph) -> tuple[str, ...]:
                 numbered = _from_structure(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
             else:
                 numbered = _from_text(text) if "label" in name.lower() else {}
-            if numbered and max(numbered) < MAX_CLASSES:
+            if numbered and max(numbered) < limits.CLASSES.most:
                 return _in_order(numbered)
     return ()
 

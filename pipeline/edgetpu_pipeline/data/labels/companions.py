@@ -9,7 +9,7 @@ from edgetpu_pipeline.data.folders import image_stem, is_image, is_label_folder
 from edgetpu_pipeline.data.labels.boxes import read_voc, read_yolo
 from edgetpu_pipeline.data.labels.kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.matching import NameIndex
-from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.data.text import glance_at
 
 # Each file that may describe an image, and whether it lies where labels do.
 Companions = Mapping[Path, bool]
@@ -27,7 +27,7 @@ def find_masks(names: Sequence[str], files: Companions) -> FoundLabels | None:
 def find_boxes(names: Sequence[str], files: Companions) -> FoundLabels | None:
     texts = _paired(names, (file for file in files if file.suffix.lower() == ".txt"))
     # A text file beside an image may as well be its caption.
-    if any(file and (files[file] or re.match(rb"\W*\d+[\s.]", read_bytes(file))) for file in texts):
+    if any(file and (files[file] or re.match(r"\W*\d+[\s.]", glance_at(file))) for file in texts):
         return read_yolo(texts, _shared_folder(texts))
     documents = _paired(names, (file for file in files if file.suffix.lower() == ".xml"))
     return read_voc(documents, _shared_folder(documents)) if any(documents) else None
