@@ -77,12 +77,12 @@ def _check_function_file(module: str) -> None:
 def _identify_file(path: Path) -> PyTorchFormat | None:
     with path.open("rb") as file:
         head = file.read(16)
+        if SAFETENSORS.match(head):  # First, since its header's length may look like the start of a pickle.
+            raise _weights_alone(path, "a safetensors file")
         if _PICKLE.match(head):
             return _identify_pickle(path, head + file.read(_SEARCHED_BYTES))
     if head.startswith(b"PK\x03\x04"):
         return _identify_archive(path)
-    if SAFETENSORS.match(head):
-        raise _weights_alone(path, "a safetensors file")
     return "torchscript" if head[4:8] == b"PTMF" else None  # The lite interpreter's flatbuffer.
 
 

@@ -82,8 +82,8 @@ def _as_in_float(function: Callable[..., Tensor], kept: slice) -> Twin:
 
 
 _TWINS: dict[str, Twin] = {
-    **{f"conv{rank}d": partial(_convolve, rank) for rank in (1, 2, 3)},
-    **{f"conv_transpose{rank}d": partial(_convolve_transposed, rank) for rank in (1, 2, 3)},
+    **{f"conv{rank}d": partial(_convolve, rank) for rank in (1, 2)},
+    **{f"conv_transpose{rank}d": partial(_convolve_transposed, rank) for rank in (1, 2)},
     **dict.fromkeys(("batch_norm", "batch_norm1d", "batch_norm2d", "batch_norm3d"), _batch_norm),
     **dict.fromkeys(("add", "add_scalar"), _add),
     **dict.fromkeys(("mul", "mul_scalar"), _multiply),

@@ -1,6 +1,7 @@
 """Says in one line what PyTorch or the user's code raised."""
 
 import sysconfig
+import textwrap
 import traceback
 from pathlib import Path
 
@@ -14,7 +15,7 @@ def describe(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or ["no message"]
     # TorchScript puts its own traceback first, and the cause last.
     line = lines[-1] if any("Traceback of TorchScript" in line for line in lines) else lines[0]
-    cause = line.removeprefix("RuntimeError: ").split(" This could be because")[0][:_LONGEST].rstrip(".")
+    cause = textwrap.shorten(line.removeprefix("RuntimeError: ").split(". This ")[0], _LONGEST).rstrip(".")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_NOT_THE_USERS)]
     where = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
     return f"{type(error).__name__}{where}: {cause}."

@@ -34,7 +34,7 @@ def load_model(recipe: Recipe, format: PyTorchFormat) -> Model:
     except InputError as error:
         if not others or EXACT_ENGINE not in str(error.__cause__).lower():
             raise
-    return _load(recipe, format, others[0])  # QNNPACK lacks some layers, such as a per-channel ConvTranspose.
+    return _load(recipe, format, others[0])  # QNNPACK refuses some layers, and extreme ratios of scales.
 
 
 def _load(recipe: Recipe, format: PyTorchFormat, engine: str) -> Model:

@@ -16,6 +16,7 @@ from edgetpu_pipeline.importers.pytorch.loading.inference import Inference, work
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.limits import check_shape
 from edgetpu_pipeline.recipe.source import SourceSection
+from edgetpu_pipeline.wording import listed
 
 Tensors = dict[str, torch.Tensor]
 
@@ -64,6 +65,7 @@ def make_examples(
     declared: Mapping[str, DeclaredShape], known: Tensors, section: SourceSection, *, resizable: bool
 ) -> Tensors:
     """Inputs of the shapes that the build will use. `known` gives the types that are not float32."""
+    _check_shapes_are_known(declared, section)
     generator = torch.Generator().manual_seed(0)
     examples = {}
     for name, shape in settle_shapes(declared, section.input_shapes, resizable=resizable).items():
@@ -76,6 +78,16 @@ def make_examples(
         dtype = working_type(known[name].dtype) if name in known else torch.float32
         examples[name] = torch.rand(shape, generator=generator).to(dtype)
     return examples
+
+
+def _check_shapes_are_known(declared: Mapping[str, DeclaredShape], section: SourceSection) -> None:
+    unknown = [name for name, shape in declared.items() if shape is None and name not in section.input_shapes]
+    if unknown and not section.input_shapes.keys() - declared.keys():
+        names = [f"{name}=" for name in unknown] if len(declared) > 1 else [""]
+        raise InputError(
+            f"The model does not say what shape it takes for {listed(map(repr, unknown))}.",
+            f"Give it channels first, as in {' '.join(f'--input-shape {name}1,3,224,224' for name in names)}",
+        )
 
 
 def _items(value: Any) -> Iterator[tuple[str | int, Any]]:

@@ -1,11 +1,11 @@
 """TorchScript: traced or scripted, frozen or not, also for the lite interpreter."""
 
-import io
 import json
 import re
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,16 +26,31 @@ def load_scripted(recipe: Recipe) -> Model:
     attachments = {"config.txt": b""}  # Ultralytics keeps its class names there.
     module = _read(recipe.model, attachments)
     put_in_eval_mode(module.float())
-    traced_with = dict(module._c._retrieve_traced_inputs().items()).get("forward")
-    model = from_module(module, tuple(traced_with), recipe) if traced_with else without_examples(module, recipe)
+    traced_with = _traced_inputs(module)
+    model = from_module(module, traced_with, recipe) if traced_with else without_examples(module, recipe)
     with suppress(ValueError, AttributeError):
         model = replace(model, metadata={key: str(item) for key, item in json.loads(attachments["config.txt"]).items()})
     return model
 
 
+def _traced_inputs(module: torch.jit.ScriptModule) -> tuple[torch.Tensor, ...]:
+    """PyTorch 2 keeps a trace's example. One sample at a time is deployed, whatever batch that had."""
+    types = [value.type() for value in module.forward.graph.inputs()][1:]
+    if not all(isinstance(each, torch.TensorType) and each.sizes() for each in types):
+        return ()
+    has_batch = len({each.sizes()[0] for each in types}) == 1 and any(each.dim() > 1 for each in types)
+    return tuple(
+        torch.empty([1, *each.sizes()[1:]] if has_batch else each.sizes(), dtype=each.dtype()) for each in types
+    )
+
+
 def _read(path: Path, attachments: dict[str, bytes]) -> torch.jit.ScriptModule:
     try:
-        module = torch.jit.load(io.BytesIO(path.read_bytes()), "cpu", attachments, _restore_shapes=True)
+        load = partial(torch.jit.load, path, "cpu", attachments)
+        try:
+            module = load(_restore_shapes=True)
+        except RuntimeError:  # It cannot for a trace whose inputs were lists or dicts.
+            module = load()
     except Exception as error:
         raise _unreadable(path, error) from error
     if not module._c._has_method("forward"):

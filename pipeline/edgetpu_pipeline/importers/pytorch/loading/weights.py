@@ -13,7 +13,7 @@ from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.importers.extras import require
 from edgetpu_pipeline.importers.pytorch.formats import SAFETENSORS
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.wording import counted, few
+from edgetpu_pipeline.wording import counted, few, shape_text
 
 # Where a checkpoint holds several sets of weights that fit, the first of these wins.
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "net")
@@ -37,7 +37,7 @@ def load_weights(module: torch.nn.Module, path: Path, *, trusted: bool) -> None:
     try:
         outcome = module.load_state_dict(state, strict=False)
     except (RuntimeError, KeyError) as error:
-        raise _misfit(path, state, wanted, " ".join(str(error).split()[:40])) from error
+        raise _misfit(path, state, wanted, _other_shapes(state, wanted) or "its layers differ") from error
     if outcome.missing_keys or outcome.unexpected_keys:
         lists = {"the file lacks": outcome.missing_keys, "the model has no place for": outcome.unexpected_keys}
         details = [f"{words} {counted(len(keys), 'tensor')} ({few(keys)})" for words, keys in lists.items() if keys]
@@ -156,6 +156,15 @@ def _best(candidates: Mapping[tuple[str, str], StateDict], wanted: StateDict, pa
     return candidates[best[0]]
 
 
+def _other_shapes(state: StateDict, wanted: StateDict) -> str:
+    shapes = [{name: t.shape for name, t in each.items() if isinstance(t, torch.Tensor)} for each in (state, wanted)]
+    return few(
+        f"{name} is {shape_text(shape)}, not {shape_text(shapes[1][name])}"
+        for name, shape in shapes[0].items()
+        if shapes[1].get(name, shape) != shape
+    )
+
+
 def _misfit(path: Path, state: StateDict, wanted: StateDict, detail: str) -> InputError:
     remedy = "Make the model with the arguments that it was trained with, such as its number of classes."
     stages = [_stage(names) for names in (state, wanted)]
@@ -163,7 +172,7 @@ def _misfit(path: Path, state: StateDict, wanted: StateDict, detail: str) -> Inp
         remedy = (
             f"They are of a {stages[0]} model, and this one is {stages[1]}. Make it as it was when they were saved."
         )
-    return InputError(f"The weights in {path} do not fit the model: {detail.rstrip('.')}.", remedy)
+    return InputError(f"The weights in {path} do not fit the model: {detail}.", remedy)
 
 
 def _stage(state: StateDict) -> str:
