@@ -6,6 +6,7 @@ import pytest
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from tests.support.quantizing import Case, closeness, kinds, normal, stacked
 
@@ -37,7 +38,8 @@ def image_case(front, shape=(1, 4, 4, 3), dtype="float32", **keys):
 
 def twin_closeness(case, quantized):
     run = Interpreter(quantized.twin)
-    return closeness(case.expected()[0], stacked([run(quantized.twin_feed(sample)) for sample in case.unseen])[0])
+    feeds = [twin_feed(sample, case.inputs, quantized.twin.inputs) for sample in case.unseen]
+    return closeness(case.expected()[0], stacked(map(run, feeds))[0])
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,9 @@ def test_an_image_without_a_channel_axis_is_normalized_too():
 
 
 def test_each_pixel_value_has_a_level_of_its_own():
-    quantized = image_case(FRONTS["valid"], **IMAGENET).quantize("fast")
-    tensor, sample = quantized.graph.inputs[0], image_case(FRONTS["valid"]).unseen[0]
+    case = image_case(FRONTS["valid"], **IMAGENET)
+    quantized = case.quantize("fast")
+    tensor, sample = quantized.graph.inputs[0], case.unseen[0]
 
-    np.testing.assert_array_equal(tensor.stored(quantized.twin_feed(sample)[0]), sample.arrays[0].astype(int) - 128)
+    (fed,) = twin_feed(sample, case.inputs, quantized.twin.inputs)
+    np.testing.assert_array_equal(tensor.stored(fed), sample.arrays[0].astype(int) - 128)

@@ -14,9 +14,9 @@ import numpy as np
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.importers.eight_bits import retyped, same_grid
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites import grids
-from edgetpu_pipeline.rewrites.repairs.io_types import retyped, same_grid
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.region import averages_bins
 from edgetpu_pipeline.rewrites.tail.split import Split

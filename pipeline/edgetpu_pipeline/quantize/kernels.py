@@ -11,7 +11,7 @@ class UnsupportedOperatorError(PipelineError):
 
     exit_code = 2
 
-    def __init__(self, op: Operator, why: str = "has no int8 kernel in TFLite 2.5") -> None:
+    def __init__(self, op: Operator, why: str) -> None:
         super().__init__(
             f"{op.label} in the layer {op.origin or op.output.name} {why}.",
             "Replace that layer, or end the model before it.",
@@ -79,22 +79,31 @@ def activations(graph: Graph) -> list[Tensor]:
 
 def check_supported(graph: Graph) -> None:
     for op in graph.operators:
-        real = (*real_inputs(op), *real_outputs(op))
-        if real and op.kind not in KERNELS:
-            raise UnsupportedOperatorError(op)
-        if any(tensor.dtype != "float32" or tensor.sparsity for tensor in real):
-            raise UnsupportedOperatorError(op, "works on other floats than dense float32")
-        if op.kind not in STATEFUL and any(tensor.is_variable for tensor in real):
-            raise UnsupportedOperatorError(op, "works on a variable")
-        if real and op.kind in WEIGHTED:
-            _check_weighted(op)
+        if why := _obstacle(op):
+            raise UnsupportedOperatorError(op, why)
 
 
-def _check_weighted(op: Operator) -> None:
+def is_supported(op: Operator) -> bool:
+    return _obstacle(op) is None
+
+
+def _obstacle(op: Operator) -> str | None:
+    real = (*real_inputs(op), *real_outputs(op))
+    if real and op.kind not in KERNELS:
+        return "has no int8 kernel in TFLite 2.5"
+    if any(tensor.dtype != "float32" or tensor.sparsity for tensor in real):
+        return "works on other floats than dense float32"
+    if op.kind not in STATEFUL and any(tensor.is_variable for tensor in real):
+        return "works on a variable"
+    return _obstacle_in_layer(op) if real and op.kind in WEIGHTED else None
+
+
+def _obstacle_in_layer(op: Operator) -> str | None:
     if len(real_inputs(op)) < len(op.operands) - (op.kind == "TRANSPOSE_CONV"):
-        raise UnsupportedOperatorError(op, "mixes float and integer operands")
+        return "mixes float and integer operands"
     bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2)
     if bias is not None and not bias.is_constant:
-        raise UnsupportedOperatorError(op, "has a computed bias, which no int8 kernel takes")
+        return "has a computed bias, which no int8 kernel takes"
     if op.kind == "CONV_2D" and op.input(0).shape[3] != op.input(1).shape[3]:
-        raise UnsupportedOperatorError(op, "is a grouped convolution, which TFLite 2.5 lacks")
+        return "is a grouped convolution, which TFLite 2.5 lacks"
+    return None

@@ -15,8 +15,7 @@ from edgetpu_pipeline.quantize.normalization import fold_normalization
 from edgetpu_pipeline.quantize.pooling import with_finer_averages
 from edgetpu_pipeline.quantize.scoring import Scorer
 from edgetpu_pipeline.quantize.selection import select
-from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds, twin_feed
-from edgetpu_pipeline.quantize.workers import Arrays
+from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
@@ -30,29 +29,37 @@ class Quantized:
 
     graph: Graph
     twin: Graph
-    inputs: tuple[InputSpec, ...]
     choices: tuple[MethodChoice, ...] = ()
     notices: tuple[Notice, ...] = ()
-
-    def twin_feed(self, sample: Sample) -> Arrays:
-        return twin_feed(sample, self.inputs, self.twin.inputs)
 
 
 def quantize_graph(
     body: Graph, tail: Graph | None, inputs: Sequence[InputSpec], samples: Samples, effort: Effort = "default"
 ) -> Quantized:
     """`tail` is the float graph that reads the outputs of `body`, if there is one. It is only looked at."""
+    return quantize_on(body, tail, inputs, *split_holdout(samples), effort=effort)
+
+
+def quantize_on(
+    body: Graph,
+    tail: Graph | None,
+    inputs: Sequence[InputSpec],
+    calibration: Sequence[Sample],
+    held_out: Sequence[Sample],
+    *,
+    effort: Effort,
+) -> Quantized:
+    """With the samples as `split_holdout` parts them."""
     graph = with_finer_averages(fold_normalization(body.pruned(), inputs)).with_unique_names()
     check_supported(graph)
     check_constants(graph)
-    calibration, held_out = split_holdout(samples)
     candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))
     scorer = Scorer(graph, inputs, held_out, candidates.live)
-    is_split = len(calibration) < len(samples)
+    is_split = len(calibration) > len(held_out)
     judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"
     chosen, choices = select(candidates, scorer, effort, judged_on)
     notices = _dead_layer_notices(graph, candidates.observed)
-    return Quantized(chosen.graph.with_unique_names(), chosen.twin, tuple(inputs), choices, notices)
+    return Quantized(chosen.graph.with_unique_names(), chosen.twin, choices, notices)
 
 
 def _dead_layer_notices(graph: Graph, observed: Observations) -> tuple[Notice, ...]:

@@ -13,7 +13,9 @@ from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.quantize.check import form_problems, run_problem
 from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison
 from edgetpu_pipeline.quantize.diagnosis.layers import layer_errors
+from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
+from edgetpu_pipeline.quantize.stems import without_normalizing_stems
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import LayerError, MethodChoice
@@ -21,8 +23,9 @@ from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
+from edgetpu_pipeline.rewrites.repairs.fusion.passes import fuse
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
-from edgetpu_pipeline.rewrites.repairs.passes import repair
+from edgetpu_pipeline.rewrites.repairs.passes import repair, repair_for_clean_ups
 from edgetpu_pipeline.rewrites.repairs.pixel_input import take_pixels
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
@@ -42,9 +45,8 @@ class Job:
     effort: Effort
     keep_twin: bool = False
 
-    def few_feeds(self, *, as_source: bool = False) -> Feeds:
-        samples = self.samples[:_SAMPLES_FOR_REWRITES] if self.samples else ()
-        return Feeds(samples, self.inputs, "source" if as_source else "nhwc")
+    def few_feeds(self) -> Feeds:
+        return Feeds(self.samples[:_SAMPLES_FOR_REWRITES] if self.samples else (), self.inputs)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Candidate:
 
 def by_our_quantizer(graph: Graph, job: Job) -> Candidate:
     assert job.samples
-    ready = _made_legal(Candidate(graph), job)
+    ready = _made_legal(_simplified(Candidate(graph), job), job)
     result = quantize_graph(ready.body, ready.tail, job.inputs, job.samples, job.effort)
     notices = (*ready.notices, *result.notices)
     return _finished(replace(ready, body=result.graph, twin=result.twin, choices=result.choices, notices=notices), job)
@@ -84,17 +86,21 @@ def by_tensorflows_quantizer(graph: Graph, job: Job) -> Candidate:
     from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
 
     assert job.samples
-    ready = _made_legal(Candidate(graph), job)
+    ready = _made_legal(_simplified(Candidate(graph), job), job)
     model = replace(ready, body=quantize_with_tensorflow(ready.body, Feeds(job.samples, job.inputs)))
     model = model.after(repair(model.body, job.few_feeds()))
-    model = model.after(legalize(model.body, job.target, job.few_feeds()))
-    return _finished(model.after(take_pixels(model.body, job.inputs)), job)
+    return _finished(_closed(model.after(legalize(model.body, job.target, job.few_feeds())), job), job)
 
 
 def from_quantized(graph: Graph, job: Job) -> Candidate:
     """For a model that someone else has quantized: the user, or TensorFlow's converter."""
-    model = _made_legal(Candidate(graph).after(repair(graph, job.few_feeds(as_source=True))), job)
-    return _finished(model.after(take_pixels(model.body, job.inputs)), job)
+    graph, inputs = without_normalizing_stems(graph, job.inputs)
+    job = replace(job, inputs=inputs)
+    model = _simplified(Candidate(graph).after(repair_for_clean_ups(graph)), job)
+    fused = fuse(model.body, job.target)
+    model = model.after(fused)
+    model = _made_legal(model.after(repair(model.body, job.few_feeds())), job)
+    return _finished(_closed(model, job, exact_pixels=bool(fused.applied)), job)
 
 
 def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> list[Feed]:
@@ -103,14 +109,30 @@ def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> 
     return [tuple(tensor.real(array) for tensor, array in zip(body.inputs, feed, strict=True)) for feed in feeds]
 
 
-def _made_legal(model: Candidate, job: Job) -> Candidate:
+def _simplified(model: Candidate, job: Job) -> Candidate:
     announce("Rewriting the graph for the Edge TPU")
     channels_first = [position for position, spec in enumerate(job.inputs) if spec.channels_first]
-    model = model.after(simplify(model.body, job.target, channels_first))
+    return model.after(simplify(model.body, job.target, channels_first))
+
+
+def _made_legal(model: Candidate, job: Job) -> Candidate:
     whole = job.consumer.settings.tail == "none"
-    split = job.consumer.shape(Split(model.body) if whole else split_tail(model.body, job.target, job.few_feeds()))
+    closes = bool(job.samples)
+    split = Split(model.body) if whole else split_tail(model.body, job.target, job.few_feeds(), closes_floats=closes)
+    split = job.consumer.shape(split)
     model = replace(model.after(Rewritten(split.body, split.applied, notices=split.notices)), tail=split.tail)
     return model.after(legalize(model.body, job.target, job.few_feeds()))
+
+
+def _closed(model: Candidate, job: Job, *, exact_pixels: bool = False) -> Candidate:
+    """A model that others have quantized, with nothing left in float that has an 8-bit kernel, and taking pixels."""
+    closed = close_islands(model.body, job.inputs, job.samples, job.effort)
+    model = replace(model.after(closed.step), choices=closed.choices)
+    if closed.step.applied:
+        model = model.after(repair_for_clean_ups(model.body))
+        model = model.after(simplify(model.body, job.target))
+    inputs = [replace(spec, image=None) if at in closed.pixel_inputs else spec for at, spec in enumerate(job.inputs)]
+    return model.after(take_pixels(model.body, inputs, exactly=exact_pixels))
 
 
 def _finished(model: Candidate, job: Job) -> Candidate:

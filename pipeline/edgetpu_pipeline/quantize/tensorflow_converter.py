@@ -13,7 +13,7 @@ from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.errors import PipelineError, ToolError
 from edgetpu_pipeline.graph import Graph, read_graph
 from edgetpu_pipeline.importers.naming import with_source_names
-from edgetpu_pipeline.importers.source import Source
+from edgetpu_pipeline.importers.source import TENSORFLOW_FORMATS, Source
 from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
 from edgetpu_pipeline.importers.staging.conversion import first_error
 from edgetpu_pipeline.importers.staging.staged import Staged, stage
@@ -53,8 +53,8 @@ FLAG_SETS = (
 
 
 def converter_rungs(recipe: Recipe, source: Source, feeds: Feeds) -> Iterator[tuple[str, Graph | PipelineError]]:
-    """Each flag set's name, with its int8 model or the reason why there is none. A .tflite source has no such rungs."""
-    if source.format == "tflite":
+    """Each flag set's name, with its int8 model or the reason why there is none. For TensorFlow's formats only."""
+    if source.format not in TENSORFLOW_FORMATS:
         return
     feeds = replace(feeds, layout="source")
     with tempfile.TemporaryDirectory() as scratch:

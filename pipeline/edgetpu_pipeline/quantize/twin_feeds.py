@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.samples import Sample, Samples
+from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.quantize.workers import Arrays
 
@@ -30,7 +30,7 @@ def _real_pixels(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
 class TwinFeeds(Sequence[Arrays]):
     """Lazy: a sample is read each time that it is asked for."""
 
-    samples: Samples
+    samples: Sequence[Sample]
     inputs: Sequence[InputSpec]
     tensors: Sequence[Tensor]
 

@@ -43,4 +43,5 @@ def nearest_weights(layer: Layer, grids: Grids) -> IntegerWeights:
     matrix = layer.matrix
     scales = weight_scales(layer, matrix, grids)
     steps = np.rint(matrix / scales[:, None])
-    return IntegerWeights(np.clip(steps, -MOST_STEPS, MOST_STEPS, out=steps).astype(np.int8), scales, layer.bias)
+    lowest = -MOST_STEPS - 1 if layer.weights.quantization else -MOST_STEPS  # PyTorch's grids have one step more.
+    return IntegerWeights(np.clip(steps, lowest, MOST_STEPS, out=steps).astype(np.int8), scales, layer.bias)

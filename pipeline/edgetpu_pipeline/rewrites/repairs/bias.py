@@ -11,37 +11,43 @@ from dataclasses import replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.importers.eight_bits import is_8_bit
+from edgetpu_pipeline.rewrites.axes import data_input
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit
+from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS, WEIGHTED, bias_of, with_bias
 
 _LARGEST_BIAS = 2**30  # Half of int32, which leaves room for the sum of products.
 _SCALE_TOLERANCE = 0.02  # Of the output's scale, as in TFLite's own check.
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
-@rewrite(
-    "int32-bias",
-    "Old runtimes need an int32 bias, on the scale of the products.",
-    (*_CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED"),
-)
+@rewrite("int32-bias", "Old runtimes need an int32 bias, on the scale of the products.", WEIGHTED)
 def int32_bias(op: Operator, graph: Draft) -> Edit | None:
-    input_at, bias_at = (2, 3) if op.kind == "TRANSPOSE_CONV" else (0, 2)
-    x, weights, bias = op.input(input_at), op.input(1), op.optional_input(bias_at)
+    x, weights, bias = data_input(op), op.input(1), bias_of(op)
     if not (is_8_bit(x) and is_8_bit(weights) and is_8_bit(op.output) and weights.is_constant):
         return None
-    if bias is None and op.kind not in _CONVOLUTIONS:
+    if bias is None and op.kind not in CONVOLUTIONS:
         return None
-    if bias and (not bias.is_constant or _is_sound(bias, _scales(x) * _scales(weights), op.output)):
+    if bias and (not bias.is_constant or _is_sound(bias, product_scales(op), op.output)):
         return None
-    values = _real_values(bias, _scales(x) * _scales(weights)) if bias else np.zeros(op.output.shape[-1])
-    weights = _leaving_room(weights, np.abs(values) / (_scales(x) * _LARGEST_BIAS))
-    scales = _scales(x) * _scales(weights)
+    return Edit(op).add(with_int32_bias(op))
+
+
+def with_int32_bias(op: Operator) -> Operator:
+    """For a layer whose input and weights are 8-bit."""
+    bias = bias_of(op)
+    if bias is None and op.kind not in CONVOLUTIONS:
+        return op
+    values = _real_values(bias, product_scales(op)) if bias else np.zeros(op.output.shape[-1])
+    op = op.with_input(1, _leaving_room(op.input(1), np.abs(values) / (_scales(data_input(op)) * _LARGEST_BIAS)))
+    scales = product_scales(op)
     grid = Quantization(tuple(scales), (0,) * len(scales))
-    edit = Edit(op)
-    mended = edit.constant(grid.quantize(values, "int32"), "int32", grid)
-    return edit.add(op.with_input(1, weights).with_input(bias_at, mended))
+    return with_bias(op, Edit(op).constant(grid.quantize(values, "int32"), "int32", grid))
+
+
+def product_scales(op: Operator) -> np.ndarray:
+    return _scales(data_input(op)) * _scales(op.input(1))
 
 
 def _scales(tensor: Tensor) -> np.ndarray:
@@ -49,17 +55,17 @@ def _scales(tensor: Tensor) -> np.ndarray:
     return np.array(tensor.quantization.scales)
 
 
-def _is_sound(bias: Tensor, product_scales: np.ndarray, output: Tensor) -> bool:
+def _is_sound(bias: Tensor, needed: np.ndarray, output: Tensor) -> bool:
     if bias.dtype != "int32" or not bias.quantization:
         return bias.dtype == "int32"
     # Only layers with one scale are checked. The others never read the bias's own.
-    tolerance = max(_SCALE_TOLERANCE * _scales(output)[0], 1e-6 * product_scales[0])
-    return len(product_scales) > 1 or abs(_scales(bias)[0] - product_scales[0]) <= tolerance
+    tolerance = max(_SCALE_TOLERANCE * _scales(output)[0], 1e-6 * needed[0])
+    return len(needed) > 1 or abs(_scales(bias)[0] - needed[0]) <= tolerance
 
 
-def _real_values(bias: Tensor, product_scales: np.ndarray) -> np.ndarray:
+def _real_values(bias: Tensor, needed: np.ndarray) -> np.ndarray:
     stored = np.asarray(bias.data, np.float64).ravel()
-    return stored if bias.is_float else stored * (_scales(bias) if bias.quantization else product_scales)
+    return stored if bias.is_float else stored * (_scales(bias) if bias.quantization else needed)
 
 
 def _leaving_room(weights: Tensor, least_scales: np.ndarray) -> Tensor:

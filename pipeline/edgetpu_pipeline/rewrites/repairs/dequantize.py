@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import run
@@ -18,8 +19,6 @@ from edgetpu_pipeline.rewrites.repairs.float_io import cast_input
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
-
-_MAY_HIDE_A_RELU = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD")
 
 
 def dequantize(graph: Graph) -> Graph:
@@ -49,10 +48,9 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 def _in_float(op: Operator, floats: dict[Tensor, Tensor]) -> list[Operator]:
     if op.kind == "CUSTOM" and op.custom_code != DETECTION_POSTPROCESS:
         return _with_conversions(op, floats)
-    if op.kind in _MAY_HIDE_A_RELU and op.output.is_quantized and op.activation in ("NONE", "RELU"):
-        low, high = grids.span(op.output)
-        if low == 0:
-            op = op.with_options(fused_activation_function="RELU6" if abs(high - 6) < 0.002 else "RELU")
+    may_hide = op.kind in MAY_HIDE_A_RELU and op.output.is_quantized and op.activation in ("NONE", "RELU")
+    if may_hide and (relu := hidden_relu(*grids.span(op.output))):
+        op = op.with_options(fused_activation_function=relu)
     if "asymmetric_quantize_inputs" in op.options:
         op = op.with_options(asymmetric_quantize_inputs=False)
     return [op.substitute(floats).but(intermediates=())]

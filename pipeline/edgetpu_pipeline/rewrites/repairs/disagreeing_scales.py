@@ -10,11 +10,11 @@ A few kernels dictate the grid of their result, and are mended in the second way
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit, same_grid
 
 _JOINING = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM")
 _COPYING = (

@@ -10,10 +10,10 @@ Some models take bytes and cast them first. The cast is a DEQUANTIZE with scale 
 """
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit, same_grid
 
 _REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "STRIDED_SLICE", "SLICE")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, REDUCTIONS
@@ -21,7 +22,6 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite, run
 from edgetpu_pipeline.rewrites.passes import legalize
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output
-from edgetpu_pipeline.rewrites.repairs.io_types import is_8_bit, retyped
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.region import trailing_operators
 
@@ -40,16 +40,20 @@ _TOLERABLE_STEPS = 12.0
 def float_island(op: Operator, graph: Draft) -> Edit | None:
     if not (op.input(0).is_float and is_8_bit(op.output) and (island := _island(op, graph))):
         return None
+    if graph.feeds and any(each.kind in REDUCTIONS for each in island.operators):
+        return None  # Random levels average out where real values do not, so samples tell its ranges better.
     probes = _probes(island)
     try:
         restated = legalize(_in_8_bits(island, probes), graph.target).graph
-        if any(graph.status(each) == "refused" for each in restated.operators):
+        # Reshapes at its ends cancel later, with their neighbours'.
+        if any(each.kind != "RESHAPE" and graph.status(each) == "refused" for each in restated.operators):
             return None
         error = _error_in_steps(island, restated, probes)
     except (RuntimeError, ValueError):  # No 8-bit kernel takes some operator of it.
         return None
-    # At the end of a model the island can stay as it is, in the tail.
-    if error > _TOLERABLE_STEPS or (error > _HARMLESS_STEPS and op in trailing_operators(graph.frozen())):
+    # Samples give closer ranges, later. At the end of a model the island can also stay as it is, in the tail.
+    can_do_better = error > _HARMLESS_STEPS and (graph.feeds or op in trailing_operators(graph.frozen()))
+    if error > _TOLERABLE_STEPS or can_do_better:
         return None
     ends = dict(zip((*restated.inputs, *restated.outputs), (*island.inputs, op.output), strict=True))
     edit = Edit(op).add(*restated.substitute(ends).operators)
@@ -124,5 +128,5 @@ def _coarse(island: Graph, error: float) -> Notice:
     return Notice(
         code="coarse-float-island",
         message=f"{op.kind} in {op.origin} was float. In 8 bits it is about {error:.0f} steps off, on average.",
-        remedy="Give --data to see what that costs. With data, --requantize chooses closer ranges.",
+        remedy="Give --data, and it is calibrated on closer ranges.",
     )

@@ -4,36 +4,20 @@ before:  int8 -> CONV_2D -> int8
 after:   uint8 -> QUANTIZE -> CONV_2D -> QUANTIZE -> uint8
 """
 
-from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
-
-_LOWEST = {"int8": -128, "uint8": 0}
+from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped, same_grid
 
 
 def with_io_types(graph: Graph, input_type: str, output_type: str) -> Graph:
     """Inputs and outputs that are not quantized to 8 bits, such as indices, stay as they are."""
     for position in range(len(graph.inputs)):
-        graph = _with_input_type(graph, graph.inputs[position], input_type)
+        graph = with_input_type(graph, graph.inputs[position], input_type)
     for position in range(len(graph.outputs)):
         graph = _with_output_type(graph, graph.outputs[position], output_type)
     return graph.with_unique_names()
 
 
-def is_8_bit(tensor: Tensor) -> bool:
-    return tensor.is_quantized and tensor.dtype in _LOWEST
-
-
-def retyped(tensor: Tensor, dtype: str) -> Tensor:
-    """A tensor for the same real values in the other 8-bit type."""
-    assert tensor.quantization
-    zero_point = tensor.quantization.zero_point + _LOWEST[dtype] - _LOWEST[tensor.dtype]
-    return tensor.but(dtype=dtype, quantization=Quantization.of(tensor.quantization.scale, zero_point))
-
-
-def same_grid(a: Tensor, b: Tensor) -> bool:
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
-
-
-def _with_input_type(graph: Graph, old: Tensor, dtype: str) -> Graph:
+def with_input_type(graph: Graph, old: Tensor, dtype: str) -> Graph:
     if not is_8_bit(old) or old.dtype == dtype:
         return graph
     new = retyped(old, dtype)

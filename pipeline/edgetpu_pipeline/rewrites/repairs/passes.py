@@ -10,23 +10,17 @@ from edgetpu_pipeline.rewrites.repairs.float_io import cast_input, float_detour,
 from edgetpu_pipeline.rewrites.repairs.float_islands import float_island
 from edgetpu_pipeline.rewrites.repairs.per_channel_dense import per_channel_dense
 
-REPAIRS = (
-    # First what keeps a model from running at all, since an approximate repair is measured by running it.
-    int32_bias,
-    dead_activation,
-    dead_sum,
-    disagreeing_inputs,
-    disagreeing_output,
-    per_channel_dense,
-    # Then what runs, but on the CPU.
-    cast_input,
-    float_input,
-    float_output,
-    float_detour,
-    float_island,
-)
+TO_RUN = (int32_bias, dead_activation, dead_sum, disagreeing_inputs, disagreeing_output)
+CONVERSIONS = (cast_input, float_input, float_output, float_detour)
+# First what keeps a model from running at all, since an approximate repair is measured by running it.
+REPAIRS = (*TO_RUN, per_channel_dense, *CONVERSIONS, float_island)
 
 
 def repair(graph: Graph, feeds: Feeds = ()) -> Rewritten:
     """Mend a quantized graph. One that needs nothing comes back as it is. `feeds` only serve to measure."""
     return run(Draft(graph, feeds=feeds), REPAIRS)
+
+
+def repair_for_clean_ups(graph: Graph) -> Rewritten:
+    """The repairs that the clean-ups count on. The others wait, as a Dense layer may yet absorb a transpose."""
+    return run(Draft(graph), (*TO_RUN, *CONVERSIONS))

@@ -1,0 +1,61 @@
+"""An ONNX model, float or quantized, as a Source."""
+
+from collections.abc import Iterator
+
+import onnx
+
+import edgetpu_pipeline.importers.onnx.quantized.handlers  # noqa: F401 (fills the table of handlers)
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.importers.eight_bits import is_8_bit
+from edgetpu_pipeline.importers.onnx.convert import convert_onnx
+from edgetpu_pipeline.importers.onnx.quantized.activations import in_one_type, with_grids_on_inputs, with_hidden_relus
+from edgetpu_pipeline.importers.onnx.quantized.constants import with_plain_constants, with_usable_grids
+from edgetpu_pipeline.importers.onnx.quantized.dynamic import DYNAMIC
+from edgetpu_pipeline.importers.onnx.quantized.odd_grids import (
+    is_on_odd_grid,
+    with_odd_rounding_in_float,
+    without_odd_rounding,
+)
+from edgetpu_pipeline.importers.pixel_casts import without_input_casts
+from edgetpu_pipeline.importers.source import Format, Source
+from edgetpu_pipeline.recipe.source import SourceSection
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.wording import counted, few
+
+
+def source_from_onnx(model: onnx.ModelProto, section: SourceSection, format: Format) -> Source:
+    """Both graphs of a quantized source compute in float, between a QUANTIZE and a DEQUANTIZE wherever it rounds.
+
+    Only `reference` can be run. `graph` has the grids of the weights and the int32 biases, for `fuse` to put together.
+    """
+    graph = without_input_casts(with_grids_on_inputs(convert_onnx(model, section)))
+    notices = tuple(_notices(model, graph))
+    if format == "onnx" and model.producer_name != "pytorch":  # PyTorch spells out every ReLU.
+        graph = with_hidden_relus(graph)
+    reference = with_plain_constants(with_odd_rounding_in_float(graph))
+    graph = without_odd_rounding(graph)
+    if not _rounds_to_8_bits(graph):
+        return Source(with_plain_constants(graph), reference, format, quantized=False, notices=notices)
+    return Source(in_one_type(with_usable_grids(graph)), reference, format, quantized=True, notices=notices)
+
+
+def _rounds_to_8_bits(graph: Graph) -> bool:
+    return any(is_8_bit(tensor) and not tensor.is_constant for tensor in graph.tensors)
+
+
+def _notices(model: onnx.ModelProto, graph: Graph) -> Iterator[Notice]:
+    if any(node.op_type in DYNAMIC for node in model.graph.node):
+        yield Notice(
+            code="dynamic_quantization",
+            message="The model finds scales for its activations as it runs, and the Edge TPU needs them in advance. "
+            "They are calibrated, as for a float model with these weights.",
+            remedy="The float model that it was made from has finer weights, and is the better source.",
+            level="info",
+        )
+    if odd := [op for op in graph.operators if op.kind == "QUANTIZE" and is_on_odd_grid(op.output)]:
+        yield Notice(
+            code="grids_not_kept",
+            message=f"The model rounds {counted(len(odd), 'activation')} to other than 8 bits, or with a scale for "
+            f"each channel ({few(op.origin for op in odd)}). The Edge TPU cannot, so those are calibrated in 8 bits.",
+            remedy="To choose those scales yourself, quantize the activations to 8 bits, with one scale for each.",
+        )
