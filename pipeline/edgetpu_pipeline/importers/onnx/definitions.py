@@ -35,7 +35,8 @@ def definition(proto: onnx.NodeProto, opsets: Mapping[str, int], known: Mapping[
         function = onnx.FunctionProto.FromString(body)
     call.domain = function.domain = _OWN_DOMAIN
     inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (known, proto.output))
-    imports = [*function.opset_import, onnx.helper.make_opsetid(_OWN_DOMAIN, 1)]
+    versions = {**opsets, **{each.domain: each.version for each in function.opset_import}, _OWN_DOMAIN: 1}
+    imports = [onnx.helper.make_opsetid(*each) for each in versions.items()]
     graph = onnx.helper.make_graph([call], proto.op_type, inputs, outputs)
     return onnx.inliner.inline_local_functions(
         onnx.helper.make_model(graph, functions=[function], opset_imports=imports)

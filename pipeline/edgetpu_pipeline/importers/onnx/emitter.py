@@ -86,6 +86,7 @@ class Emitter(Builder):
         return self.emit("GATHER", [x, self.constant(indices, "int32")], shape, axis=axis)
 
     def joined(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        parts = [part for part in parts if part.size] or parts[:1]
         return self.concat(parts, axis) if len(parts) > 1 else parts[0]
 
     def padded(self, x: Tensor, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:

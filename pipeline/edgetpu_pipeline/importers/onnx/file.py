@@ -12,6 +12,7 @@ from edgetpu_pipeline.importers.extras import require
 
 if TYPE_CHECKING:
     import onnx
+    from google.protobuf.message import Message
 
 _LOCATION_ENTRY = b"\x0a\x08location\x12"  # How protobuf stores the key that names a file of weights.
 _KEEP_TOGETHER = "Keep the model and its data files together, under the names that the exporter gave them."
@@ -51,7 +52,22 @@ def _parsed(path: Path, content: bytes) -> "onnx.ModelProto":
         raise InputError(f"{path} is damaged, or is not an ONNX model.", remedy) from error
     if not model.graph.output or not (model.opset_import or 0 < model.ir_version < 3):
         raise InputError(f"{path} is not a whole ONNX model: it names no outputs, or no opset.", remedy)
+    if not _has_sound_text(model):
+        raise InputError(f"{path} is damaged: a name in it is not text.", remedy)
     return model
+
+
+def _has_sound_text(message: "Message") -> bool:
+    """protobuf hands out bytes for a string that is not UTF-8."""
+    pending = [message]
+    while pending:
+        for field, value in pending.pop().ListFields():
+            values = [value] if isinstance(value, str | bytes) or hasattr(value, "ListFields") else value
+            if field.type == field.TYPE_MESSAGE:
+                pending += values
+            elif field.type == field.TYPE_STRING and field.name != "doc_string" and bytes in map(type, values):
+                return False
+    return True
 
 
 def _external_tensors(model: "onnx.ModelProto") -> list["onnx.TensorProto"]:
@@ -68,7 +84,7 @@ def _tensors_in(nodes: Iterable["onnx.NodeProto"]) -> Iterator["onnx.TensorProto
 
 def _data_file(path: Path, tensor: "onnx.TensorProto") -> Path:
     location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-    if not isinstance(location, str) or not location or "\0" in location:
+    if not location or "\0" in location:
         raise InputError(f"{path} does not say which file holds the weights {tensor.name!r}.", "Export it again.")
     file = path.parent / location
     # Caches and data stores link the model and its data to one other folder, so links may lead there too.

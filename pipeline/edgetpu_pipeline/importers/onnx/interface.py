@@ -42,9 +42,10 @@ def select_part(model: onnx.ModelProto, section: SourceSection) -> Part:
     """Any computed tensor can become an input or an output."""
     if section.signature:
         choose_signature([], section.signature)
+    _check_readable(model)
     model = _with_functions_inlined(model)
     graph = model.graph
-    weights = {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
+    weights = {tensor.name for tensor in graph.initializer}
     given = [value.name for value in graph.input if value.name not in weights]
     computed = [name for node in graph.node for name in node.output if name]
     outputs = [value.name for value in graph.output]
@@ -77,6 +78,16 @@ def _captured(branch: onnx.GraphProto) -> Iterator[str]:
     own.update(name for node in branch.node for name in node.output)
     read = (*(name for node in branch.node for name in names_read(node)), *(value.name for value in branch.output))
     return (name for name in read if name not in own)
+
+
+def _check_readable(model: onnx.ModelProto) -> None:
+    if model.graph.sparse_initializer:
+        raise InputError("The model stores sparse weights, which are not read.", "Save it with dense ones.")
+    if (opset := opsets_of(model)[""]) > (newest := onnx.defs.onnx_opset_version()):
+        raise InputError(
+            f"The model has opset {opset}, and this onnx package knows the operators up to opset {newest}.",
+            f"Update the package, or export the model with opset {newest} or an older one.",
+        )
 
 
 def _with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -21,9 +21,10 @@ from edgetpu_pipeline.importers.onnx.refusals import Refusal
 # What NumPy and onnx raise for shapes, types and attributes that do not fit together.
 _MISFITS = (
     *(ValueError, TypeError, LookupError, ArithmeticError, AssertionError, AttributeError, RuntimeError, OSError),
-    onnx.checker.ValidationError,
+    *(MemoryError, onnx.checker.ValidationError),
 )
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
+_GROWING = ("ConstantOfShape", "Expand", "Tile", "Range", "Pad", "Resize", "Upsample", "OneHot")
 
 
 class Walk:
@@ -71,22 +72,28 @@ class Walk:
         node = Node.of(proto, self._opsets.get(domain_of(proto), 1), tuple(map(known.get, proto.input)))
         if node.kind in _RANDOM:
             raise UnsupportedError("draws random numbers, as in training")
+        if node.kind in ("Loop", "Scan"):
+            raise UnsupportedError("is a loop: export it unrolled, or export one step")
         if node.kind == "If":
             return self._branch(node, known)
         handler = HANDLERS.get((node.domain, node.kind))
         if all(tensor.is_constant for tensor in known.values()) and (handler is None or handler.folds):
+            for result in stand_ins(proto, self._opsets, known) if node.kind in _GROWING else ():
+                limits.check_shape(result.shape, f"The tensor {result.name!r}")
             return folded(proto, self._opsets, known)
         if handler is None and is_defined(proto, self._opsets):
-            model = definition(proto, self._opsets, known)
-            wanted = [name for name in proto.output if name in self._wanted]
-            inner = Walk(opsets_of(model), wanted, self._layer or layer_of(proto))
-            results = dict(zip(wanted, self._descend(inner, model.graph, known, wanted), strict=True))
-            return [results.get(name) or Tensor(name, ()) for name in proto.output]
+            return self._by_definition(proto, known)
         new = Emitter(self._layer or layer_of(proto), self._reshaped)
         translated = translate(node, new)
         self.operators += new.operators
         limits.OPERATORS.check(len(self.operators), "The model")
         return translated
+
+    def _by_definition(self, proto: onnx.NodeProto, known: Mapping[str, Tensor]) -> list[Tensor]:
+        model, outputs = definition(proto, self._opsets, known), list(filter(None, proto.output))
+        inner = Walk(opsets_of(model), outputs, self._layer or layer_of(proto))
+        results = dict(zip(outputs, self._descend(inner, model.graph, known, outputs), strict=True))
+        return [results[name] if name else Tensor("absent", ()) for name in proto.output]
 
     def _branch(self, node: Node, known: Mapping[str, Tensor]) -> list[Tensor]:
         branch = node.required("then_branch" if node.constant(0, "condition").item() else "else_branch")
@@ -100,7 +107,7 @@ class Walk:
         inner.values.update(known)
         inner.run(graph, graph.node)
         if inner.refusals:
-            held = dict.fromkeys(f"{node.op_type} {reason}".rstrip() for node, reason in inner.refusals)
+            held = dict.fromkeys(node.op_type + (f", which {why}" if why else "") for node, why in inner.refusals)
             raise UnsupportedError(f"holds {'; '.join(held)}")
         self.operators += inner.operators
         return [inner.values[name] for name in outputs]

@@ -17,16 +17,16 @@ from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS
 
 # Pools, concatenations and transposed convolutions can hold an activation too, but then they do not map.
-_HOSTS = (*CONVOLUTIONS, "FULLY_CONNECTED", *AFFINE)
+HOSTS = (*CONVOLUTIONS, "FULLY_CONNECTED", *AFFINE)
 
 
 @rewrite("activations", "A fused activation costs nothing and loses less in 8 bits.", [*CLAMPS, "MAXIMUM", "MINIMUM"])
 def activations(op: Operator, graph: Draft) -> Edit | None:
-    if op.output.dtype != "float32" or not (clamp := _clamp(op)):
+    if op.output.dtype != "float32" or not (clamp := clamp_of(op)):
         return None
     x, (low, high) = clamp
-    host = graph.private_producer(x, *_HOSTS, *CLAMPS)
-    if host is None or x.shape != op.output.shape:
+    host = graph.private_producer(x, *HOSTS, *CLAMPS)
+    if host is None:
         return None
     inner_low, inner_high = ACTIVATION_SPANS[host.kind if host.kind in CLAMPS else host.activation]
     both = (max(low, inner_low), min(high, inner_high))
@@ -37,9 +37,11 @@ def activations(op: Operator, graph: Draft) -> Edit | None:
     return Edit(op).add(fused.but(outputs=op.outputs))
 
 
-def _clamp(op: Operator) -> tuple[Tensor, Span] | None:
+def clamp_of(op: Operator) -> tuple[Tensor, Span] | None:
+    """What an operator clamps, and between which bounds."""
     if op.kind in CLAMPS:
         return op.input(0), ACTIVATION_SPANS[op.kind]
-    if not (operands := with_constant(op)) or (bound := uniform(operands[1])) is None:
+    operands = with_constant(op) if op.kind in ("MAXIMUM", "MINIMUM") else None
+    if not operands or operands[0].shape != op.output.shape or (bound := uniform(operands[1])) is None:
         return None
     return operands[0], (bound, np.inf) if op.kind == "MAXIMUM" else (-np.inf, bound)

@@ -33,7 +33,11 @@ def rearrangements(op: Operator, graph: Draft) -> Edit | None:
     for source, operators in _runs(op, graph):
         if _is_worth_tracing(source, operators) and (positions := _trace(source, operators)) is not None:
             new = Edit(op)
-            if result := _as_picks(source, positions, new) or _as_pixel_shuffle(source, positions, new):
+            # What only resembles a pixel shuffle, and already maps, is best left alone.
+            may_shuffle = not graph.maps(*operators)
+            if result := _as_picks(source, positions, new) or (
+                may_shuffle and _as_pixel_shuffle(source, positions, new)
+            ):
                 return new.copy(result, op.output)
     return None
 

@@ -1,6 +1,9 @@
 """Restates one operator for tensors whose axes are in another order."""
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, ON_THE_LAST_AXIS, REDUCTIONS
@@ -11,6 +14,7 @@ from edgetpu_pipeline.rewrites.axes import (
     data_input,
     inverse,
     moves_data,
+    order_of,
     reduced_axes,
     slice_ranges,
 )
@@ -20,9 +24,38 @@ from edgetpu_pipeline.rewrites.weights import take
 _PER_AXIS = ("PAD", "PADV2", "MIRROR_PAD", "TILE")  # Their second input has one row for each axis.
 _AXIS_POSITIONS = {"SPLIT": 0, "SPLIT_V": 2}
 _PICKS = ("ARG_MAX", "ARG_MIN")
+_MOST_LONG_AXES = 3  # A transpose of more would be taken apart again.
 
 
-def follows(op: Operator, order: Order) -> bool:
+def orders_needed(op: Operator, tensor: Tensor, order: Order) -> dict[Tensor, Order]:
+    """How an operator's tensors must be transposed if one of them is. Empty if it cannot work on that one then."""
+    if op.kind == "RESHAPE" and op.computed_inputs == op.inputs[:1] and not order_of(op):
+        other = op.output if tensor is op.input(0) else op.input(0)
+        carried = _order_across(tensor.shape, order, other.shape)
+        return {tensor: order, other: carried} if carried else {}
+    if not op.computed_inputs or not _follows(op, order):
+        return {}
+    return {each: order for each in (*op.computed_inputs, *op.outputs) if each.rank == len(order)}
+
+
+def _order_across(shape: Sequence[int], order: Order, other: Sequence[int]) -> Order | None:
+    """The order of the axes of `other` that moves the elements just as `order` does in `shape`, if there is one."""
+    long_axes = [axis for axis in order if shape[axis] > 1]
+    if not long_axes or max(len(long_axes), sum(size > 1 for size in other)) > _MOST_LONG_AXES:
+        return None
+    # Both shapes are cut at the same places into blocks of axes, which have to move as a whole.
+    cuts = sorted({*accumulate(shape, mul)} & {*accumulate(other, mul)} - {1})
+    blocks, other_blocks = ([bisect_left(cuts, end) for end in accumulate(each, mul)] for each in (shape, other))
+    places = [blocks[axis] for axis in long_axes]
+    if long_axes != sorted(long_axes, key=lambda axis: (places.index(blocks[axis]), axis)):
+        return None
+    # Axes of size 1 go with the next longer one, but for the batch, which stays first.
+    owners = [next((at for at in range(axis, len(other)) if other[at] > 1), axis) for axis in range(len(other))]
+    ranks = [places.index(other_blocks[owner]) for owner in owners]
+    return tuple(sorted(range(len(other)), key=lambda axis: (axis > 0 or other[0] > 1, ranks[axis])))
+
+
+def _follows(op: Operator, order: Order) -> bool:
     """Whether the operator can do its work on computed inputs that are transposed by `order`."""
     rank = len(order)
     if any(tensor.rank != rank for tensor in op.computed_inputs):
@@ -48,7 +81,9 @@ def restate(op: Operator, order: Order, moved: Mapping[Tensor, Tensor], new: Edi
     twin = op.substitute(moved)
     if op.kind in (*ELEMENTWISE, "CONCATENATION"):
         twin = twin.substitute({t: _constant(t, order, op.kind, new) for t in op.operands if t.is_constant})
-    if op.kind in SLICES:
+    if op.kind == "RESHAPE":
+        new.add(twin.but(inputs=(twin.input(0), new.constant(twin.output.shape, "int32")), options={}))
+    elif op.kind in SLICES:
         ranges = slice_ranges(op) or []
         new.sliced(twin.input(0), [ranges[axis] for axis in order], twin.output)
     elif op.kind in (*REDUCTIONS, *_PICKS):

@@ -99,6 +99,11 @@ def softplus(node: Node, new: Emitter) -> Tensor:
     return new.binary("ADD", new.unary("RELU", x), new.unary("LOG", new.affine(small, None, 1.0)))
 
 
+@handles("Mish")
+def mish(node: Node, new: Emitter) -> Tensor:
+    return new.binary("MUL", node.input(0), new.unary("TANH", softplus(node, new)))
+
+
 @handles("Softmax", "LogSoftmax")
 def softmax(node: Node, new: Emitter) -> Tensor:
     x, axis = node.input(0), node.axis(-1 if node.opset >= 13 else 1)

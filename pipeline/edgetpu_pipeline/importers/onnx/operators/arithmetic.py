@@ -2,6 +2,8 @@
 
 from functools import reduce
 
+import numpy as np
+
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.constants import dtype_of
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
@@ -28,6 +30,7 @@ _COMPARISONS = {
 }
 _COMPUTABLE = ("float32", "int32", "int64", "bool")
 _CAST_TYPES = (*_COMPUTABLE, "uint8", "int8", "int16")
+_LARGEST = np.finfo(np.float32).max
 
 
 @handles(*_UNARY)
@@ -42,7 +45,10 @@ def binary(node: Node, new: Emitter) -> Tensor:
 
 @handles(*_COMPARISONS)
 def comparison(node: Node, new: Emitter) -> Tensor:
-    return new.compared(_COMPARISONS[node.kind], *_operands(node, new))
+    a, b = _operands(node, new)
+    if node.kind == "Equal" and b.is_constant and np.isneginf(b.values).all():  # TFLite's sums stop short of it.
+        return new.compared("LESS_EQUAL", a, np.full(b.shape, -_LARGEST))
+    return new.compared(_COMPARISONS[node.kind], a, b)
 
 
 @handles("Mean")
@@ -63,6 +69,16 @@ def reciprocal(node: Node, new: Emitter) -> Tensor:
     return new.binary("DIV", 1.0, node.input(0))
 
 
+@handles("Log1p")
+def log_of_one_more(node: Node, new: Emitter) -> Tensor:
+    return new.unary("LOG", new.affine(node.input(0), None, 1.0))
+
+
+@handles("Expm1")
+def exp_less_one(node: Node, new: Emitter) -> Tensor:
+    return new.affine(new.unary("EXP", node.input(0)), None, -1.0)
+
+
 @handles("Sign")
 def sign(node: Node, new: Emitter) -> Tensor:
     (x,) = _operands(node, new)
@@ -79,7 +95,12 @@ def remainder(node: Node, new: Emitter) -> Tensor:
 
 @handles("Where")
 def where(node: Node, new: Emitter) -> Tensor:
-    return new.selected(node.input(0), node.input(1), node.input(2))
+    condition, a, b = node.operands
+    if condition.data is not None and condition.data.all() == condition.data.any():
+        chosen = a if condition.data.all() else b
+        if chosen.shape == np.broadcast_shapes(condition.shape, a.shape, b.shape):
+            return chosen
+    return new.selected(condition, a, b)
 
 
 @handles("IsNaN")

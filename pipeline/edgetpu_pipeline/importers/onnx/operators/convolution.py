@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.constants import moved
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
@@ -93,7 +94,9 @@ def _plain_kernel(weights: Tensor, groups: int, windows: list[Window], new: Emit
     rows, columns = windows
     if groups == rows.dilation == columns.dilation == 1:
         return new.permuted(weights, (1, 2, 3, 0))
-    kernel = np.zeros((groups * units, rows.extent, columns.extent, groups * depth), np.float32)
+    shape = (groups * units, rows.extent, columns.extent, groups * depth)
+    limits.check_shape(shape, f"The kernel of {new.origin}")
+    kernel = np.zeros(shape, np.float32)
     for group, part in enumerate(np.split(weights.values, groups)):
         outputs, inputs = slice(group * units, (group + 1) * units), slice(group * depth, (group + 1) * depth)
         kernel[outputs, :: rows.dilation, :: columns.dilation, inputs] = part.transpose(1, 2, 3, 0)

@@ -18,10 +18,9 @@ def gather(node: Node, new: Emitter) -> Tensor:
         return new.constant(np.empty(shape), x.dtype)
     if indices.data is not None:
         return new.shaped(new.picked(x, axis, indices.data.ravel()), shape)
-    result = new.result(shape, x.dtype.replace("int64", "int32")).but(
-        quantization=x.quantization if x.is_quantized else None
+    return new.emit(
+        "GATHER", [x, _from_the_front(indices, x.shape[axis], new)], shape, _part_of(x, shape, new), axis=axis
     )
-    return new.emit("GATHER", [x, _from_the_front(indices, x.shape[axis], new)], shape, result, axis=axis)
 
 
 @handles("GatherElements")
@@ -31,7 +30,8 @@ def gather_elements(node: Node, new: Emitter) -> Tensor:
     places[axis] = 0
     offsets = _from_the_front(indices, x.shape[axis], new)
     stride, starts = math.prod(x.shape[axis + 1 :]), np.ravel_multi_index(tuple(places), x.shape)
-    return _at_flat_positions(x, new.affine(offsets, new.constant(stride, "int32"), new.constant(starts, "int32")), new)
+    positions = new.affine(offsets, new.constant(stride, "int32"), new.constant(starts, "int32"))
+    return new.emit("GATHER", [new.shaped(x, (x.size,)), positions], indices.shape, _part_of(x, indices.shape, new))
 
 
 @handles("GatherND")
@@ -42,7 +42,29 @@ def gather_nd(node: Node, new: Emitter) -> Tensor:
     depth = indices.shape[-1]
     shape = (*indices.shape[:-1], *x.shape[depth:])
     indices = _from_the_front(indices, x.shape[:depth], new)
-    return new.emit("GATHER_ND", [x, indices], shape, new.result(shape, x.dtype.replace("int64", "int32")))
+    return new.emit("GATHER_ND", [x, indices], shape, _part_of(x, shape, new))
+
+
+@handles("ScatterND")
+def scatter_nd(node: Node, new: Emitter) -> Tensor:
+    """PyTorch writes `x[..., 2:4] = y` so. Where the indices make such a slice, the parts are simply joined."""
+    x, indices, updates = node.input(0), node.constant(1, "indices"), node.input(2)
+    if node.get("reduction", "none") != "none":
+        raise UnsupportedError("has a reduction")
+    sources = np.arange(x.size).reshape(x.shape)
+    sources[tuple(np.moveaxis(indices, -1, 0))] = x.size + np.arange(updates.size).reshape(updates.shape)
+    for axis, size in enumerate(x.shape):
+        written = np.flatnonzero(np.moveaxis(sources, axis, 0).reshape(size, -1)[:, 0] >= x.size).tolist()
+        block = sources.take(written, axis)
+        if (
+            written
+            and np.array_equal(block.ravel(), x.size + np.arange(updates.size))
+            and np.ptp(written) < len(written)
+        ):
+            before, after = (new.sliced(x, axis, kept) for kept in (range(written[0]), range(written[-1] + 1, size)))
+            return new.joined([before, new.shaped(updates, block.shape), after], axis)
+    both = new.joined([new.shaped(each, (each.size,)) for each in (x, updates)], 0)
+    return new.shaped(new.picked(both, 0, sources.ravel()), x.shape)
 
 
 @handles("TopK")
@@ -71,6 +93,7 @@ def _from_the_front(indices: Tensor, size: int | tuple[int, ...], new: Emitter) 
     return new.binary("FLOOR_MOD", indices, new.constant(size, "int32"), new.result(indices.shape, "int32"))
 
 
-def _at_flat_positions(x: Tensor, positions: Tensor, new: Emitter) -> Tensor:
-    flat = Node("Gather", "", 13, (new.shaped(x, (x.size,)), positions), 1, {})
-    return gather(flat, new)
+def _part_of(x: Tensor, shape: tuple[int, ...], new: Emitter) -> Tensor:
+    """A tensor for some elements of `x`, which may be a constant."""
+    result = new.result(shape, x.dtype.replace("int64", "int32"))
+    return result.but(quantization=x.quantization) if x.is_quantized else result

@@ -12,12 +12,13 @@ from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
 def gemm(node: Node, new: Emitter) -> Tensor:
     a, b, c = node.input(0), node.input(1), node.optional(2)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
-    a = new.shaped(a, (a.shape[0], a.size // a.shape[0]))  # Old exporters leave the flattening to Gemm.
-    a, b = (flipped(x, new) if node.get(name) else x for name, x in (("transA", a), ("transB", b)))
+    a, b = (_flipped(x, new) if node.get(name) and x.rank > 1 else x for name, x in (("transA", a), ("transB", b)))
+    if a.rank > 2 and a.shape[-1] != b.shape[0]:  # Old exporters leave the flattening to Gemm.
+        a = new.shaped(a, (a.shape[0], a.size // a.shape[0]))
     is_bias = c is not None and c.is_constant and c.shape in ((b.shape[1],), (1, b.shape[1]))
-    if c and is_bias and b.is_constant and alpha == beta == 1:
+    if c and is_bias and a.rank > 1 and b.is_constant and alpha == beta == 1:
         return _dense(a, b, new.shaped(c, (c.size,)), new)
-    product = new.affine(product_of(a, b, new), alpha)
+    product = new.affine(matmul(node.but(inputs=(a, b)), new), alpha)
     if c is None or beta == 0:
         return product
     return new.affine(product, None, c.values * beta if c.is_constant else new.affine(c, beta))
@@ -45,7 +46,7 @@ def product_of(a: Tensor, b: Tensor, new: Emitter) -> Tensor:
     return new.emit("BATCH_MATMUL", [a, b], shape)
 
 
-def flipped(x: Tensor, new: Emitter) -> Tensor:
+def _flipped(x: Tensor, new: Emitter) -> Tensor:
     return new.with_axis_moved(x, -1, -2)
 
 
@@ -54,5 +55,5 @@ def _dense(x: Tensor, weights: Tensor, bias: Tensor | None, new: Emitter) -> Ten
     depth, units = weights.shape
     if x.shape[-1] != depth:
         raise ValueError(f"its weights are for {depth} inputs")
-    inputs = [x, flipped(weights, new), bias or new.constant(np.zeros(units))]
+    inputs = [x, _flipped(weights, new), bias or new.constant(np.zeros(units))]
     return new.emit("FULLY_CONNECTED", inputs, (*x.shape[:-1], units), keep_num_dims=x.rank > 2)

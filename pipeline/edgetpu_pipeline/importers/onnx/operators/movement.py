@@ -4,12 +4,13 @@ import itertools
 
 import numpy as np
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.handlers import handles
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
 
-_MIRRORED_BY_NUMPY = ("reflect", "edge", "wrap")
+_BORDERS_OF_OWN_ELEMENTS = ("reflect", "edge", "wrap")
 
 
 @handles("Transpose")
@@ -54,13 +55,14 @@ def pad(node: Node, new: Emitter) -> Tensor:
     amounts, axes = node.listed("pads", 1) or node.required("paddings"), node.listed("axes", 3) or range(x.rank)
     widths = np.zeros((x.rank, 2), int)
     widths[list(axes)] = np.reshape(amounts, (2, len(axes))).T
-    crops, widths = (-widths).clip(min=0).tolist(), widths.clip(min=0)
-    x = new.cut(x, [range(before, size - after) for size, (before, after) in zip(x.shape, crops, strict=True)])
+    limits.check_shape(x.shape + widths.sum(axis=1), f"The result of {new.origin}")
+    crops, widths = (-widths).clip(min=0).tolist(), widths.clip(min=0).tolist()
     if mode == "constant":
         (value,) = node.listed("value", 2) or [0]
-        return new.padded(x, widths.tolist(), x.real(np.array(value)).item())
-    if mode not in _MIRRORED_BY_NUMPY:
+        return _cropped(new.padded(x, widths, x.real(np.array(value)).item()), crops, new)
+    if mode not in _BORDERS_OF_OWN_ELEMENTS:
         raise UnsupportedError(f"has the mode {mode!r}")
+    x = _cropped(x, crops, new)
     for axis, width in enumerate(widths):
         x = new.picked(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))
     return x
@@ -102,6 +104,10 @@ def space_to_depth(node: Node, new: Emitter) -> Tensor:
     if node.get("mode") == "CRD":
         y = new.picked(y, 3, np.arange(y.shape[3]).reshape(-1, depth).T.ravel())
     return new.with_axis_moved(y, -1, 1)
+
+
+def _cropped(x: Tensor, crops: list[list[int]], new: Emitter) -> Tensor:
+    return new.cut(x, [range(before, size - after) for size, (before, after) in zip(x.shape, crops, strict=True)])
 
 
 def _tiled(x: Tensor, counts: list[int], new: Emitter) -> Tensor:

@@ -11,7 +11,7 @@ from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
 from edgetpu_pipeline.importers.onnx.operators.windows import from_nhwc, to_nhwc
 
 _EPSILON = 1e-5
-_SMALLEST_SQUARE = 1e-24
+_SMALLEST_NORM = 1e-24
 
 
 @handles("BatchNormalization")
@@ -82,7 +82,11 @@ def root_mean_square_norm(node: Node, new: Emitter) -> Tensor:
 
 @handles("MeanVarianceNormalization")
 def mean_variance_norm(node: Node, new: Emitter) -> Tensor:
-    return _standardized(node.input(0), node.get("axes", (0, 2, 3)), _SMALLEST_SQUARE, new)
+    x = node.input(0)
+    axes = node.get("axes", (0, 2, 3)) or range(x.rank)
+    centred = new.binary("SUB", x, new.reduce("MEAN", x, axes))
+    deviation = new.unary("SQRT", new.reduce("MEAN", new.binary("MUL", centred, centred), axes))
+    return new.binary("DIV", centred, new.affine(deviation, None, node.get("epsilon", 1e-9)))
 
 
 @handles("LpNormalization")
@@ -91,7 +95,7 @@ def unit_norm(node: Node, new: Emitter) -> Tensor:
     if node.get("p", 2) == 2:
         return new.with_axis_moved(new.unary("L2_NORMALIZATION", new.with_axis_moved(x, axis, -1)), -1, axis)
     total = new.reduce("SUM", new.unary("ABS", x), [axis])
-    return new.binary("DIV", x, new.binary("MAXIMUM", total, _SMALLEST_SQUARE))
+    return new.binary("DIV", x, new.binary("MAXIMUM", total, _SMALLEST_NORM))
 
 
 @handles("LRN")

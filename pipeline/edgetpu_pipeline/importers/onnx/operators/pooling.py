@@ -47,6 +47,13 @@ def global_pool(node: Node, new: Emitter) -> Tensor:
     return new.reduce("MEAN" if node.kind == "GlobalAveragePool" else "REDUCE_MAX", x, range(2, x.rank))
 
 
+@handles("GlobalLpPool")
+def global_norm_pool(node: Node, new: Emitter) -> Tensor:
+    x, power = node.input(0), node.get("p", 2)
+    total = new.reduce("SUM", new.binary("POW", new.unary("ABS", x), power), range(2, x.rank))
+    return new.binary("POW", total, 1 / power)
+
+
 def _pool_windows(node: Node) -> tuple[Window, Window]:
     windows = windows_of(node, tuple(node.required("kernel_shape")))
     if any(window.extent != window.kernel for window in windows):

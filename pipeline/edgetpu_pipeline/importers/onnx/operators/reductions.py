@@ -41,6 +41,13 @@ def log_sum_exp(node: Node, new: Emitter) -> Tensor:
     return new.binary("ADD", new.unary("LOG", total), new.shaped(peak, total.shape))
 
 
+@handles("CumSum")
+def running_sum(node: Node, new: Emitter) -> Tensor:
+    x, (axis,) = node.input(0), node.listed("axis", 1)
+    options = {name: bool(node.get(name)) for name in ("exclusive", "reverse")}
+    return new.emit("CUMSUM", [x, new.constant(range(x.rank)[axis], "int32")], x.shape, None, **options)
+
+
 @handles("ArgMax", "ArgMin")
 def arg_extreme(node: Node, new: Emitter) -> Tensor:
     x, axis = node.input(0), node.axis(0)

@@ -6,6 +6,7 @@ mixed by a matrix.
 
 import numpy as np
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.handlers import handles
@@ -25,7 +26,9 @@ _SETTINGS = (
 @handles("Resize", "Upsample")
 def resize(node: Node, new: Emitter) -> Tensor:
     x = node.input(0)
-    changed = {axis: each for axis, each in enumerate(_samplings(node)) if not each.changes_nothing}
+    samplings = _samplings(node)
+    limits.check_shape([each.length for each in samplings], f"The result of {new.origin}")
+    changed = {axis: each for axis, each in enumerate(samplings) if not each.changes_nothing}
     if not changed:
         return x
     if (y := _as_tflite_resize(x, changed, new)) is not None:
@@ -34,6 +37,7 @@ def resize(node: Node, new: Emitter) -> Tensor:
         if sampling.mode == "nearest":
             x = new.picked(x, axis, nearest_indices(sampling))
         else:
+            limits.check_shape((sampling.length, sampling.size), f"The matrix for {new.origin}")
             mixed = product_of(new.with_axis_moved(x, axis, -1), new.constant(mixing_matrix(sampling).T), new)
             x = new.with_axis_moved(mixed, -1, axis)
     return x

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
@@ -54,6 +55,7 @@ def windows_of(node: Node, kernel: tuple[int, ...]) -> tuple[Window, Window]:
     windows = [_with_automatic_border(Window(*axis), node) for axis in axes]
     if any(window.steps < 1 for window in windows):
         raise ValueError("its window is larger than its input")
+    limits.check_shape([window.steps for window in windows], f"The result of a {node.kind}")
     return windows[0] if count == 2 else Window(1), windows[-1]
 
 
