@@ -1,9 +1,11 @@
 """Atomic writes, content hashes and the cache folder."""
 
 import hashlib
+import io
 import json
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +26,15 @@ def cache_folder() -> Path:
 def nearest_existing(folder: Path) -> Path:
     """The folder itself, or else the place where making it would begin."""
     return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def as_on_disk(path: Path) -> Path:
+    """A path that was typed. Names copied from macOS may have their accents as separate characters, or the reverse."""
+    found = Path()
+    for name in path.parts:
+        spellings = [] if name.isascii() else [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+        found /= next((spelling for spelling in spellings if os.path.lexists(found / spelling)), name)
+    return found
 
 
 @contextmanager
@@ -62,8 +73,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes, errors: str = "strict") -> str:
-    """UTF-8, or the UTF-16 that PowerShell saves."""
-    return content.decode(json.detect_encoding(content), errors)
+    """UTF-8, or the UTF-16 that PowerShell saves, with any system's line endings."""
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
 
 
 def files_under(path: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from edgetpu_pipeline.edgetpu.log import decode_log, is_recognized, parse_log
 from edgetpu_pipeline.edgetpu.messages import STATUSES
 from tests.support.requirements import SHARED
+from tests.support.saved_logs import LOSSLESS, WITH_NOISE
 
 REAL_LOGS = sorted((SHARED / "compiler" / "logs").glob("*.log"))
 FIELDS = {"compiler_version", "succeeded", "failure", "models"}
@@ -31,25 +32,6 @@ def summary(stem="my net"):
     )
 
 
-def by_line(template, ending="\n"):
-    return lambda text: "".join(template.format(line) + ending for line in text.splitlines()).encode()
-
-
-AS_SAVED = {
-    "plain": str.encode,
-    "crlf": by_line("{}", "\r\n"),
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "colours": by_line("\x1b[1;31m{}\x1b[0m"),
-    "github": by_line("2026-01-02T03:04:05.6789012Z {}"),
-    "jenkins": by_line("[03:04:05] {}"),
-    "docker": by_line("#12 3.456 {}"),
-    "quoted": by_line("> {}"),
-    "indented": by_line("    {}"),
-    "browser": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}").encode(),
-}
-
-
 def test_a_summary_becomes_typed_values():
     log = parse_log(BANNER + TIMER + summary())
     (model,) = log.models
@@ -59,16 +41,19 @@ def test_a_summary_becomes_typed_values():
     assert [explanation.message for explanation in log.explanations] == ["Operation not supported"]
 
 
-@pytest.mark.parametrize("saved", AS_SAVED.values(), ids=AS_SAVED)
+@pytest.mark.parametrize("saved", LOSSLESS.values(), ids=LOSSLESS)
 def test_how_a_log_was_saved_makes_no_difference(saved):
     for text in (BANNER + summary(), *(path.read_text() for path in REAL_LOGS)):
         assert parse_log(decode_log(saved(text))) == parse_log(text)
 
 
-def test_an_unforeseen_prefix_changes_no_result():
-    text = BANNER + summary()
-    prefixed = parse_log(decode_log(by_line("compiler-1  | INFO 42 {}")(text)))
-    assert prefixed.model_dump(include=FIELDS) == parse_log(text).model_dump(include=FIELDS)
+@pytest.mark.parametrize("saved", WITH_NOISE.values(), ids=WITH_NOISE)
+def test_wrapping_escapes_and_unforeseen_prefixes_change_no_result(saved):
+    longest = max(STATUSES, key=len)
+    text = BANNER + summary("/a_long_folder" * 6 + "/net").replace("Operation not supported", longest)
+    log = parse_log(decode_log(saved(text)))
+    assert log.model_dump(include=FIELDS) == parse_log(text).model_dump(include=FIELDS)
+    assert (log.succeeded, log.models[0].operators[1].status, log.models[0].off_chip_bytes) == (True, longest, 64)
 
 
 @pytest.mark.parametrize("path", REAL_LOGS, ids=lambda path: path.stem)

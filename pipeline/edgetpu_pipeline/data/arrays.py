@@ -10,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.lib import format as npy
 
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import reading
 
 _PICTURE_CHANNELS = (1, 3, 4)
 _MIN_PICTURE_SIDE = 5  # So that a side is never taken for the channels.
@@ -85,20 +87,30 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _open_npy(file: Path, origin: str, scratch: Path) -> ArrayRow:
+    damaged = InputError(f"{origin} is damaged, or not an .npy file.", "Write it again with numpy.save.")
     try:
-        mapped = np.lib.format.open_memmap(file, "r")
+        with reading(file), file.open("rb") as stream:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            shape, is_fortran, dtype = read_header(stream)
+            offset = stream.tell()
     except (ValueError, EOFError, SyntaxError, OverflowError, tokenize.TokenError) as error:
-        if "Python objects" in str(error):
-            raise InputError(
-                f"{origin} holds pickled Python objects, which are never loaded: they can run code.",
-                "Save one array of numbers, with every sample in the same shape.",
-            ) from error
-        raise InputError(f"{origin} is damaged, or not an .npy file.", "Write it again with numpy.save.") from error
-    if mapped.dtype.kind not in "biufUS":
-        raise InputError(f"{origin} holds {mapped.dtype} values.", "Save an array of plain numbers.")
-    if mapped.flags.c_contiguous:
-        return ArrayRow(file, mapped.offset, mapped.dtype.str, mapped.shape)
-    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:  # Fortran order spreads a sample all over.
+        raise damaged from error
+    if dtype.hasobject:
+        raise InputError(
+            f"{origin} holds pickled Python objects, which are never loaded: they can run code.",
+            "Save one array of numbers, with every sample in the same shape.",
+        )
+    if dtype.kind not in "biufUS":
+        raise InputError(f"{origin} holds {dtype} values.", "Save an array of plain numbers.")
+    if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > file.stat().st_size:
+        raise damaged
+    return _in_c_order(file, scratch) if is_fortran else ArrayRow(file, offset, dtype.str, shape)
+
+
+def _in_c_order(file: Path, scratch: Path) -> ArrayRow:
+    """Fortran order spreads a sample all over the file."""
+    mapped = npy.open_memmap(file, "r")
+    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
         for row in mapped:
             copy.write(row.tobytes())
     return ArrayRow(Path(copy.name), 0, mapped.dtype.str, mapped.shape)

@@ -15,6 +15,7 @@ from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import read_text
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import as_on_disk
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.wording import few
@@ -129,7 +130,8 @@ def _image_part(file: Path, spec: InputSpec) -> ImageFile:
 
 
 def _listed_images(file: Path) -> list[Path]:
-    images = [file.parent / line.strip().replace("\\", "/") for line in read_text(file).splitlines() if line.strip()]
+    lines = (line.strip().strip('"') for line in read_text(file).splitlines())  # Explorer copies paths in quotes.
+    images = [as_on_disk(file.parent / line.replace("\\", "/")) for line in lines if line and not line.startswith("# ")]
     if wrong := next((image for image in images if not folders.is_image(image)), None):
         raise InputError(f"{file} lists {wrong.name[:80]!r}, which is not an image.", _KINDS)
     return images

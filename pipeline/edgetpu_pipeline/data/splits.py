@@ -6,6 +6,7 @@ from pathlib import Path
 from edgetpu_pipeline.data.folders import contents, is_image_folder
 from edgetpu_pipeline.data.text import read_yaml
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import as_on_disk
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -59,6 +60,6 @@ def _described_path(file: Path, base: str, key: str, value: object) -> Path:
     relative = value.replace("\\", "/")
     # `path` is often that of the machine that trained, and Roboflow writes a `../` too many.
     candidates = (file.parent / base / relative, file.parent / relative, file.parent / relative.removeprefix("../"))
-    if found := next((path for path in candidates if path.exists()), None):
+    if found := next((path for path in map(as_on_disk, candidates) if path.exists()), None):
         return found.resolve()
     raise InputError(f"`{key}` in {file} is {value}, which does not exist.", "Mend it; it counts from that file.")

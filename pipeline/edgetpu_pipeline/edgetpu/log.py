@@ -1,17 +1,14 @@
 """Reads the compiler's console output and its .log files, from release 1.0 to 16.0."""
 
-import json
 import re
 from typing import Any
 
+from edgetpu_pipeline.edgetpu.log_lines import printed_lines, unwrapped
 from edgetpu_pipeline.edgetpu.messages import FAILURES, NO_REASON, STATUSES, KnownFailure, explain_status
+from edgetpu_pipeline.files import decode_text
 from edgetpu_pipeline.records.compiler_log import MAPPED, CompilerLog, LoggedModel, OperatorRow
 
 __all__ = ["CompilerLog", "decode_log", "is_recognized", "parse_log"]
-
-_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\ufeff]")
-# What quoting, Docker and CI systems put before a line. Patterns also search, so other prefixes do no harm.
-_PREFIXES = re.compile(r"^(?:>+\s*|#\d+ [\d.]+(?:\s+|$)|\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,:+Z]*\]?\s*)+")
 
 _VERSION = re.compile(r"Edge TPU Compiler version (\d+(?:\.\d+)*)")
 _FILE = re.compile(r"(?:^|\s)(Input|Output)(?: model)?:\s+(.+)")
@@ -33,6 +30,7 @@ _FIGURE_LABELS = {
     "On-chip memory available": "on_chip_available_bytes",
     "Off-chip memory used": "off_chip_bytes",
 }
+_RESULT_START = re.compile("|".join((r"\b[A-Z][A-Z0-9_]+\s+\d+\b", r"\b(In|Out)put( model)?:", *_FIGURE_LABELS)))
 _ROUTINE = (
     "Input size:",
     "Output size:",
@@ -49,22 +47,33 @@ _SHORTEST_FRAGMENT = 25  # Of a failure's text, where a log was cut in mid-line.
 
 
 def decode_log(content: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell saves."""
-    return content.decode(json.detect_encoding(content), errors="replace")
+    """A stray byte costs one character, and not the log."""
+    return decode_text(content, errors="replace")
 
 
 def parse_log(text: str) -> CompilerLog:
     """Whatever the text is, this returns. Only one that shows a finished compilation counts as a success."""
     reader = _Reader()
-    for raw in _INVISIBLE.sub("", text).replace("\N{NO-BREAK SPACE}", " ").splitlines():
-        if line := _PREFIXES.sub("", raw.strip()):
-            reader.read(line)
+    for line in unwrapped(printed_lines(text), _begins_a_result, _is_whole_result):
+        reader.read(line)
     return reader.result()
 
 
 def is_recognized(log: CompilerLog) -> bool:
     """Whether anything in the text came from the compiler."""
     return bool(log.compiler_version or log.models or log.errors or log.failed_attempts)
+
+
+def _begins_a_result(line: str) -> bool:
+    return bool(_RESULT_START.search(line))
+
+
+def _is_whole_result(line: str) -> bool:
+    if row := _ROW.search(line):
+        return " ".join(row[3].split()) in (MAPPED, *STATUSES)
+    if figure := _FIGURE.search(line):
+        return bool(figure[2]) or "memory" not in line
+    return bool(_FILE.search(line)) and line.endswith(".tflite")
 
 
 class _Reader:

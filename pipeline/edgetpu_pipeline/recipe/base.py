@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
+from edgetpu_pipeline.files import as_on_disk
+
 DOWNLOAD_PREFIX = "download:"
 _FUNCTION = re.compile(r"(?P<module>.+\.py|[A-Za-z_][\w.]+):(?P<name>[A-Za-z_]\w*)")
 
@@ -37,7 +39,7 @@ def _locate(value: Any, info: ValidationInfo) -> Any:
     path = Path(context.get("folder", "."), os.path.expanduser(text))  # noqa: PTH111 - Path's raises on ~nobody
     if "\\" in text and not path.exists():  # The recipe was written on Windows.
         path = Path(context.get("folder", "."), text.replace("\\", "/"))
-    return Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow links, and so rename the model
+    return as_on_disk(Path(os.path.abspath(path)))  # noqa: PTH100 - resolve() follows links, and renames the model
 
 
 def _listed(value: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label, LabelledBox, numbered_by_name
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
@@ -24,7 +25,7 @@ def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
     stored = read_json(file)
     try:
         index = NameIndex(names)
-        samples = {_id(image["id"]): index.find(image["file_name"]) for image in stored["images"]}
+        samples = {_id(image["id"]): index.find(str(image["file_name"])) for image in stored["images"]}
         objects: dict[int, list[LabelledBox]] = {sample: [] for sample in samples.values() if sample is not None}
         for annotation in stored["annotations"]:
             if (sample := samples[_id(annotation["image_id"])]) is not None:
@@ -53,7 +54,7 @@ def _coco_categories(stored: dict[str, Any], used: set[int]) -> dict[int, str]:
     categories = stored["categories"]
     # Roboflow lists the parent of all classes as class 0, which no model has.
     parents = {each.get("supercategory") for each in categories if int(each["id"]) != 0}
-    names = {int(each["id"]): str(each["name"]).strip() for each in categories}
+    names = {int(each["id"]): tidy(str(each["name"])) for each in categories}
     if names.get(0) in parents - {None} and 0 not in used:
         del names[0]
     if unknown := used - names.keys():
@@ -116,7 +117,7 @@ def _voc_objects(file: Path) -> list[tuple[str, LabelledBox]]:
 
 
 def _voc_object(element: ElementTree.Element) -> tuple[str, LabelledBox]:
-    name = " ".join(element.findtext("{*}name", "").split())
+    name = tidy(element.findtext("{*}name", ""))
     corners = [element.findtext(f"{{*}}bndbox/{{*}}{corner}", "").strip() for corner in _VOC_CORNERS]
     if not name or not all(corners):
         raise ValueError("an <object> lacks its <name>, or a corner of its <bndbox>")

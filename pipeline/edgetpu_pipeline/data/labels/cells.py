@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgetpu_pipeline.data.heads import Head
+from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.tables import Cells
 from edgetpu_pipeline.errors import InputError
@@ -21,11 +22,12 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task: str | None) -> FoundLabels:
     """`head` is the output that the labels would describe. It tells an age of 37 from the class 37."""
+    rows = _with_decimal_points(rows)
     parsed = [None if row is None else _numbers(row, origin) for row in rows]
     numeric = [numbers for numbers in parsed if numbers is not None]
     if texts := [row for row, numbers in zip(rows, parsed, strict=True) if row and numbers is None]:
         _check_they_are_names(texts, len(numeric), origin, task)
-        return named_labels([row[0] if row else None for row in rows], origin)
+        return named_labels([tidy(row[0]) if row else None for row in rows], origin)
     if task != "regression" and _are_classes(numeric, head, task):
         return FoundLabels("classification", origin, [None if row is None else _class(row) for row in parsed])
     if task == "classification" or (not task and head.gives_classes and head.channels != len(numeric[0])):
@@ -42,12 +44,20 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
     return FoundLabels("regression", origin, parsed)
 
 
+def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:
+    """1,125 reads two ways, unless the likes of 0,5 show that this table's commas are decimal."""
+    with_commas = {cell for row in rows for cell in row or () if "," in cell and _NUMBER.fullmatch(cell)}
+    if all(map(_GROUPED.fullmatch, with_commas)):
+        return rows
+    return [row and tuple(cell.replace(",", ".") if cell in with_commas else cell for cell in row) for row in rows]
+
+
 def _check_they_are_names(texts: Sequence[Cells], numeric_rows: int, origin: Path, task: str | None) -> None:
     if task == "regression" or 2 * len(texts) <= numeric_rows:
         cell = next(cell for cell in texts[0] if _numbers((cell,), origin) is None)
         raise InputError(
             f"{origin} has the label {cell[:60]!r} among numbers.",
-            "Write a plain number, such as -1200.5, or leave the cell empty.",
+            "Write a plain number, such as -1200.5, or leave the cell empty. --label-columns picks the columns.",
         )
     if len(texts[0]) > 1:
         raise InputError(

@@ -13,7 +13,9 @@ from typing import Any
 
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.folders import contents
+from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.kinds import FoundLabels
+from edgetpu_pipeline.data.labels.name_tables import read_name_table
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
@@ -35,7 +37,7 @@ def read_class_names(file: Path) -> tuple[str, ...]:
     if suffix == ".json" or suffix in YAML_SUFFIXES:
         numbered = _from_structure(read_json(file) if suffix == ".json" else read_yaml(file))
     else:
-        numbered = _from_text(read_text(file))
+        numbered = (suffix in (".csv", ".tsv") and read_name_table(file)) or _from_text(read_text(file))
     if not numbered:
         raise InputError(f"{file} has no class names.", "List one name a line, in the order of the model's classes.")
     if min(numbered) < 0:
@@ -78,7 +80,7 @@ def embedded_class_names(graph: Graph) -> tuple[str, ...]:
 
 
 def _in_order(numbered: dict[int, str]) -> tuple[str, ...]:
-    return tuple(numbered.get(number, "") for number in range(max(numbered) + 1))
+    return tuple(tidy(numbered.get(number, "")) for number in range(max(numbered) + 1))
 
 
 def _from_text(text: str) -> dict[int, str]:
@@ -118,10 +120,8 @@ def _from_structure(stored: Any) -> dict[int, str]:
         return {}
     if all(type(number) is int for number in stored.values()):  # Keras's class_indices.
         return {number: str(name) for name, number in stored.items()}
-    if all(str(number).isdecimal() for number in stored):
-        numbered = {int(number): _one_name(name) for number, name in stored.items()}
-        return numbered if any(numbered.values()) else {}
-    return {}
+    numbered = {int(number): _one_name(name) for number, name in stored.items() if str(number).isdecimal()}
+    return numbered if any(numbered.values()) and 2 * len(numbered) > len(stored) else {}
 
 
 def _one_name(name: Any) -> str:

@@ -52,6 +52,11 @@ class Classes:
         return tuple(names) if self.count in (None, len(names)) else ()
 
 
+def tidy(name: str) -> str:
+    """A class's name as it reads, however its accents and spaces are stored."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def plain(name: str) -> str:
     """A class's name, however it is cased and spaced."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()

@@ -37,6 +37,7 @@ class LabelSearch:
     class_names: Sequence[str]
     evaluates: bool  # The samples were given to evaluate on, and not just to calibrate.
     scratch: Path
+    names_file: Path | None = None  # Its numbers could be taken for the stems of 0.jpg, 1.jpg and so on.
 
     @cached_property
     def names(self) -> list[str]:
@@ -86,7 +87,7 @@ class LabelSearch:
 
     def _in_files(self, files: Sequence[Path]) -> FoundLabels | None:
         """A stray file never stops a build. One that is meant as an evaluation's labels has to be right."""
-        for file in files:
+        for file in (file for file in files if file != self.names_file):
             is_plain = file.parent == self.listing.origin and file.stem.casefold() == "labels"
             try:
                 if found := self._in_plain_file(file) if is_plain else self._in_file(file):
@@ -111,6 +112,8 @@ class LabelSearch:
         return self._in_cells(read_column(file, len(self.names)), file)
 
     def _in_file(self, file: Path) -> FoundLabels | None:
+        if file.is_file() and file.stat().st_size == 0:
+            raise UnreadableTextError(f"{file} is empty.", "Export the labels again, or remove the file.")
         if is_coco(file):
             return read_coco(file, self.names) if "detection" in self._tasks else None
         return self._in_cells(read_table(file, self.names, self.columns), file) if self._takes_cells else None

@@ -44,7 +44,8 @@ def label_samples(
     if listing:
         stated_names = read_class_names(names_file) if names_file else ()
         stated_task = None if recipe.task == "other" else recipe.task
-        search = LabelSearch(listing, heads, stated_task, data.label_columns, stated_names, evaluates, scratch)
+        columns = data.label_columns
+        search = LabelSearch(listing, heads, stated_task, columns, stated_names, evaluates, scratch, names_file)
         found, names_file = _found(search, data)
     plain_task = recipe.task or task_without_labels(heads, has_class_names=names_file is not None)
     task = found.task if found else plain_task

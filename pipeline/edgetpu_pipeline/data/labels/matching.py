@@ -34,7 +34,7 @@ class NameIndex:
 
 
 def _plain(name: str) -> str:
-    path = unicodedata.normalize("NFKC", name).replace("\\", "/").casefold()
+    path = unicodedata.normalize("NFKC", name).strip().replace("\\", "/").casefold()
     stem, suffix = posixpath.splitext(path)
     *folders, file = (stem if suffix in IMAGE_SUFFIXES or suffix in ARRAY_SUFFIXES else path).split("/")
     return "/".join([*(folder for folder in folders if folder not in ("", ".") and not is_image_folder(folder)), file])

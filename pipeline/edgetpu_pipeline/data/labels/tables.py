@@ -56,25 +56,30 @@ def read_column(file: Path, count: int) -> list[Cells | None] | None:
     Only numbers go by position, since as many names as there are samples may as well be the class names.
     """
     lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
-    if lines and _heading(lines[0]) in _LABEL_HEADINGS:
+    if lines and heading(lines[0]) in _LABEL_HEADINGS:
         lines = lines[1:]
     are_numbers = all(re.fullmatch(r"[+-]?[0-9.][0-9.eE+-]*", line) for line in lines)
     return [(line,) for line in lines] if len(lines) == count and are_numbers else None
 
 
+def delimited_readings(file: Path) -> list[list[Row]]:
+    """The rows that are not blank, under each delimiter that the file has."""
+    text = read_text(file)
+    try:
+        return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text]
+    except csv.Error as error:
+        raise UnreadableTextError(f"{file} is not a table: {error}.", "Check its quotes.") from error
+
+
 def _readings(file: Path) -> list[list[Row]]:
     if file.suffix.lower() == ".json":
         return [_json_rows(read_json(file))]
-    text = read_text(file)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
     # Where spaces divide the cells, the name or the label may hold some too.
     spaced = [[line.split() for line in lines], [line.rsplit(maxsplit=1) for line in lines]]
     if any(re.search(r"\s[^\W\d]", line) for line in lines[1:]):
         spaced.insert(0, [line.split(maxsplit=1) for line in lines])
-    try:
-        return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text] + spaced
-    except csv.Error as error:
-        raise UnreadableTextError(f"{file} is not a table: {error}.", "Check its quotes.") from error
+    return delimited_readings(file) + spaced
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -112,20 +117,20 @@ def _header(rows: Sequence[Row], first_match: Row) -> Row:
     for row in reversed(rows[: rows.index(first_match)]):
         is_data = any(re.search(r"^[-+0-9.,]+$|\.[a-zA-Z]{3,4}$", cell) for cell in row)
         if not is_data and len(row) >= len(first_match) and sum(map(bool, row)) > 1:
-            return [_heading(cell) for cell in row]
+            return [heading(cell) for cell in row]
     return []
 
 
-def _heading(cell: str) -> str:
+def heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip('"# ').casefold())
 
 
 def _label_columns(file: Path, header: Row, rows: Sequence[Row], key_column: int, stated: Sequence[str]) -> list[int]:
     if stated:
-        if missing := [name for name in stated if _heading(name) not in header]:
+        if missing := [name for name in stated if heading(name) not in header]:
             known = few(header, 12) or "unnamed"
             raise InputError(f"{file} has no column {missing[0]!r}.", f"Its columns are: {known}.")
-        return [header.index(_heading(name)) for name in stated]
+        return [header.index(heading(name)) for name in stated]
     if {"xmin", "ymin"} <= set(header) and max(Counter(row[key_column] for row in rows).values()) > 1:
         raise InputError(f"{file} is a table of boxes.", "Export the boxes as COCO JSON, YOLO text or Pascal VOC XML.")
     headed = [header.index(name) for name in _LABEL_HEADINGS if name in header and header.index(name) != key_column]
