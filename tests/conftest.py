@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from edgetpu_pipeline.files import CACHE_VARIABLE
+from edgetpu_pipeline.tasks.collection import namespace
+from edgetpu_pipeline.tasks.program import PipelineProgram
+from tests.support.small_project import write_project
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,3 +20,25 @@ def private_cache(tmp_path_factory):
     os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
     os.environ["DOCKER_HOST"] = f"unix://{tmp_path_factory.mktemp('docker')}/absent.sock"
     os.environ.pop("EDGETPU_COMPILER", None)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and gives its exit code and all that it printed."""
+
+    def run(*arguments):
+        code = 0
+        try:
+            PipelineProgram(namespace=namespace).run(["edgetpu-pipeline", *map(str, arguments)])
+        except SystemExit as stop:
+            code = stop.code
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder with a small classifier, its samples and its recipe, as the current one."""
+    monkeypatch.chdir(tmp_path)
+    return write_project(tmp_path)

@@ -15,7 +15,6 @@ from edgetpu_pipeline.build import build_edgetpu
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.tasks.program import main
 from tests.board.sshd import CORAL_DOUBLE, wait_until
 from tests.support import fake_compiler
 from tests.support.requirements import missing, old_python
@@ -62,21 +61,6 @@ def pristine_build(project):
 @pytest.fixture
 def build(pristine_build, tmp_path):
     return shutil.copytree(pristine_build, tmp_path / "build")
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def run(*words):
-        """The exit code, and all that was printed."""
-        monkeypatch.setattr("sys.argv", ["edgetpu-pipeline", *map(str, words)])
-        try:
-            main()
-            code = 0
-        except SystemExit as ending:
-            code = ending.code
-        return code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
