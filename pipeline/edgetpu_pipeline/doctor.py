@@ -18,6 +18,9 @@ _PACKAGES = {
     "tensorflow": "SavedModel, Keras and GraphDef sources",
     "tf-keras": "Keras 2 files",
     "tensorflow-model-optimization": "Keras files trained with quantization",
+    "onnx": "ONNX, PyTorch and Caffe2 sources",
+    "onnxruntime": "ONNX, PyTorch and Caffe2 sources",
+    "torch": "PyTorch sources",
 }
 
 
@@ -39,8 +42,7 @@ def examine(compiler: Path | None = None) -> Iterator[Finding]:
     yield _interpreter()
     yield from (_package(name, purpose) for name, purpose in _PACKAGES.items())
     yield _compiler(compiler)
-    coral = probe()
-    yield Finding("Coral", coral.usable, coral.summary, "`benchmark` on this machine", coral.remedy)
+    yield from coral_findings()
     yield _docker()
     yield _cache()
 
@@ -78,6 +80,13 @@ def _compiler(path: Path | None) -> Finding:
     if compiler is None:
         return Finding(name, False, "not found", purpose, INSTALL_REMEDY)
     return Finding(name, True, f"{compiler.version}, at {compiler.path}", purpose)
+
+
+def coral_findings() -> Iterator[Finding]:
+    coral = probe()
+    yield Finding("Coral", coral.usable, coral.summary, "`benchmark` on this machine", coral.remedy)
+    for notice in coral.slowdowns:
+        yield Finding("USB 3", False, notice.message, "the Coral's full speed", notice.remedy)
 
 
 def _docker() -> Finding:

@@ -74,7 +74,8 @@ def test_the_agent_supplies_a_key_that_has_a_passphrase(sshd, home, monkeypatch,
 def test_a_key_that_the_board_does_not_know_is_explained(sshd, home):
     shutil.copy(make_key(home / "stranger"), home / ".ssh/id_ed25519")
     error = refusal(sshd.address)
-    assert error.cause.startswith(f"No key let {sshd.user} log in") and "mdt shell" in error.remedy
+    assert error.cause.startswith(f"No key let {sshd.user} log in")
+    assert "takes one key only" in error.remedy and "copy ~/.config/mdt/keys/mdt.key" in error.remedy
 
 
 def test_an_unknown_host_is_refused_until_its_fingerprint_is_given(sshd, home):

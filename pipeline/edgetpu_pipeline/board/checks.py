@@ -1,15 +1,13 @@
 """The checks on a device: latency, heat, the task metric and parity, and the gates on them."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.board import parity, survey
+from edgetpu_pipeline.board import miscompilation, parity, survey
 from edgetpu_pipeline.board.answers import Answers, batch_size, collect_answers
 from edgetpu_pipeline.board.link import Link, Machine
 from edgetpu_pipeline.data.dataset import Dataset
@@ -24,6 +22,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Figure, Notice, Provenance
 from edgetpu_pipeline.records.device import DeviceRun, Latency, Parity
+from edgetpu_pipeline.scratch import scratch_folder
 
 _TIMING_SECONDS = 20
 _TAIL_RUNS = 20
@@ -71,7 +70,7 @@ def run_checks(
     recipe, graph = subject.recipe, read_graph(subject.built.model)
     device = recipe.board.device or ""
     provenance: Provenance = "cpu" if device == "cpu" else "edgetpu"
-    with tempfile.TemporaryDirectory(prefix="edgetpu-answers-") as scratch:
+    with scratch_folder() as scratch:
         with Link(machine, "runner", recipe.board.timeout_seconds) as runner:
             announce("Timing the model")
             found = runner.call("survey", device=device)
@@ -81,7 +80,7 @@ def run_checks(
                 latency = _timed(runner, recipe.board.runs, provenance)
             heat = [runner.call("heat")]
             count, size = subject.sample_count or _RANDOM_SAMPLES, batch_size(graph, latency.p50.value)
-            answers = collect_answers(runner, subject.feeds(), count, size, Path(scratch, "answers"))
+            answers = collect_answers(runner, subject.feeds(), count, size, scratch / "answers")
             heat.append(runner.call("heat"))
             tail_latency = _time_tail(runner, tail) if tail else None
         accuracy, parities, notices = isolated("Scoring the device's answers", _score, subject, answers, provenance)
@@ -95,6 +94,7 @@ def run_checks(
         device=survey.device_name(found, on_cpu=provenance == "cpu"),
         latency=latency,
         tail_latency=tail_latency,
+        clock=survey.clock(found),
         temperature=_hottest(heat, provenance),
         accuracy=accuracy,
         parity=parities,
@@ -102,6 +102,22 @@ def run_checks(
         notices=(*(survey.slowdowns(found, heat) if provenance == "edgetpu" else ()), *notices),
         versions=survey.versions(found),
     )
+
+
+def with_difference_traced(run: DeviceRun, machine: Machine, subject: Subject) -> DeviceRun:
+    """After a failed parity gate. It compiles several times, which a deploy cannot wait for."""
+    if run.provenance != "edgetpu" or not any(gate.name == "parity" and gate.status == "failed" for gate in run.gates):
+        return run
+    board = subject.recipe.board
+
+    def on_device(model: bytes, source: Graph, feeds: list[Feed]) -> list[Feed]:
+        with Link(machine, "runner", board.timeout_seconds) as runner:
+            _load(runner, [model], (board.device or "").partition(",")[0], source)
+            return [tuple(runner.call("run", feeds=[feed])[0]) for feed in feeds]
+
+    feeds = list(islice(subject.feeds(), miscompilation.SAMPLES))
+    finding = miscompilation.trace_difference(read_graph(subject.built.model), feeds, on_device, subject.recipe)
+    return run.model_copy(update={"notices": (*run.notices, finding)})
 
 
 def _load(runner: Link, models: Sequence[str | bytes], device: str, graph: Graph) -> None:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgetpu_pipeline.board.link import Link, Process
+from edgetpu_pipeline.board.survey import slowdowns
 from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.records.base import Notice
 
 _PROBE_SECONDS = 60
 
@@ -49,7 +51,7 @@ class LocalMachine:
 
 @dataclass(frozen=True)
 class LocalCoral:
-    """`problem` is interpreter, library, device, permission, busy or crash; None if a Coral opened."""
+    """`problem` is a key of the runner's REMEDIES, or crash; None if a Coral opened."""
 
     problem: str | None
     summary: str
@@ -57,6 +59,7 @@ class LocalCoral:
     devices: tuple[str, ...] = ()
     runtime_version: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    slowdowns: tuple[Notice, ...] = ()
 
     @property
     def usable(self) -> bool:
@@ -75,4 +78,4 @@ def probe(python: str | None = None) -> LocalCoral:
     if problem := survey["problem"]:
         return LocalCoral(problem["kind"], problem["cause"], problem["remedy"], **found)
     summary = f"{', '.join(devices) or 'A Coral'}, runtime {survey['runtime_version'] or 'unknown'}"
-    return LocalCoral(None, summary, **found)
+    return LocalCoral(None, summary, slowdowns=slowdowns(survey, []), **found)

@@ -62,7 +62,7 @@ def parity_gate(parities: Sequence[Parity]) -> Gate:
     name = worst.output.partition(";")[0]  # The converter joins the names of all that it fused.
     remedy = (
         "A gap this wide suggests a miscompiled operator, or a runtime that misreads the model. "
-        "If the task metric holds all the same, raise gates.max_parity_steps."
+        "`benchmark` looks for the operator. If the task metric holds all the same, raise gates.max_parity_steps."
     )
     return Gate(
         name="parity",

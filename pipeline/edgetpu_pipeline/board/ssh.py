@@ -137,8 +137,10 @@ def _explained(error: Exception, connection: fabric.Connection) -> ToolError:
     if isinstance(error, paramiko.AuthenticationException) or (transport and transport.initial_kex_done):
         return ToolError(
             f"No key let {connection.user} log in to {where}.",
-            "Check the user's name. Run `mdt shell` once for a Dev Board, or `ssh-copy-id` for another host, or name "
-            "a key with --identity. A key with a passphrase has to be in the agent: `ssh-add KEY`.",
+            "Check the user's name. A Dev Board takes one key only, from the first `mdt shell` over its USB-C port. "
+            f"For a second computer, copy {MDT_KEY} from the first, or run `mdt pushkey` there, or add a key by the "
+            "serial console. For another host, run `ssh-copy-id`. --identity names a key; one with a passphrase has "
+            "to be in the agent: `ssh-add KEY`.",
         )
     reason = "the name is unknown" if isinstance(error, socket.gaierror) else str(error) or "it hung up"
     return ToolError(

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from edgetpu_pipeline.errors import ToolError
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Figure, Notice
 
 Survey = Mapping[str, Any]  # As `survey` in portable/runner.py returns it.
 _USB_3_MBIT_PER_SECOND = 5000
+_PCIE_MEGAHERTZ = 500
 
 
 def check_ready(survey: Survey, where: str, min_runtime_version: int | None, may_be_busy: bool = False) -> None:
@@ -28,6 +29,13 @@ def device_name(survey: Survey, on_cpu: bool) -> str:
     links = sorted({_link(coral) for coral in survey["corals"]})
     unit = "CPU" if on_cpu else "Edge TPU" + (f" on {' and '.join(links)}" if links else "")
     return f"{survey['machine']}, {unit}"
+
+
+def clock(survey: Survey) -> Figure | None:
+    """The rate that the driver sets, before any throttling. None where the Corals differ, or it cannot be told."""
+    rates = {_PCIE_MEGAHERTZ if coral["type"] == "pci" else survey["usb_megahertz"] for coral in survey["corals"]}
+    rate = rates.pop() if len(rates) == 1 else None
+    return Figure(value=rate, unit="MHz", provenance="predicted") if rate else None
 
 
 def versions(survey: Survey) -> dict[str, str]:

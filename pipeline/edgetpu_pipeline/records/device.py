@@ -34,6 +34,7 @@ class DeviceRun(Record):
     device: str  # Figures are comparable only where this is equal.
     latency: Latency
     tail_latency: Latency | None = None  # Of a split tail, on the device's CPU.
+    clock: Figure | None = None  # The Edge TPU's, as its driver sets it.
     temperature: Figure | None = None
     accuracy: Accuracy | None = None
     parity: tuple[Parity, ...] = ()

@@ -67,6 +67,8 @@ def show_run(run: "DeviceRun") -> None:
     )
     if run.tail_latency:
         show(f"Tail         p50 {figure_text(run.tail_latency.p50)}, {PROVENANCE_WORDS['cpu']}")
+    if run.clock:
+        show(f"Clock        {figure_text(run.clock)}, going by the link and the installed driver")
     if run.temperature:
         show(f"Temperature  {figure_text(run.temperature)}")
     if run.accuracy:

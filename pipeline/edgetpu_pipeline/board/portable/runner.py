@@ -25,17 +25,29 @@ CPU = "cpu"
 ROOT = Path("/")  # Where dev, proc and sys are.
 LIBRARY = {"Darwin": "libedgetpu.1.dylib", "Windows": "edgetpu.dll"}.get(platform.system(), "libedgetpu.so.1")
 USB_IDS = ("1a6e:089a", "18d1:9302")  # Before and after the stick has loaded its firmware.
+PCI_ID = "0x1ac1:0x089a"
 REMEDIES = {
     "interpreter": "Install Coral's python3-pycoral package (not PyPI's pycoral), tflite-runtime or ai-edge-litert.",
     "library": "Install libedgetpu1-std, built for the same TensorFlow release as the interpreter.",
-    "device": "Plug the Coral in and check --device. An M.2 or PCIe card needs the gasket driver, for /dev/apex_0.",
+    "device": "Plug the Coral in, and check --device. A virtual machine has to be given the device.",
+    "driver": "Build gasket-dkms for this kernel, and run `sudo modprobe apex`. Under Secure Boot, sign it.",
+    "container": "Pass it in: --device /dev/apex_0, or for USB -v /dev/bus/usb:/dev/bus/usb "
+    "--device-cgroup-rule 'c 189:* rmw', since a stick gets a new node once it has loaded its firmware.",
+    "firmware": "Use a powered hub or another cable: it draws up to 900 mA. A virtual machine or a container needs "
+    f"both of its ids, {' and '.join(USB_IDS)}.",
     "permission": "Add the user to the group plugdev (USB) or apex (PCIe), log in again, and replug a USB Coral.",
     "busy": "Stop the program that is using it. A deploy can do that for you: give --stop and --restart.",
     "version": "Install libedgetpu and the interpreter from one release. On Mendel: sudo apt-get dist-upgrade.",
+    "runtime": "Upgrade libedgetpu (on Mendel: sudo apt-get dist-upgrade), or build with --min-runtime-version.",
     "model": "Build the model again, and deploy the files as they were written.",
     "inference": "Check the cable and the power supply: a USB Coral draws up to 900 mA. See also dmesg.",
 }
-_VERSION_MESSAGES = re.compile("requires runtime version|custom op handler|Didn't find|builtin_code out of range")
+_LOAD_FAILURES = {
+    "requires runtime version": "runtime",
+    "custom op handler": "version",
+    "Didn't find": "version",
+    "builtin_code out of range": "version",
+}
 
 
 class CoralError(Exception):
@@ -78,13 +90,22 @@ def _number(path: Path) -> float | None:
 
 
 def attached_corals() -> list[dict[str, Any]]:
-    """The Corals that Linux sees, whether or not they can be opened."""
-    corals: list[dict[str, Any]] = [{"type": "pci", "node": str(node)} for node in sorted(ROOT.glob("dev/apex_*"))]
+    """The Corals that Linux sees, whether or not they can be opened. A container shares /sys, but not /dev."""
+    cards = sorted({path.name for pattern in ("dev/apex_*", "sys/class/apex/*") for path in ROOT.glob(pattern)})
+    corals: list[dict[str, Any]] = [{"type": "pci", "node": str(ROOT / "dev" / name)} for name in cards]
     for usb in sorted(ROOT.glob("sys/bus/usb/devices/*")):
-        if f"{_read(usb / 'idVendor')}:{_read(usb / 'idProduct')}" in USB_IDS:
+        usb_id = f"{_read(usb / 'idVendor')}:{_read(usb / 'idProduct')}"
+        if usb_id in USB_IDS:
             node = ROOT / "dev/bus/usb" / _read(usb / "busnum").zfill(3) / _read(usb / "devnum").zfill(3)
-            corals.append({"type": "usb", "node": str(node), "mbit_per_second": _number(usb / "speed")})
+            corals.append({"type": "usb", "node": str(node), "id": usb_id, "mbit_per_second": _number(usb / "speed")})
     return corals
+
+
+def _card_without_driver() -> str | None:
+    for pci in sorted(ROOT.glob("sys/bus/pci/devices/*")):
+        if f"{_read(pci / 'vendor')}:{_read(pci / 'device')}" == PCI_ID and not (pci / "apex").exists():
+            return pci.name
+    return None
 
 
 def _chosen_corals(device: str) -> list[dict[str, Any]]:
@@ -103,15 +124,30 @@ def _holder(node: str) -> str | None:
 
 def _why_no_delegate(device: str) -> CoralError:
     """libedgetpu has one text for all of its failures, so the machine is asked instead."""
-    nodes = [coral["node"] for coral in _chosen_corals(device)]
-    allowed = [node for node in nodes if os.access(node, os.R_OK | os.W_OK)]
-    if not nodes:
-        return CoralError("device", f"No Coral matches the device {device!r}." if device else "No Coral is attached.")
-    if not allowed:
-        return CoralError("permission", f"This user may not open the Coral at {nodes[0]}.")
-    holder = _holder(allowed[0])
+    corals = _chosen_corals(device)
+    if corals:
+        return _why_it_does_not_open(next((coral for coral in corals if _may_open(coral["node"])), corals[0]))
+    card = None if device.startswith("usb") else _card_without_driver()
+    if card:
+        return CoralError("driver", f"The Coral card at PCI {card} has no driver, so there is no /dev/apex node.")
+    return CoralError("device", f"No Coral matches the device {device!r}." if device else "No Coral is attached.")
+
+
+def _may_open(node: str) -> bool:
+    return os.access(node, os.R_OK | os.W_OK)
+
+
+def _why_it_does_not_open(coral: dict[str, Any]) -> CoralError:
+    node = coral["node"]
+    if not Path(node).exists():
+        return CoralError("container", f"The kernel sees a Coral, but {node} is missing, as it is in a container.")
+    if not _may_open(node):
+        return CoralError("permission", f"This user may not open the Coral at {node}.")
+    holder = _holder(node)
+    if not holder and coral.get("id") == USB_IDS[0]:
+        return CoralError("firmware", f"The Coral at {node} did not load its firmware: it is still {USB_IDS[0]}.")
     state = f"is in use by {holder}" if holder else "does not open; most likely another user's process holds it"
-    return CoralError("busy", f"The Coral at {allowed[0]} {state}.")
+    return CoralError("busy", f"The Coral at {node} {state}.")
 
 
 def _delegate(device: str) -> Any:
@@ -136,6 +172,14 @@ def _runtime_version() -> int | None:
     return int(match[1]) if match else None
 
 
+def _usb_megahertz() -> int | None:
+    """A stick's clock is set by which of Debian's two packages is installed. A card always runs at 500 MHz."""
+    for package, megahertz in (("libedgetpu1-std", 250), ("libedgetpu1-max", 500)):
+        if any(ROOT.glob(f"var/lib/dpkg/info/{package}*.md5sums")):
+            return megahertz
+    return None
+
+
 def _machine() -> str:
     processor = re.search(r"^model name\s*: (.+)", _read(ROOT / "proc/cpuinfo"), re.MULTILINE)
     return _read(ROOT / "proc/device-tree/model") or (processor[1] if processor else platform.machine())
@@ -156,6 +200,7 @@ def survey(device: str = "") -> dict[str, Any]:
         "paths": {name: getattr(sys.modules[name], "__file__", None) for name in names},
         "runtime_version": _runtime_version(),
         "corals": [] if device == CPU else _chosen_corals(device if "," not in device else ""),
+        "usb_megahertz": _usb_megahertz(),
         "problem": problem,
     }
 
@@ -187,7 +232,7 @@ def _interpreter(model: str | bytes, device: str) -> Any:
         interpreter = _tflite().Interpreter(model_content=content, experimental_delegates=delegates)
         interpreter.allocate_tensors()
     except (ValueError, RuntimeError) as error:
-        kind = "version" if _VERSION_MESSAGES.search(str(error)) else "model"
+        kind = next((kind for text, kind in _LOAD_FAILURES.items() if text in str(error)), "model")
         raise CoralError(kind, f"The model does not load: {' '.join(str(error).split())}") from error
     return interpreter
 

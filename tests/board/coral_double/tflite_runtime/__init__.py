@@ -14,6 +14,7 @@ DEFAULTS = {
     "pycoral": True,
     "runtime": 14,
     "fault": None,  # no_library, mismatch, segfault, hang, unplugged, miscompiled, slow or jitter
+    "only_with": None,  # A kind of operator. Models without it have no fault.
     "calls": None,  # A file to note calls in.
 }
 

@@ -43,8 +43,9 @@ class Interpreter:
     def __init__(self, model_path=None, model_content=None, experimental_delegates=None):
         content = model_content or Path(model_path).read_bytes()
         self._on_coral = bool(experimental_delegates) and CUSTOM_OP in content
-        self._fault = settings()["fault"] if self._on_coral else None
         self._real = _real_interpreter()(model_content=unwrap(content) if self._on_coral else content)
+        kinds = [None, *(op["op_name"] for op in self._real._get_ops_details())]
+        self._fault = settings()["fault"] if self._on_coral and settings()["only_with"] in kinds else None
 
     def __getattr__(self, name):
         return getattr(self._real, name)
@@ -54,6 +55,11 @@ class Interpreter:
             raise RuntimeError(
                 "Internal: Unsupported data type in custom op handler: 0Node number 1 (EdgeTpuDelegateForCustomOp) "
                 "failed to prepare."
+            )
+        if self._on_coral and settings()["runtime"] < 14:
+            raise RuntimeError(
+                "Failed to prepare for TPU. generic::failed_precondition: Package requires runtime version (14), "
+                f"which is newer than this runtime version ({settings()['runtime']})."
             )
         self._real.allocate_tensors()
 
