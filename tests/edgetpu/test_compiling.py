@@ -127,7 +127,7 @@ def test_segments_are_blamed_when_the_model_compiles_in_one_piece(fake):
 
 def test_large_activations_are_named_with_smaller_input_sizes(fake):
     result = compile_with(fake("large_activations"), chain("RELU", size=640, channels=16))
-    assert "layer0/relu_1 (1x640x640x16, 6.25 MiB)" in result.record.cause
+    assert "layer0 (1x640x640x16, 6.25 MiB)" in result.record.cause
     assert "544x544" in result.record.remedy and "320x320 (25%" in result.record.remedy
 
 

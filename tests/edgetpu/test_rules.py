@@ -144,6 +144,7 @@ UNKNOWN = [
     ("high-rank", op("unary", "RELU", x(1, 1, 8, 8, 4))),
     ("large-kernel", conv(kernel=(17, 17))),
     ("wide-dense", dense(1, 150_000)),
+    ("wide-lstm", op("emit", "UNIDIRECTIONAL_SEQUENCE_LSTM", [x(1, 5, 1280)], (1, 5, 32))),
     ("dense-keeping-rank", dense(4, 8).with_options(keep_num_dims=True)),
     ("wide-average", op("pool", "AVERAGE_POOL_2D", x(1, 128, 128, 4), (128, 128), (1, 1))),
     ("softmax-of-batch", op("unary", "SOFTMAX", x(16, 10))),

@@ -1,7 +1,6 @@
 """Runs the compiler once, in a folder of its own, and believes only what all the signs agree on."""
 
 import signal
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
 from edgetpu_pipeline.records.compiler_log import LoggedModel
 from edgetpu_pipeline.records.report import Role
+from edgetpu_pipeline.scratch import scratch_folder
 
 OutputFile = tuple[Role, str, bytes]
 
@@ -46,8 +46,7 @@ class Attempt:
 
 
 def attempt(job: Job, compiler: Compiler, seconds: float) -> Attempt:
-    with tempfile.TemporaryDirectory(prefix="edgetpu-compile-") as temporary:
-        folder = Path(temporary)
+    with scratch_folder() as folder:
         (folder / f"{job.name}.tflite").write_bytes(write_graph(job.graph))
         for path in job.settings.co_compile:
             (folder / f"{path.stem}.tflite").write_bytes(read_bytes(path))

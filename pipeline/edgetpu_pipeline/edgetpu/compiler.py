@@ -13,6 +13,7 @@ from edgetpu_pipeline.container.compiler import ContainerizedCompiler, container
 from edgetpu_pipeline.edgetpu.log import parse_log
 from edgetpu_pipeline.errors import ToolError
 from edgetpu_pipeline.files import cache_folder
+from edgetpu_pipeline.scratch import scratch_folder
 
 PROGRAM = "edgetpu_compiler"
 BINARIES = "edgetpu_compiler_bin"
@@ -76,8 +77,8 @@ def probe_compiler(launcher: Path) -> Compiler:
     """Prove that it runs, and learn its version. Google's binaries need a container, except on x86-64 Linux."""
     foreign = launcher.with_name(BINARIES).is_dir() and not runs_natively()
     compiler = Compiler(launcher, "", containerized_compiler(launcher) if foreign else None)
-    with tempfile.TemporaryDirectory() as folder:
-        status, output = compiler.run(["--version"], Path(folder), _VERSION_SECONDS)
+    with scratch_folder() as folder:
+        status, output = compiler.run(["--version"], folder, _VERSION_SECONDS)
     version = parse_log(output).compiler_version
     if status != 0 or not version:
         answer = output.strip().rpartition("\n")[2][:200] or "nothing"

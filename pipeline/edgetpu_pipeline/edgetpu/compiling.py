@@ -88,7 +88,8 @@ def _predicted_for(last: Job, first: Job, mapping: Mapping) -> Mapping:
 def _retry_notices(first: Job, retry: Retry) -> list[Notice]:
     last, notices = retry.best.job, []
     if retry.fault:
-        message = f"The whole model does not compile, so its end was left to the CPU. {retry.fault.cause}"
+        left = f"{retry.best.cpu_operators} of its {len(last.graph.operators)} operators"
+        message = f"The whole model does not compile, so its end, {left}, was left to the CPU. {retry.fault.cause}"
         remedy = remedy_for(retry.fault.failure, last.graph)
         notices.append(Notice(code="compiled_in_part", message=message, remedy=remedy))
     if last.settings.multiple_subgraphs and not first.settings.multiple_subgraphs:

@@ -31,13 +31,13 @@ def macs(op: Operator) -> int:
 def estimate_cost(graph: Graph, mapping: Mapping, compilation: Compilation | None = None) -> Cost:
     """A float graph counts as the int8 graph that it will become. What a compiler reported overrides the estimate."""
     mapped = [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.runs_on == "edgetpu"]
-    parameter_bytes = _parameter_bytes(mapped)
-    cached, streamed = _bytes(min(parameter_bytes, CACHE_BYTES)), _bytes(max(parameter_bytes - CACHE_BYTES, 0))
+    weights = parameter_bytes(mapped)
+    cached, streamed = _bytes(min(weights, CACHE_BYTES)), _bytes(max(weights - CACHE_BYTES, 0))
     if compilation and compilation.cached_bytes and compilation.streamed_bytes:
         cached, streamed = compilation.cached_bytes, compilation.streamed_bytes
     return Cost(
         macs=Figure(value=sum(map(macs, graph.operators)), unit="MACs", provenance="predicted"),
-        parameter_bytes=_bytes(parameter_bytes),
+        parameter_bytes=_bytes(weights),
         cached_bytes=cached,
         streamed_bytes=streamed,
         latency=estimate_latency(workload(graph, mapped, int(streamed.value))) if mapped else (),
@@ -64,7 +64,7 @@ def _elements_handled(op: Operator) -> int:
     return sum(tensor.size for tensor in handled)
 
 
-def _parameter_bytes(operators: list[Operator]) -> int:
+def parameter_bytes(operators: list[Operator]) -> int:
     sizes: dict[Tensor, int] = {}
     for op in operators:
         bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2) if macs(op) else None

@@ -48,18 +48,26 @@ def prefix(graph: Graph, count: int) -> Graph:
     )
 
 
-def find_failing_operator(graph: Graph, compiles: Callable[[Graph], bool | None]) -> str:
-    """Bisect the prefixes of a graph that fails as a whole. `compiles` gives None when time has run out."""
+def bisect_prefixes(graph: Graph, passes: Callable[[Graph], bool | None]) -> range:
+    """The operator with which prefixes begin to fail, as the whole graph does. Several, once `passes` gives None."""
     good, bad = 0, len(graph.operators)
     while bad - good > 1:
         middle = (good + bad) // 2
-        verdict = compiles(prefix(graph, middle))
+        verdict = passes(prefix(graph, middle))
         if verdict is None:
-            return f"Time ran out in the search for the cause. It is among operators {good} to {bad - 1}."
+            break
         good, bad = (middle, bad) if verdict else (good, middle)
-    if good == 0:
-        return f"Even the first operator alone fails: {_described(graph, 0)}."
-    return f"The model compiles up to, and fails with, {_described(graph, good)}."
+    return range(good, bad)
+
+
+def find_failing_operator(graph: Graph, compiles: Callable[[Graph], bool | None]) -> str:
+    """`compiles` gives None when time has run out."""
+    suspects = bisect_prefixes(graph, compiles)
+    if len(suspects) > 1:
+        return f"Time ran out in the search for the cause. It is among operators {suspects[0]} to {suspects[-1]}."
+    if suspects.start == 0:
+        return f"Even the first operator alone fails: {described(graph, 0)}."
+    return f"The model compiles up to, and fails with, {described(graph, suspects.start)}."
 
 
 def operator_in_log(graph: Graph, log: CompilerLog) -> str:
@@ -67,14 +75,14 @@ def operator_in_log(graph: Graph, log: CompilerLog) -> str:
     for match in filter(None, map(_NODE.search, log.errors)):
         index = int(match[1])
         if index < len(graph.operators) and graph.operators[index].label == match[2]:
-            return f"It is {_described(graph, index)}."
+            return f"It is {described(graph, index)}."
     return ""
 
 
 def largest_activations(graph: Graph) -> str:
     largest = sorted(graph.operators, key=lambda op: -op.output.size)[:_TENSORS_NAMED]
-    listed = (f"{op.output.name} ({shape_of(op.output)}, {in_bytes(op.output.size)})" for op in largest)
-    return f"The largest tensors are {', '.join(listed)}."
+    listed = (f"{op.origin} ({shape_of(op.output)}, {in_bytes(op.output.size)})" for op in largest)
+    return f"The largest tensors are those of {', '.join(listed)}."
 
 
 def _smaller_inputs(graph: Graph) -> str:
@@ -86,9 +94,10 @@ def _smaller_inputs(graph: Graph) -> str:
     step = 32 if min(height, width) >= 128 else 8
     sizes = dict.fromkeys((int(height * f) // step * step, int(width * f) // step * step) for f in _SHRINKAGES)
     listed = [f"{h}x{w} ({h * w / (height * width):.0%} of the size)" for h, w in sizes if h and w]
-    return f"In place of {height}x{width}, try an input of {' or '.join(listed)}." if listed else ""
+    larger = f"A model that fails at one size can pass at a larger one too, such as {height + step}x{width + step}."
+    return f"In place of {height}x{width}, try an input of {' or '.join(listed)}. {larger}" if listed else ""
 
 
-def _described(graph: Graph, index: int) -> str:
+def described(graph: Graph, index: int) -> str:
     op = graph.operators[index]
     return f"operator {index}, {op.label} in {op.origin}, which gives {shape_of(op.output)}"

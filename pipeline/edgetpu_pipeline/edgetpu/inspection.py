@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.edgetpu.compiled import CompiledModel, read_compiled
 from edgetpu_pipeline.edgetpu.cost import estimate_cost, macs
 from edgetpu_pipeline.edgetpu.loadable import load_problems
@@ -12,14 +13,11 @@ from edgetpu_pipeline.edgetpu.log import decode_log, is_recognized, parse_log
 from edgetpu_pipeline.edgetpu.partition import expected_on_cpu, predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
+from edgetpu_pipeline.files import reading
 from edgetpu_pipeline.graph import Graph, Tensor, is_tflite, read_graph
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.records.inspection import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
-
-MAX_MODEL_BYTES = 2 << 30  # A flatbuffer's own limit.
-MAX_LOG_BYTES = 64 << 20
 
 Inspection = CompilerLog | ModelInspection | CompiledInspection
 
@@ -29,9 +27,7 @@ _WHAT_TO_GIVE = "Give a .tflite file or a compiler's log. `build-edgetpu --model
 def inspect_file(path: Path, target: Target) -> Inspection:
     if path.is_dir():
         raise InputError(f"{path} is a folder.", _WHAT_TO_GIVE)
-    if path.is_file() and path.stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{path} is over 2 GiB, too large for a .tflite model.", _WHAT_TO_GIVE)
-    content = read_bytes(path)
+    content = _read_within_limits(path)
     if not is_tflite(content):
         return _inspect_log(content, path)
     graph = read_graph(content, str(path))
@@ -46,9 +42,13 @@ def inspect_file(path: Path, target: Target) -> Inspection:
         ) from error
 
 
+def _read_within_limits(path: Path) -> bytes:
+    with reading(path), path.open("rb") as file:
+        (limits.MODEL_SIZE if is_tflite(file.peek()) else limits.LOG_SIZE).check_file(path)
+        return file.read()
+
+
 def _inspect_log(content: bytes, path: Path) -> CompilerLog:
-    if len(content) > MAX_LOG_BYTES:
-        raise InputError(f"{path} is not a .tflite model, and at over 64 MiB too large for a log.", _WHAT_TO_GIVE)
     log = parse_log(decode_log(content))
     if not is_recognized(log):
         raise InputError(f"{path} is neither a .tflite model nor a log of edgetpu_compiler.", _WHAT_TO_GIVE)
@@ -63,6 +63,9 @@ def _inspect_model(graph: Graph, target: Target, size_bytes: int) -> ModelInspec
         quantization=quantization,
         inputs=_ports(graph.inputs),
         outputs=_ports(graph.outputs),
+        float_tensors=tuple(tensor.name for tensor in graph.tensors if tensor.is_float and not tensor.is_constant),
+        weights_only=quantization == "none"
+        and any(tensor.is_quantized for tensor in graph.tensors if tensor.is_constant),
         board_problems=load_problems(graph, "board"),
         once_quantized=None if quantization == "full" else _prediction(graph, target, as_quantized=True),
     )

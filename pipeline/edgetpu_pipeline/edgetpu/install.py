@@ -1,7 +1,6 @@
 """Installs the user's own copy of the compiler into the cache. Its licence forbids us to ship it."""
 
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from edgetpu_pipeline.container.compiler import runs_natively
 from edgetpu_pipeline.edgetpu.compiler import BINARIES, PROGRAM, installed_folder, probe_compiler
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes, sha256_of_path
+from edgetpu_pipeline.scratch import scratch_folder
 
 # Google's apt repository is gone. This is a third party's copy of its last package, 16.0.
 DEFAULT_SOURCE = "https://github.com/ultralytics/assets/releases/download/v0.0.0/edgetpu-compiler_16.0_amd64.tar.gz"
@@ -32,8 +32,7 @@ def install_compiler(source: str, sha256: str, accept: Callable[[str], None]) ->
         raise InputError(f"{sha256!r} is not a SHA-256.", "Give its 64 hexadecimal digits.")
     destination = installed_folder()
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".compiler-", dir=destination.parent) as temporary:
-        scratch = Path(temporary)
+    with scratch_folder(destination.parent) as scratch:
         archive = _checked_archive(source, sha256.lower(), scratch)
         downloads.unpack(_debian_payload(archive, scratch) or archive, scratch / "unpacked")
         accept(_licence_terms(scratch / "unpacked"))

@@ -1,10 +1,12 @@
 """What the compiler's failures and statuses mean, and what to do about each."""
 
+import re
 from dataclasses import dataclass
 
 from edgetpu_pipeline.records.compiler_log import MAPPED, STRANDED, Explanation, Failure
 
 _INSPECT = "`inspect` on the model names the layer."
+_UNKNOWN_CODE = re.compile(r"builtin_code out of range: (\d{1,9})")
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,16 @@ class KnownFailure:
     remedy: str
 
     def explained(self, message: str) -> Explanation:
-        return Explanation(message=message, meaning=self.meaning, remedy=self.remedy)
+        return Explanation(message=message, meaning=self.meaning + _operator_named(message), remedy=self.remedy)
+
+
+def _operator_named(message: str) -> str:
+    """The compiler knows an operator that is newer than itself only by its number."""
+    if not (match := _UNKNOWN_CODE.search(message)):
+        return ""
+    from edgetpu_pipeline.graph.schema import KINDS
+
+    return f" Code {match[1]} is {KINDS.get(int(match[1]), 'newer than the installed LiteRT, too')}."
 
 
 NO_REASON = KnownFailure(
@@ -30,7 +41,7 @@ FAILURES = (
     KnownFailure(
         "op_code_unknown",
         ("Op builtin_code out of range",),
-        "The model has an operator that is newer than the compiler, such as GELU (150).",
+        "The model has an operator that is newer than the compiler.",
         "Build the file with `build-edgetpu`, which restates it with older operators.",
     ),
     KnownFailure(

@@ -29,6 +29,8 @@ class ModelInspection(Prediction):
     quantization: Literal["full", "partial", "none"]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    float_tensors: tuple[str, ...] = ()  # Every activation that is float, the inputs and outputs among them.
+    weights_only: bool = False  # It computes in float, on weights that are stored in 8 bits.
     board_problems: tuple[str, ...] = ()
     once_quantized: Prediction | None = None
 

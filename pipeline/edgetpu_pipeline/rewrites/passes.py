@@ -20,6 +20,7 @@ from edgetpu_pipeline.rewrites.cleanup.depthwise import depthwise
 from edgetpu_pipeline.rewrites.cleanup.dilation import dilation
 from edgetpu_pipeline.rewrites.cleanup.duplicates import duplicates
 from edgetpu_pipeline.rewrites.cleanup.flatten import flatten
+from edgetpu_pipeline.rewrites.cleanup.heads import heads
 from edgetpu_pipeline.rewrites.cleanup.identities import identities
 from edgetpu_pipeline.rewrites.cleanup.input_scaling import input_scaling
 from edgetpu_pipeline.rewrites.cleanup.layout import layout
@@ -70,6 +71,7 @@ from edgetpu_pipeline.rewrites.legal.square_root import square_root
 from edgetpu_pipeline.rewrites.legal.sums import sums
 from edgetpu_pipeline.rewrites.legal.unequal_dilation import unequal_dilation
 from edgetpu_pipeline.rewrites.legal.wide_dense import wide_dense
+from edgetpu_pipeline.rewrites.legal.wide_lstm import wide_lstm
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 
 CLEAN_UPS = (
@@ -91,6 +93,7 @@ CLEAN_UPS = (
     rearrangements,
     # With ranks back at 4, channels-first stretches can be turned. That brings layers next to what they can absorb.
     layout,
+    heads,
     upsampling,
     flatten,
     channel_shuffle,
@@ -120,6 +123,7 @@ RESTATEMENTS = (
     channel_affine,
     # Layers. A product with a constant, and a dense layer in parts, leave dense layers for the rule after them.
     recurrent,
+    wide_lstm,
     matmul,
     wide_dense,
     dense,

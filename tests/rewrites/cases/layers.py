@@ -81,7 +81,16 @@ def _state(units):
 
 @case("recurrent", types=FLOAT, absent=("UNIDIRECTIONAL_SEQUENCE_LSTM",), tolerance=1e-4)
 def lstm(net):
-    steps, time_major, features, units = net.between(1, 6), net.choose(True, False), net.choose(3, 100), 4
+    return _lstm(net, net.between(1, 6), net.choose(3, 100))
+
+
+@case("wide-lstm", types=FLOAT, tolerance=1e-4, examples=3)
+def long_and_wide_lstm(net):
+    return _lstm(net, 130, 1001)
+
+
+def _lstm(net, steps, features):
+    time_major, units = net.choose(True, False), 4
     outer = (steps, 1) if time_major else (1, steps)
     shapes = [(units, features)] * 4 + [(units, units)] * 4 + [None] * 3 + [(units,)] * 4 + [None] * 2
     weights = [shape and net.constant(net.normal(*shape) / shape[-1] ** 0.5) for shape in shapes]

@@ -246,3 +246,15 @@ def wide_softmax(op: Operator, target: Target) -> str | None:
 )
 def softmax_of_batch(op: Operator, target: Target) -> str | None:
     return f"{shape_of(op.output)} is a batch of rows" if op.output.rank == 2 and _rows(op.output) > 1 else None
+
+
+@rule(
+    "unknown",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    when=f"Each step has more than {limits.PROVEN_LSTM_FEATURES} features.",
+    evidence=reported("about 900 compiled, and over 1,000 made the compiler fail with no reason."),
+    remedy="Narrow them with a Dense layer first. The build unrolls it, or moves its input weights to a convolution.",
+)
+def wide_lstm(op: Operator, target: Target) -> str | None:
+    features = op.input(0).shape[-1]
+    return f"each step has {features:,} features" if features > limits.PROVEN_LSTM_FEATURES else None

@@ -22,11 +22,12 @@ _COLOURS = {"maps": GOOD, "unknown": DOUBTFUL, "refused": BAD}
 
 
 def model_view(model: ModelInspection, path: Path, every_operator: bool) -> RenderableType:
-    facts = (_KINDS[model.quantization], "not compiled", counted(len(model.operators), "operator"))
+    kind = "float, with only its weights quantized" if model.weights_only else _KINDS[model.quantization]
+    facts = (kind, "not compiled", counted(len(model.operators), "operator"))
     heading = parts.title(path.name, *facts, in_bytes(model.size_bytes))
     final = model.once_quantized or model
     return parts.sections(
-        Group(heading, parts.labelled(parts.port_rows(model.inputs, model.outputs))),
+        Group(heading, parts.labelled([*parts.port_rows(model.inputs, model.outputs), *_float_tensors(model)])),
         _operator_table(final) if every_operator else None,
         Group(_verdict("As it is", model), *_rejection(model)) if model.once_quantized else None,
         Group(
@@ -37,6 +38,13 @@ def model_view(model: ModelInspection, path: Path, every_operator: bool) -> Rend
         _cost(final.cost) if final.cost.latency else None,
         _next_step(model, path),
     )
+
+
+def _float_tensors(model: ModelInspection) -> list[Row]:
+    """In a float model they are all of them, which the title says."""
+    if model.quantization == "none" or not model.float_tensors:
+        return []
+    return [("In float", parts.at_most(_GROUPS_SHOWN, [text(name) for name in model.float_tensors]))]
 
 
 def _verdict(label: str, prediction: Prediction) -> Text:

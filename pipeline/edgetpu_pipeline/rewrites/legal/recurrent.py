@@ -18,9 +18,9 @@ from edgetpu_pipeline.rewrites.engine import rewrite
 
 _MOST_STEPS = 128
 
-_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # Positions among an LSTM's inputs. Each range is in the order input, forget, cell, output.
-_INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)
+INPUT_WEIGHTS, STATE_WEIGHTS, BIASES = range(1, 5), range(5, 9), range(12, 16)
 _PEEPHOLES_PROJECTION_AND_NORMS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
 
 
@@ -39,25 +39,25 @@ class _Gate:
         return self._new.binary("ADD", own, self._new.conv(state, self._state_weights[:, None, None, :]))
 
 
-@rewrite("recurrent", "Unrolled, a short recurrent layer is plain arithmetic.", [_LSTM, "UNIDIRECTIONAL_SEQUENCE_RNN"])
+@rewrite("recurrent", "Unrolled, a short recurrent layer is plain arithmetic.", [LSTM, "UNIDIRECTIONAL_SEQUENCE_RNN"])
 def recurrent(op: Operator, graph: Draft) -> Edit | None:
     x = op.input(0)
     batch, length = x.shape[1::-1] if op.options["time_major"] else x.shape[:2]
-    if x.dtype != "float32" or batch != 1 or length > _MOST_STEPS or not _is_plain(op, graph):
+    if x.dtype != "float32" or batch != 1 or length > _MOST_STEPS or not is_plain(op, graph):
         return None
     new = Edit(op)
     steps = new.shaped(x, (1, 1, length, x.shape[2]))
-    states = _lstm(op, steps, new) if op.kind == _LSTM else _rnn(op, steps, new)
+    states = _lstm(op, steps, new) if op.kind == LSTM else _rnn(op, steps, new)
     return new.joined(list(states), 2, op.output)
 
 
-def _is_plain(op: Operator, graph: Draft) -> bool:
+def is_plain(op: Operator, graph: Draft) -> bool:
     if any(not tensor.is_variable or len(graph.consumers(tensor)) > 1 for tensor in op.computed_inputs[1:]):
         return False
-    if op.kind != _LSTM:
+    if op.kind != LSTM:
         return op.activation in ("NONE", "TANH", *CLAMPS)
     has_extras = any(op.optional_input(position) for position in _PEEPHOLES_PROJECTION_AND_NORMS)
-    has_all_gates = op.inputs[_INPUT_WEIGHTS[0]] is not None
+    has_all_gates = op.inputs[INPUT_WEIGHTS[0]] is not None
     return has_all_gates and not has_extras and op.activation in ("TANH", *CLAMPS)
 
 
@@ -70,7 +70,7 @@ def _rnn(op: Operator, steps: Tensor, new: Edit) -> Iterator[Tensor]:
 
 
 def _lstm(op: Operator, steps: Tensor, new: Edit) -> Iterator[Tensor]:
-    gates = [_Gate(op, steps, at, new) for at in zip(_INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES, strict=True)]
+    gates = [_Gate(op, steps, at, new) for at in zip(INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, strict=True)]
     functions = ("LOGISTIC", "LOGISTIC", op.activation, "LOGISTIC")
     limit = op.options["cell_clip"]
     state: Tensor | None = None

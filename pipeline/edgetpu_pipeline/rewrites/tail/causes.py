@@ -36,8 +36,11 @@ HEAD = Cause("tail-head", "Each level of the head keeps a scale of its own, and 
 MIXED_RANGES = Cause("tail-mixed-ranges", "Values of unlike ranges keep their own scales; the tail joins them.", True)
 
 
-def find_causes(graph: Graph, trailing: Sequence[Operator], target: Target, feeds: Feeds) -> dict[Operator, Cause]:
-    causes = dict.fromkeys(_unmappable(graph, trailing, target), UNMAPPABLE)
+def find_causes(
+    graph: Graph, trailing: Sequence[Operator], target: Target, feeds: Feeds, closes_floats: bool
+) -> dict[Operator, Cause]:
+    in_float = [] if closes_floats else _left_in_float(graph, trailing)
+    causes = dict.fromkeys((*in_float, *_unmappable(graph, trailing, target)), UNMAPPABLE)
     joins = [op for op in trailing if op.kind in JOINING and len(op.computed_inputs) > 1]
     # SSD's own operator decodes in float, and what feeds it loses nothing and is quicker on the Edge TPU.
     if not any(op.custom_code == DETECTION_POSTPROCESS for op in trailing):
@@ -48,13 +51,16 @@ def find_causes(graph: Graph, trailing: Sequence[Operator], target: Target, feed
     return causes | dict.fromkeys(_mixing([op for op in joins if op not in settled], graph, feeds), MIXED_RANGES)
 
 
-def _unmappable(graph: Graph, trailing: Sequence[Operator], target: Target) -> list[Operator]:
+def _left_in_float(graph: Graph, trailing: Sequence[Operator]) -> list[Operator]:
     is_quantized = any(tensor.is_quantized for tensor in graph.inputs)
-    in_float = [op for op in trailing if is_quantized and any(x.is_float for x in (*op.computed_inputs, *op.outputs))]
+    return [op for op in trailing if is_quantized and any(x.is_float for x in (*op.computed_inputs, *op.outputs))]
+
+
+def _unmappable(graph: Graph, trailing: Sequence[Operator], target: Target) -> list[Operator]:
     statuses = {op: judge(op, target, as_quantized=True).status for op in trailing}
     refused = [op for op in trailing if statuses[op] == "refused" or (statuses[op] == "unknown" and _enlarges(op))]
     mendable = restatable(graph, target) if any(op.kind not in _BETTER_IN_FLOAT for op in refused) else frozenset()
-    return in_float + [op for op in refused if op.kind in _BETTER_IN_FLOAT or op not in mendable]
+    return [op for op in refused if op.kind in _BETTER_IN_FLOAT or op not in mendable]
 
 
 def _enlarges(op: Operator) -> bool:

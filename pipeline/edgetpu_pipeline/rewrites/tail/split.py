@@ -33,11 +33,14 @@ class Split:
     notices: tuple[Notice, ...] = ()
 
 
-def split_tail(graph: Graph, target: Target, feeds: Feeds = ()) -> Split:
-    """For float and quantized graphs. A model that needs no tail is its own body."""
+def split_tail(graph: Graph, target: Target, feeds: Feeds = (), *, closes_floats: bool = False) -> Split:
+    """For float and quantized graphs. A model that needs no tail is its own body.
+
+    A quantized graph's last float operators go to the tail, unless the caller `closes_floats` by quantizing them.
+    """
     graph, narrowing = widen_narrow_channels(graph, trailing_operators(graph), feeds)
     trailing = trailing_operators(graph)
-    causes = find_causes(graph, trailing, target, feeds) | dict.fromkeys(narrowing, MIXED_RANGES)
+    causes = find_causes(graph, trailing, target, feeds, closes_floats) | dict.fromkeys(narrowing, MIXED_RANGES)
     if not causes:
         return Split(graph)
     body, tail = _cut(graph, _tail_operators(graph, set(trailing), causes))
