@@ -104,7 +104,7 @@ def test_a_tensorflow_1_graph_keeps_its_fake_quantization():
     assert_computes(source.reference, "fake_quantized")
 
 
-@pytest.mark.parametrize("file", ["qat", "qat.h5"])
+@pytest.mark.parametrize("file", ["qat", "qat.h5", "qat.keras"])
 def test_quantization_aware_training_keeps_its_learned_ranges(file):
     if not (sources() / file).exists():
         missing("tensorflow-model-optimization is not installed")

@@ -5,7 +5,13 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.loops import MAX_STEPS
 from edgetpu_pipeline.records.base import Notice
 
+WITHOUT_STATE = (
+    "If each sample starts afresh, build it with stateful=False and the same weights. "
+    "Otherwise make the state an input and an output (initial_state, return_state=True)."
+)
+
 _FLEX_PREFIX = "Flex"
+_WEIGHTED_KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 
 
 def check_operators(graph: Graph) -> None:
@@ -25,21 +31,27 @@ def check_operators(graph: Graph) -> None:
             f"The model needs TensorFlow operations that TFLite lacks, and that no Coral runtime has (Flex): {listed}.",
             "Replace those layers, move them into your application, or choose outputs before them with --outputs.",
         )
-    if any(op.kind == "ASSIGN_VARIABLE" for op in graph.operators):
+    if writer := next((op for op in graph.operators if op.kind == "ASSIGN_VARIABLE"), None):
         raise InputError(
-            "The model writes to variables as it runs, which the Coral's runtime cannot do.",
-            "Export it for inference (training=False). Make the state of a stateful layer an input and an output.",
+            f"The model writes to variables as it runs, in {(graph.producer(writer.input(0)) or writer).origin}, "
+            "which the Coral's runtime cannot do.",
+            f"Export it for inference (training=False). Or that layer is stateful. {WITHOUT_STATE}",
         )
 
 
 def remaining_loops(graph: Graph) -> tuple[Notice, ...]:
-    return tuple(
-        Notice(
-            code="loop_not_unrolled",
-            message=f"The loop in {op.origin} has over {MAX_STEPS} steps, or a length that depends on the data. "
-            "It cannot run on the Edge TPU.",
-            remedy="Shorten the sequence, or export one step with its state as an input and an output.",
+    """A loop of post-processing can go to the tail. No quantizer takes one with float layers in it, or after it."""
+    notices = []
+    for loop in (op for op in graph.operators if op.kind == "WHILE"):
+        message = (
+            f"The loop in {loop.origin} has over {MAX_STEPS} steps, or a length that depends on the data. "
+            "It cannot run on the Edge TPU."
         )
-        for op in graph.operators
-        if op.kind == "WHILE"
-    )
+        remedy = "Shorten the sequence, or export one step with its state as an input and an output."
+        body = graph.envelope.subgraphs[loop.options["body_subgraph_index"] - 1]
+        if any(
+            op.kind in _WEIGHTED_KINDS and op.output.is_float for op in (*body.operators, *graph.downstream([loop]))
+        ):
+            raise InputError(message, remedy)
+        notices.append(Notice(code="loop_not_unrolled", message=message, remedy=remedy))
+    return tuple(notices)

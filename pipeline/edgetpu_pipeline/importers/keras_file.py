@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.checks import WITHOUT_STATE
 from edgetpu_pipeline.importers.formats import damaged
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.recipe.source import SourceSection
@@ -39,7 +41,8 @@ class KerasFile:
 def read_keras_file(path: Path, format: Format) -> KerasFile:
     try:
         version, config = _read_hdf5(path) if format == "h5" else _read_archive(path)
-        return KerasFile(not version.startswith(("1.", "2.")), dict(json.loads(config)))
+        text = config.decode() if isinstance(config, bytes) else config
+        return KerasFile(not version.startswith(("1.", "2.")), dict(limits.parse_nested(json.loads, text, path)))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise damaged(path, "an HDF5 file" if format == "h5" else "a .keras file") from error
 
@@ -60,6 +63,16 @@ def check_code_is_allowed(path: Path, file: KerasFile, options: SourceSection) -
             raise missing_definition(path, _name(item) if item["class_name"] == "function" else item["class_name"])
 
 
+def check_is_stateless(file: KerasFile) -> None:
+    for item in file.objects():
+        if isinstance(item.get("config"), dict) and item["config"].get("stateful"):
+            raise InputError(
+                f"The {item['class_name']} layer {_name(item)!r} is stateful: it writes to variables as it runs, "
+                "which the Coral's runtime cannot do.",
+                WITHOUT_STATE,
+            )
+
+
 def missing_definition(path: Path, name: str) -> InputError:
     return InputError(
         f"{path} uses {name!r}, a custom layer or function whose code is not in the file.",
@@ -76,6 +89,8 @@ def _read_hdf5(path: Path) -> tuple[str, str | bytes]:
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:
+        # A tiny file can claim huge data sets.
+        file.visititems(lambda name, item: limits.check_shape(getattr(item, "shape", None) or (), f"{name} in {path}"))
         if "model_config" in file.attrs:
             version = file.attrs.get("keras_version", "2.")
             return version.decode() if isinstance(version, bytes) else str(version), file.attrs["model_config"]

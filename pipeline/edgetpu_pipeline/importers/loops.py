@@ -9,6 +9,7 @@ concatenation.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.stacks import with_plain_stacks
@@ -47,6 +48,8 @@ def _unroll(graph: Graph, loop: Operator) -> Graph | None:
         if not goes_on.values:
             return _in_place_of(graph, loop, operators, state)
         state = _inline(body, state, operators, step)
+        subject = f"The model, with the loop in {loop.origin} unrolled,"
+        limits.OPERATORS.check(len(graph.operators) + len(operators), subject)
     return None
 
 

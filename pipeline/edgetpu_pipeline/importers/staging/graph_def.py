@@ -8,8 +8,7 @@ from typing import Any
 from tensorflow.core.framework import graph_pb2, types_pb2
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
-from edgetpu_pipeline.importers.formats import is_text_graph
+from edgetpu_pipeline.importers import protobufs
 from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
 from edgetpu_pipeline.importers.staging import detection_postprocess, protos
 from edgetpu_pipeline.importers.staging.protos import needed_nodes, node_name
@@ -24,7 +23,7 @@ _RESULT_COUNTS = {detection_postprocess.OPERATION: len(detection_postprocess.RES
 
 
 def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
-    graph_def = protos.parse(path, graph_pb2.GraphDef(), "a frozen graph", text=is_text_graph(read_bytes(path)))
+    graph_def = protobufs.parse(path, graph_pb2.GraphDef(), "a frozen graph")
     nodes = {node.name: node for node in graph_def.node}
     _check_exist(nodes, (*options.inputs, *options.outputs))
     outputs = options.outputs or _find_outputs(nodes)

@@ -9,6 +9,7 @@ import runpy
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,8 @@ from edgetpu_pipeline.importers.keras_file import KerasFile, missing_definition,
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.recipe.source import SourceSection
 
-_OPTIMIZATION_WRAPPERS = {
-    "QuantizeLayer",
-    "QuantizeWrapper",
-    "QuantizeWrapperV2",
-    "PruneLowMagnitude",
-    "ClusterWeights",
-}
+_QUANTIZATION_WRAPPERS = {"QuantizeLayer", "QuantizeWrapper", "QuantizeWrapperV2"}
+_OPTIMIZATION_WRAPPERS = {*_QUANTIZATION_WRAPPERS, "PruneLowMagnitude", "ClusterWeights"}
 _UNKNOWN_OBJECT = re.compile(r"(?:Unknown [\w ]+: |Could not locate \w+ |activation function identifier: )'?(\w+)")
 
 
@@ -40,6 +36,8 @@ def load_keras_model(path: Path, format: Format, options: SourceSection, scratch
         loadable = _with_suffix(path, f".{format}", scratch)
     with _optimization_scopes(path, file), keras.utils.custom_object_scope(definitions):
         try:
+            if format == "keras" and file.class_names() & _QUANTIZATION_WRAPPERS:
+                return _load_quantization_aware(keras, loadable, file, options)
             return keras.models.load_model(str(loadable), compile=False, safe_mode=not options.trust_code)
         except Exception as error:  # Keras, and any layer's code, may raise anything.
             raise explain_failure(path, "load", error) from error
@@ -54,6 +52,30 @@ def explain_failure(path: Path, verb: str, error: Exception) -> InputError:
         f"Keras cannot {verb} {path}: {reason[:400]}",
         "Export a SavedModel where the model was trained, and give that: it does not depend on a version of Keras.",
     )
+
+
+def _load_quantization_aware(keras: Any, path: Path, file: KerasFile, options: SourceSection) -> Any:
+    """Keras cannot load these from a .keras file, for two reasons that are both worked round here.
+
+    It builds each layer twice, which doubles its ranges. And a wrapper's saved variables begin with copies of its
+    layer's weights, which a new wrapper does not have.
+    """
+    for item in file.objects():
+        item.pop("build_config", None)
+    model = keras.saving.deserialize_keras_object(
+        {**file.config, "compile_config": None}, safe_mode=not options.trust_code
+    )
+    for layer in model._flatten_layers():
+        if type(layer).__name__ in _QUANTIZATION_WRAPPERS:
+            layer.load_own_variables = partial(_load_last_variables, layer)
+    model.load_weights(str(path))
+    return model
+
+
+def _load_last_variables(layer: Any, store: Any) -> None:
+    own = layer._trainable_weights + layer._non_trainable_weights
+    for index, variable in enumerate(own, start=len(store) - len(own)):
+        variable.assign(store[str(index)])
 
 
 def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:

@@ -1,28 +1,15 @@
-"""Reads, edits and writes TensorFlow's protocol buffers."""
+"""Edits and writes TensorFlow's protocol buffers."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import message, text_format
 from tensorflow.core.framework import tensor_shape_pb2, types_pb2
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
-from edgetpu_pipeline.importers.formats import damaged
 from edgetpu_pipeline.importers.interface import DEFAULT_SIGNATURE, DeclaredShape, Shape, declared_shape
 from edgetpu_pipeline.importers.staging.staged import Staged
-
-
-def parse(path: Path, into: Any, kind: str, *, text: bool) -> Any:
-    try:
-        if text:
-            return text_format.Parse(read_bytes(path), into)
-        into.ParseFromString(read_bytes(path))
-    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
-        raise damaged(path, kind) from error
-    return into
 
 
 def node_name(tensor: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from tensorflow.core.protobuf import saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers import protobufs
 from edgetpu_pipeline.importers.formats import SAVED_MODEL_FILES, damaged
 from edgetpu_pipeline.importers.interface import (
     DEFAULT_SIGNATURE,
@@ -38,6 +39,7 @@ def stage_saved_model(path: Path, options: SourceSection, folder: Path) -> Stage
     for name in set(signature.outputs) - set(outputs):
         del signature.outputs[name]
     _make_only_signature(meta_graph, key)
+    _restore_the_variables_in_use(meta_graph)
     meta_graph.ClearField("object_graph_def")
     _drop_unused_functions(meta_graph.graph_def)
     protos.write_saved_model(meta_graph, folder)
@@ -47,7 +49,7 @@ def stage_saved_model(path: Path, options: SourceSection, folder: Path) -> Stage
 
 def _read_meta_graph(source: Path) -> Any:
     file = next(source / name for name in SAVED_MODEL_FILES if (source / name).is_file())
-    saved_model = protos.parse(file, saved_model_pb2.SavedModel(), "a SavedModel", text=file.suffix == ".pbtxt")
+    saved_model = protobufs.parse(file, saved_model_pb2.SavedModel(), "a SavedModel")
     if not saved_model.meta_graphs:
         raise damaged(file, "a SavedModel")
     serving = [graph for graph in saved_model.meta_graphs if _signatures(graph)]
@@ -87,6 +89,23 @@ def _make_only_signature(meta_graph: Any, key: str) -> None:
         meta_graph.signature_def[DEFAULT_SIGNATURE].CopyFrom(meta_graph.signature_def[key])
     for name in set(meta_graph.signature_def) - {DEFAULT_SIGNATURE, _INITIALIZER}:
         del meta_graph.signature_def[name]
+
+
+def _restore_the_variables_in_use(meta_graph: Any) -> None:
+    """`tf.saved_model.save` of a Keras 3 model restores a copy of each variable, and leaves the one in use empty.
+
+    That is what aborts the stock converter with "LLVM ERROR: Failed to infer result type(s)".
+    """
+    nodes = {node.name: node for node in meta_graph.graph_def.node}
+    restore = nodes.get(protos.node_name(meta_graph.saver_def.restore_op_name))
+    if restore is None:
+        return
+    originals = {}
+    for node in nodes.values():
+        value = nodes.get(protos.node_name(node.input[1])) if node.op == "AssignVariableOp" else None
+        if value and value.op == "ReadVariableOp" and value.input[0] not in restore.input:
+            originals[node.input[0]] = value.input[0]
+    restore.input[:] = [originals.get(name, name) for name in restore.input]
 
 
 def _drop_unused_functions(graph_def: Any) -> None:

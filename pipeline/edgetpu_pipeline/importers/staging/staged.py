@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgetpu_pipeline.importers.keras_file import check_is_stateless, read_keras_file
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
 from edgetpu_pipeline.recipe.source import SourceSection
@@ -24,6 +25,7 @@ def stage(path: Path, format: Format, options: SourceSection, folder: Path) -> S
     is_keras = format in ("keras", "h5")
     start_tensorflow(whole=is_keras)
     if is_keras:
+        check_is_stateless(read_keras_file(path, format))  # Before TensorFlow's long import.
         from edgetpu_pipeline.importers.staging.keras_model import stage_keras
 
         return stage_keras(path, format, options, folder)
