@@ -16,6 +16,7 @@ class Step:
     activity: str
     done: int = 0
     total: int | None = None
+    is_warning: bool = False  # It should stay in sight when the next step comes.
 
 
 Listener = Callable[[Step], None]
@@ -35,6 +36,12 @@ def listening(listener: Listener | None) -> Iterator[None]:
 def announce(activity: str, done: int = 0, total: int | None = None) -> None:
     if listener := _listener.get():
         listener(Step(activity, done, total))
+
+
+def warn(message: str) -> None:
+    """For what may be a reason to stop the work now, and not to wait for its summary."""
+    if listener := _listener.get():
+        listener(Step(message, is_warning=True))
 
 
 def track(items: Iterable[T], activity: str, total: int) -> Iterator[T]:

@@ -16,6 +16,10 @@ from edgetpu_pipeline.wording import few
 
 FEW_SAMPLES = 50
 
+_LINES_COMPARED = 16
+_UNRELATED = 0.7  # Noise has 1, or 0.75 once it is scaled down. Photographs have about 0.1.
+_STRAY_NOISE = 0.25  # A real set may hold some pictures of gravel.
+
 
 def audit(dataset: Dataset) -> tuple[Notice, ...]:
     """This decodes every calibration image, so a corrupt one is an error here, and later passes find them decoded."""
@@ -37,12 +41,18 @@ def _check_headers(samples: Samples) -> None:
 
 
 def _calibration_notices(samples: Samples) -> Iterator[Notice]:
-    constant = []
+    constant, noise = [], []
     alike = defaultdict(list)
     for sample in track(samples, "Reading the calibration samples", len(samples)):
         alike[sha256(b"".join(array.tobytes() for array in sample.arrays))].append(sample.name)
         if _is_constant(sample, samples):
             constant.append(sample.name)
+        elif any(spec.image and _is_noise(array) for array, spec in zip(sample.arrays, samples.inputs, strict=True)):
+            noise.append(sample.name)
+    if len(noise) > _STRAY_NOISE * len(samples):
+        message = f"{len(noise)} of {len(samples)} calibration images are random noise: {few(sorted(noise))}."
+        remedy = "Use real pictures. Noise excites other ranges than they do, so the model would clip them."
+        yield Notice(code="noise_samples", message=message, remedy=remedy)
     if constant:
         message = f"{len(constant)} of {len(samples)} calibration samples are blank: {few(sorted(constant))}."
         yield Notice(code="constant_samples", message=message, remedy="Replace them with real samples.")
@@ -65,6 +75,18 @@ def _is_constant(sample: Sample, samples: Samples) -> bool:
         if spec.image and spec.image.resize == "letterbox":
             points = points[(points != spec.image.pad_value).any(axis=1)]
         if array.size == 1 or not np.array_equal(points[1:], points[:-1]):
+            return False
+    return True
+
+
+def _is_noise(image: np.ndarray) -> bool:
+    """In a picture, neighbouring pixels are alike. In noise they differ as much as any two, across and down."""
+    pixels = image.reshape(image.shape[-3:]) if image.ndim > 2 else image
+    if min(pixels.shape[:2]) < _LINES_COMPARED:
+        return False
+    for lines in (pixels, pixels.swapaxes(0, 1)):
+        some = lines[:: len(lines) // _LINES_COMPARED].astype(np.float32)
+        if np.square(np.diff(some, axis=1)).mean() <= _UNRELATED * 2 * some.var():
             return False
     return True
 
