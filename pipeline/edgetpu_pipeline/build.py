@@ -14,10 +14,9 @@ from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate_build
 from edgetpu_pipeline.evaluate.feeding import one_class_notices
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.files import read_bytes, sha256, sha256_of_path
+from edgetpu_pipeline.files import sha256, sha256_of_path
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.formats import identify
-from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS
 from edgetpu_pipeline.inputs import Inputs, open_inputs
 from edgetpu_pipeline.isolation import isolated
@@ -82,21 +81,6 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
     if compiler_is_missed(recipe, compiled):
         raise NotCompiledError(report, folder)
     return report
-
-
-def ensure_built(recipe: Recipe) -> Report:
-    """The build in the recipe's folder. It is made first if there is none, or if the model has changed since."""
-    report = outputs.previous_report(recipe.out)
-    if report and (not recipe.model.exists() or report.hashes.model == model_hash(recipe)):
-        return report
-    return build_edgetpu(recipe)
-
-
-def built_model(report: Report, folder: Path) -> Built:
-    """A finished build's int8 model and tail."""
-    (model,), tails = report.files_of("quantized"), report.files_of("tail")
-    tail = read_bytes(folder / tails[0].name) if tails else None
-    return Built(read_bytes(folder / model.name), tail, report.interface.transposed_outputs, report.interface.boxes)
 
 
 def quantize(recipe: Recipe, inputs: Inputs, target: Target, *, keep_twin: bool = False) -> Climbed:

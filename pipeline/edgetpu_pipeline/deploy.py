@@ -1,17 +1,16 @@
 """Puts a build on a board, takes it back, or only measures it: the steps in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgetpu_pipeline.board import release
 from edgetpu_pipeline.board.checks import Subject, preflight, run_checks, with_difference_traced
 from edgetpu_pipeline.board.link import Machine
 from edgetpu_pipeline.board.local import LocalMachine, probe
 from edgetpu_pipeline.board.rollout import Switch, rolling_out
-from edgetpu_pipeline.build import built_model, ensure_built
 from edgetpu_pipeline.errors import GateError, InputError
+from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.inputs import open_inputs
 from edgetpu_pipeline.outputs import HTML_FILE, check_writable, save_report
@@ -19,8 +18,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
-
-_SHAPING_SECTIONS = ("source", "preprocess", "quantize", "output")
+from edgetpu_pipeline.reuse import as_built, ensure_built, source_is_there
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
     release.check_deployable(report)
     files = release.release_files(report, release.verified_files(report, recipe.out))
     with (
-        _subject(recipe, report) as subject,
+        _subject(recipe, report, files) as subject,
         _board(recipe) as board,
         rolling_out(board, report.name, recipe.board, create=True) as rollout,
     ):
@@ -84,7 +82,7 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
     on_cpu = recipe.board.device == "cpu"
     if not on_cpu:
         release.check_compiled(report, otherwise="To time the CPU instead, add --device cpu.")
-    with _subject(recipe, report) as subject, _board(recipe) as machine:
+    with _subject(recipe, report, files) as subject, _board(recipe) as machine:
         if not on_cpu:
             preflight(machine, recipe, report.compilation.min_runtime_version)
         models = [files[name] for name in release.model_names(report, on_cpu)]
@@ -108,13 +106,13 @@ def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
 
 
 @contextmanager
-def _subject(recipe: Recipe, report: Report) -> Iterator[Subject]:
+def _subject(recipe: Recipe, report: Report, files: Mapping[str, bytes]) -> Iterator[Subject]:
     check_writable(recipe.out)
-    built, recipe = built_model(report, recipe.out), _as_built(recipe, report)
+    built, recipe = _built_model(report, files), as_built(recipe, report)
     if recipe.board.skip_accuracy or not (recipe.data.evaluation or recipe.data.calibration):
         yield Subject(recipe, built, None, None)
         return
-    if not (recipe.model.exists() or recipe.downloads):
+    if not (source_is_there(recipe) or recipe.downloads):
         raise InputError(
             f"The build's source, {recipe.model}, is not there, and accuracy on the device is compared with it.",
             "Give its --recipe, or check only latency and parity with --skip-accuracy.",
@@ -125,17 +123,10 @@ def _subject(recipe: Recipe, report: Report) -> Iterator[Subject]:
         yield Subject(recipe, built, inputs.source.reference, inputs.dataset)
 
 
-def _as_built(recipe: Recipe, report: Report) -> Recipe:
-    """The source has to be read and fed as the build did, though this command may lack the flags that said how."""
-    built = Recipe.model_validate(report.recipe)
-    sections: dict[str, object] = {"task": recipe.task or built.task}
-    for name in (*_SHAPING_SECTIONS, "data", "evaluate"):
-        given, before = getattr(recipe, name).model_dump(exclude_defaults=True), getattr(built, name)
-        for key, value in given.items() if name in _SHAPING_SECTIONS else ():
-            if not isinstance(value, Path) and value != getattr(before, key):
-                raise InputError(f"The build in {recipe.out} was made with another {name}.{key}.", "Build it again.")
-        sections[name] = before.model_copy(update=given)
-    return recipe.model_copy(update=sections)
+def _built_model(report: Report, files: Mapping[str, bytes]) -> Built:
+    (model,), tails = report.files_of("quantized"), report.files_of("tail")
+    tail = files[tails[0].name] if tails else None
+    return Built(files[model.name], tail, report.interface.transposed_outputs, report.interface.boxes)
 
 
 def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:

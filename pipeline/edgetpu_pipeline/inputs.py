@@ -1,26 +1,25 @@
 """The first stages, which several tasks share: a recipe's model and samples, opened and hashed."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from edgetpu_pipeline.cache import StageCache, fingerprint
+from edgetpu_pipeline.cache import StageCache, fingerprint, new_log
 from edgetpu_pipeline.consumers.base import Consumer
 from edgetpu_pipeline.consumers.registry import consumer_for
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
 from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.downloads import fetch_downloads
 from edgetpu_pipeline.evaluate.boxes import find_decoder
-from edgetpu_pipeline.files import cache_folder, sha256, sha256_of_path
+from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.graph import write_graph
-from edgetpu_pipeline.importers.identity import model_hash
+from edgetpu_pipeline.importers.identity import watched_model_hash
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
 from edgetpu_pipeline.isolation import isolated, logging_to
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.records.report import InputHashes
+from edgetpu_pipeline.records.report import Definitions, InputHashes
+from edgetpu_pipeline.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Inputs:
     dataset: Dataset
     consumer: Consumer
     hashes: InputHashes
+    definitions: Definitions
     key: str
 
 
@@ -44,12 +44,14 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     """The samples can be read inside the block, where the noise of child processes goes to a log."""
     cache = cache or StageCache()
     fetch_downloads(recipe)
-    source_hash = model_hash(recipe)
+    source_hash = watched_model_hash(recipe, cache.watch)
     check_data(recipe)
-    with tempfile.TemporaryDirectory(prefix="edgetpu-pipeline-") as scratch, logging_to(_new_log(recipe, scratch)):
-        source, key = _imported(recipe, source_hash, cache)
+    log = new_log(f"{recipe.name}-{fingerprint(recipe.out)[:8]}")  # A failure leaves the build folder as it was.
+    with scratch_folder() as scratch, logging_to(log or scratch / "build.log"):
+        source, made_by_code = _imported(recipe, source_hash, cache)
+        key = fingerprint(source_hash, recipe.source, made_by_code)
         recipe = _with_the_sources_preprocessing(recipe, source)
-        dataset = open_dataset(recipe, source.graph, Path(scratch))
+        dataset = open_dataset(recipe, source.graph, scratch, cache.watch)
         dataset = replace(dataset, class_names=dataset.class_names or source.class_names)
         hashes = _hashes(recipe, source_hash, dataset)
         key = fingerprint(key, hashes.recipe, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
@@ -60,22 +62,23 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
         )
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
-        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, fingerprint(key, boxes))
+        definitions = Definitions(recipe_file=recipe.file_hash, made_by_code=made_by_code)
+        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(key, boxes))
 
 
-def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str]:
-    """The model, and a key that covers all that decides it."""
-    custom_code = recipe.source.custom_objects and sha256_of_path(recipe.source.custom_objects)
-    key = fingerprint(source_hash, recipe.source, custom_code)
+def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str | None]:
+    """The model, and its hash if a user's code made it: that code may read anything, so only its result can tell."""
+
+    def is_made_by_code(source: Source) -> bool:
+        return source.format in RUN_USERS_CODE or recipe.source.custom_objects is not None
+
     source = cache.get(
         "import",
-        key,
+        fingerprint(source_hash, recipe.source),
         lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
-        keep=lambda source: source.format not in ("tflite", *RUN_USERS_CODE),  # A .tflite is as quick to read again.
+        keep=lambda source: source.format != "tflite" and not is_made_by_code(source),  # A .tflite is as quick to read.
     )
-    if source.format in RUN_USERS_CODE:  # That code may read anything, so only its result can be hashed.
-        key = fingerprint(key, sha256(write_graph(source.reference)))
-    return source, key
+    return source, sha256(write_graph(source.reference)) if is_made_by_code(source) else None
 
 
 def _with_the_sources_preprocessing(recipe: Recipe, source: Source) -> Recipe:
@@ -84,16 +87,6 @@ def _with_the_sources_preprocessing(recipe: Recipe, source: Source) -> Recipe:
     if stated.keys() & {"mean", "std"}:
         return recipe
     return recipe.overridden({f"preprocess.{key}": value for key, value in source.preprocess if key not in stated})
-
-
-def _new_log(recipe: Recipe, scratch: str) -> Path:
-    """Outside the build's folder, which a failed build leaves as it was."""
-    log = cache_folder() / "logs" / f"{recipe.name}-{fingerprint(recipe.out)[:8]}.log"
-    with suppress(OSError):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.write_bytes(b"")
-        return log
-    return Path(scratch, log.name)
 
 
 def _hashes(recipe: Recipe, source_hash: str, dataset: Dataset) -> InputHashes:

@@ -1,6 +1,5 @@
 """Scores any .tflite file: on labels, against a source model, or both."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.accuracy import FileScore
 from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ def score_file(path: Path, recipe_path: Path | None, keys: Mapping[str, Any], fe
         with open_inputs(recipe) as inputs:
             source, boxes = inputs.source.reference, inputs.consumer.boxes
             return _score(_Job(file, takes_pixels, recipe, inputs.dataset, source, boxes))
-    with tempfile.TemporaryDirectory(prefix="edgetpu-pipeline-") as scratch:
-        dataset = open_dataset(recipe, file.whole, Path(scratch))
+    with scratch_folder() as scratch:
+        dataset = open_dataset(recipe, file.whole, scratch)
         boxes = file.report.interface.boxes if file.report else _find_boxes(file, dataset, recipe, takes_pixels)
         return _score(_Job(file, takes_pixels, recipe, dataset, None, boxes))
 

@@ -62,6 +62,7 @@ def sum_up(recipe: Recipe, found: Findings, files: Sequence[File]) -> Report:
         cost=cost,
         source_format=inputs.source.format,
         hashes=inputs.hashes,
+        definitions=inputs.definitions,
         tools=_tools(found),
         recipe=inputs.recipe.model_dump(mode="json", exclude_defaults=True) | {"name": recipe.name},
         rewrites=model.rewrites,

@@ -10,8 +10,15 @@ from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
 from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.watch import Watch
 
 _SAVED_MODEL_PARTS = ("saved_model.pb", "saved_model.pbtxt", "variables", "assets")
+
+
+def watched_model_hash(recipe: Recipe, watch: Watch) -> str:
+    format = identify(recipe.model)
+    require_packages(format)
+    return watch.hashed(_parts(recipe, format), lambda: model_hash(recipe))
 
 
 def model_hash(recipe: Recipe) -> str:

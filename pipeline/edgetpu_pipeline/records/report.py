@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
@@ -40,6 +40,13 @@ class InputHashes(Record):
     evaluation: str | None = None
 
 
+class Definitions(Record):
+    """More hashes, by which a later command tells that the build is out of date."""
+
+    recipe_file: str | None = None
+    made_by_code: str | None = None  # Of the imported model, where a user's code had a part in it.
+
+
 class Report(Record):
     format_version: Literal[1] = 1
     name: str
@@ -56,6 +63,7 @@ class Report(Record):
     device: DeviceRun | None = None
     source_format: str
     hashes: InputHashes
+    definitions: Definitions = Field(default_factory=Definitions)
     tools: dict[str, str]
     recipe: dict[str, Any]
     rewrites: tuple[AppliedRewrite, ...] = ()

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from edgetpu_pipeline.errors import GateError, PipelineError
 from edgetpu_pipeline.files import write_atomically
-from edgetpu_pipeline.outputs import HTML_FILE, previous_report
+from edgetpu_pipeline.outputs import HTML_FILE, remove_build
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.records.report import REPORT_FILE
 from edgetpu_pipeline.regress import measure
 from edgetpu_pipeline.regress.baseline import BASELINE_FILE, Baseline, load_baseline
 from edgetpu_pipeline.regress.causes import causes, changed_inputs
@@ -36,7 +35,7 @@ class Outcome(NamedTuple):
 def run_model(model: Model, options: Options) -> ModelResult:
     started = time.monotonic()
     out = build_folder(options.out, model.name)
-    _remove_last_build(out)
+    remove_build(out)  # Its files must not pass for this run's.
     try:
         outcome = _outcome(model, out, options)
     except PipelineError as error:
@@ -78,13 +77,6 @@ def accept(baseline: Baseline | None, measured: Measurement, file: Path, drop_un
         return Outcome("passed", note, checks)
     write_atomically(file, update.baseline.text())
     return Outcome("updated", note, checks, causes(baseline, measured.snapshot, ()) if baseline else (), update.diff)
-
-
-def _remove_last_build(out: Path) -> None:
-    """Its files must not pass for this run's."""
-    last = previous_report(out)
-    for name in (*(file.name for file in (last.files if last else ())), REPORT_FILE, HTML_FILE):
-        (out / Path(name).name).unlink(missing_ok=True)
 
 
 def _outcome(model: Model, out: Path, options: Options) -> Outcome:

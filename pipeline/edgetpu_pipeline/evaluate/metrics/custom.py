@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.data.functions import blaming, load_function
 from edgetpu_pipeline.data.labels.kinds import Boxes, Mask
 from edgetpu_pipeline.data.labels.masks import read_mask
 from edgetpu_pipeline.data.samples import Sample
+from edgetpu_pipeline.data.user_code import blaming, load_function
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.intervals import Formula, PairedTotals
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, picture_size
