@@ -17,6 +17,8 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Gate
 from edgetpu_pipeline.records.parity import SourceParity
 
+_ROUNDINGS_WITHOUT_A_BOUND = ("dynamic_quantization", "grids_not_kept")
+
 
 @dataclass(frozen=True)
 class CheckedParity:
@@ -38,7 +40,11 @@ def check_parity(recipe: Recipe, inputs: Inputs, model: Candidate, built: Built)
     subject = built if _keeps_the_sources_arithmetic(recipe, inputs, model) else None
     work = (run, samples, dataset.inputs, source.reference, without_rounding(source), subject)
     parity = isolated("Comparing with the source's framework", compare_with_framework, *work)
-    return CheckedParity(parity_gate(parity, recipe.gates.max_source_difference), parity)
+    limit = recipe.gates.max_source_difference
+    if limit is None and any(notice.code in _ROUNDINGS_WITHOUT_A_BOUND for notice in source.notices):
+        reason = "The source rounds in a way that the Edge TPU cannot, so no bound holds for the difference."
+        return CheckedParity(unchecked_parity_gate(reason, "Set `max_source_difference` in [gates]."), parity)
+    return CheckedParity(parity_gate(parity, limit), parity)
 
 
 def _keeps_the_sources_arithmetic(recipe: Recipe, inputs: Inputs, model: Candidate) -> bool:

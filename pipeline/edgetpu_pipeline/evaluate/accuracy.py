@@ -20,7 +20,7 @@ from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
-from edgetpu_pipeline.evaluate.unrounded import without_rounding
+from edgetpu_pipeline.evaluate.unrounded import rounds_activations, without_rounding
 from edgetpu_pipeline.evaluate.worst import Candidate, WorstSamples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.source import Source
@@ -173,8 +173,7 @@ def _shaped_like(wanted: Outputs, given: Outputs) -> Outputs:
 def _kind_of(reference: Graph | None) -> Literal["float", "quantized", "none"]:
     if reference is None:
         return "none"
-    activations = (tensor for op in reference.operators if len(op.inputs) > 1 for tensor in op.outputs)
-    return "quantized" if any(tensor.is_quantized for tensor in activations) else "float"
+    return "quantized" if rounds_activations(reference) else "float"
 
 
 def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> Iterator[Notice]:
