@@ -6,6 +6,8 @@ import json
 import pickle
 import sys
 import zipfile
+from importlib import invalidate_caches
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,28 @@ def sized(classes):
 
 def broken():
     return 1 / 0
+"""
+ULTRALYTICS = """
+import os
+from torch import nn
+
+assert os.environ["YOLO_OFFLINE"] == "true" and os.environ["YOLO_AUTOINSTALL"] == "false"
+
+class Head(nn.Module):
+    export, yaml = False, {}
+
+    def fuse(self):
+        return self
+
+    def forward(self, x):
+        return x.flatten(2) if self.export else (x.flatten(2), [x])
+
+class YOLO:
+    task, names, overrides = "detect", {0: "cat", 1: "dog"}, {"imgsz": 32}
+
+    def __init__(self, path):
+        self.model = Head()
+        path.with_suffix(".onnx").touch()
 """
 
 
@@ -185,6 +209,18 @@ def python_objects():
     yield "class_given", export(from_script, lambda x: x * 2, trust_code=True, custom_objects=script, **SHAPED)
 
 
+def ultralytics():
+    """With a stand-in for the package, which is no dependency."""
+    (FOLDER / "runs").mkdir()
+    checkpoint = saved("runs/best.pt", {"model": "ultralytics.nn.tasks"})
+    if find_spec("ultralytics") is None:
+        yield "ultralytics_missing", export(checkpoint, trust_code=True)
+    (FOLDER / "ultralytics.py").write_text(ULTRALYTICS)
+    sys.path.insert(0, str(FOLDER))
+    invalidate_caches()
+    yield "ultralytics", export(checkpoint, trust_code=True)
+
+
 if __name__ == "__main__":
     torch.backends.quantized.engine = "qnnpack"
-    save(dict((*torchscript(), *exported_programs(), *checkpoints(), *python_objects())))
+    save(dict((*torchscript(), *exported_programs(), *checkpoints(), *python_objects(), *ultralytics())))

@@ -1,10 +1,11 @@
 """Each way to save a model gives that model, or an error that says what to do."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 
-from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
 from tests.pytorch import outcomes
 
@@ -60,6 +61,20 @@ def test_a_file_keeps_its_modules_paths(name):
 def test_a_fault_is_named_with_its_remedy(name, message):
     with pytest.raises(InputError, match=message):
         exported(name)
+
+
+def test_an_ultralytics_checkpoint_is_set_up_for_export_and_its_folder_left_alone():
+    export = exported("ultralytics")
+    export.assert_agrees()
+    assert export.inputs["images"].shape == (1, 3, 32, 32) and list(export.expected) == ["output0"]
+    assert {entry.key: entry.value for entry in export.model.metadata_props}["names"] == "{0: 'cat', 1: 'dog'}"
+    assert [file.name for file in (outcomes.folder("forms") / "runs").iterdir()] == ["best.pt"]
+
+
+@pytest.mark.skipif(find_spec("ultralytics") is not None, reason="ultralytics is installed")
+def test_without_its_package_an_ultralytics_checkpoint_gets_the_command():
+    with pytest.raises(ToolError, match=r"yolo export model=\S+best\.pt format=onnx"):
+        exported("ultralytics_missing")
 
 
 def test_no_pickle_has_run_without_consent():

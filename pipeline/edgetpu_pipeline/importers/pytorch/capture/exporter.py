@@ -4,6 +4,7 @@ That is the TorchScript-based one, which needs no further package and takes a fr
 """
 
 import io
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -20,6 +21,7 @@ from edgetpu_pipeline.importers.pytorch.loading.model import Model
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.wording import few
 
+_SCOPE = "Module::"
 _REPLACE = "Replace that in the model, or end the model before it and do the rest in your own code."
 
 
@@ -40,7 +42,9 @@ def to_onnx(model: Model, section: SourceSection) -> onnx.ModelProto:
                 dynamo=False,
             )
     except RuntimeError as error:
-        raise InputError(f"PyTorch cannot export the model to ONNX: {describe(error)}", _REPLACE) from error
+        module = re.search(rf"{_SCOPE}([\w.]+)", str(error))
+        subject = module[1] if module else "the model"
+        raise InputError(f"PyTorch cannot export {subject} to ONNX: {describe(error)}", _REPLACE) from error
     exported = onnx.ModelProto.FromString(file.getvalue())
     _declare_unused_inputs(exported, model)
     onnx.helper.set_model_props(exported, dict(model.metadata))
@@ -63,7 +67,7 @@ class _ScopedInterpreter(torch.fx.Interpreter):
         if not (origin := node.meta.get("origin")):
             return super().run_node(node)
         tracer = torch._C._get_tracing_state()
-        tracer.push_scope(f"Module::{origin}")
+        tracer.push_scope(_SCOPE + origin)
         try:
             return super().run_node(node)
         finally:

@@ -61,6 +61,11 @@ def _stored_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: A
     return (functional.batch_norm(x, mean, variance, weight, bias, eps=rest[-1]),)
 
 
+def _group_norm(x: Tensor, weight: Any, bias: Any, *sizes_and_epsilon: Any) -> tuple[Tensor]:
+    *_, groups, epsilon = sizes_and_epsilon
+    return (functional.group_norm(x, groups, weight, bias, epsilon),)
+
+
 def _slice_scatter(
     whole: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Tensor:
@@ -96,6 +101,10 @@ _TWINS: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, axis, _: x.log_softmax(axis),
     "_to_copy": _cast,
     "_unsafe_view": torch.reshape,
+    "view": lambda x, shape: (
+        NotImplemented if isinstance(shape, torch.dtype) else x.reshape(shape)
+    ),  # Strides may differ.
+    "native_group_norm": _group_norm,
     "copy": lambda x, source, *_, **__: source.to(x.dtype).expand(x.shape),
     "fill": _fill,
     "zero": torch.zeros_like,

@@ -43,10 +43,10 @@ class Memory:
         if not self.varies(tensor):
             return tensor.detach().clone()  # As it is now.
         buffer = self._buffers[storage_of(tensor)]
-        if geometry_of(tensor) not in buffer.values:
-            whole = buffer.values[geometry_of(buffer.whole)]
-            buffer.values[geometry_of(tensor)] = self._emit(Placement(tensor, buffer.whole).cut, whole)
-        return buffer.values[geometry_of(tensor)]
+        if _geometry_of(tensor) not in buffer.values:
+            whole = buffer.values[_geometry_of(buffer.whole)]
+            buffer.values[_geometry_of(tensor)] = self._emit(Placement(tensor, buffer.whole).cut, whole)
+        return buffer.values[_geometry_of(tensor)]
 
     def note_constant(self, tensor: Tensor) -> None:
         """Its shape matters if something is written into a part of it later."""
@@ -57,16 +57,16 @@ class Memory:
         is_new = storage_of(tensor) not in self._buffers
         self.note_constant(tensor)
         if self.varies(tensor) or (is_new and isinstance(value, Node)):
-            self._buffers[storage_of(tensor)].values.setdefault(geometry_of(tensor), value)
+            self._buffers[storage_of(tensor)].values.setdefault(_geometry_of(tensor), value)
 
     def overwrite(self, tensor: Tensor, value: Value) -> None:
         """All other views of its storage go out of date, and are cut from the whole when they are next read."""
         self.note_constant(tensor)
         buffer = self._buffers[storage_of(tensor)]
-        values = {geometry_of(tensor): value}
-        if geometry_of(buffer.whole) not in values:
+        values = {_geometry_of(tensor): value}
+        if _geometry_of(buffer.whole) not in values:
             pasted = self._emit(Placement(tensor, buffer.whole).paste, self.read(buffer.whole), value)
-            values[geometry_of(buffer.whole)] = pasted
+            values[_geometry_of(buffer.whole)] = pasted
         buffer.values = values
 
 
@@ -74,7 +74,7 @@ def storage_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
-def geometry_of(tensor: Tensor) -> tuple:
+def _geometry_of(tensor: Tensor) -> tuple:
     return tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.dtype
 
 

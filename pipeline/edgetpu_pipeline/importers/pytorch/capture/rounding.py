@@ -1,74 +1,50 @@
-"""The grids that PyTorch rounds to, and the steps that become QuantizeLinear and DequantizeLinear."""
+"""Records each of PyTorch's ways to round as the steps that become QuantizeLinear and DequantizeLinear."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.fx import Node
 
-from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.capture.grids import Grid, grid_of_decomposed, grid_of_fake_quantization
+from edgetpu_pipeline.importers.pytorch.capture.memory import Emit, Value
 
-_STORAGE_TYPES = (torch.uint8, torch.int8, torch.int32)
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """`axis` is None for one scale. The zero point has the type of the integers, which run from `low` to `high`."""
-
-    scale: torch.Tensor
-    zero_point: torch.Tensor
-    axis: int | None
-    low: int
-    high: int
-
-    @classmethod
-    def of(cls, scale: Any, zero_point: Any, axis: int | None, low: int, high: int, dtype: Any = None) -> "Grid":
-        dtype = dtype or next(t for t in _STORAGE_TYPES if torch.iinfo(t).min <= low and high <= torch.iinfo(t).max)
-        if dtype not in _STORAGE_TYPES:
-            raise InputError(f"The model is quantized to {dtype}.", "Quantize it to 8 bits, or give the float model.")
-        scales = torch.as_tensor(scale).to(torch.float32, copy=True).reshape(() if axis is None else -1)
-        zero_points = torch.as_tensor(0 if zero_point is None else zero_point).double().round().to(dtype)
-        return cls(scales, zero_points.flatten().expand(scales.numel()).reshape(scales.shape).clone(), axis, low, high)
-
-    @classmethod
-    def of_tensor(cls, tensor: torch.Tensor) -> "Grid":
-        dtype = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}.get(tensor.dtype)
-        limits = torch.iinfo(dtype or torch.uint8)
-        if tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
-            stated = (tensor.q_scale(), tensor.q_zero_point(), None)
-        else:
-            stated = (tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points(), tensor.q_per_channel_axis())
-        return cls.of(*stated, limits.min, limits.max, dtype or tensor.dtype)
-
-    def integers(self, rounded: torch.Tensor) -> torch.Tensor:
-        """Those of values that lie on the grid already."""
-        shape = [-1 if axis == self.axis else 1 for axis in range(rounded.dim())]
-        steps = torch.round(rounded / self.scale.reshape(shape))
-        return (steps + self.zero_point.reshape(shape)).to(self.zero_point.dtype)
+_FAKE = ("fake_quantize_per", "_fake_quantize_learnable", "fused_moving_avg_obs_fake_quant")
+_DECOMPOSED = ("quantize_per_tensor", "quantize_per_channel", "dequantize_per_tensor", "dequantize_per_channel")
 
 
-def grid_of_fake_quantization(name: str, arguments: tuple) -> Grid | None:
-    """From a call that has run, since the fused kind first brings its scale up to date. None if it is switched off."""
-    if name == "fused_moving_avg_obs_fake_quant":
-        _, _, enabled, _, _, scale, zero_point, _, low, high, axis, *flags = arguments
-        return Grid.of(scale, zero_point, axis if flags[:1] == [True] else None, low, high) if enabled.item() else None
-    if "per_channel" in name:
-        return Grid.of(*arguments[1:6])
-    return Grid.of(*arguments[1:3], None, *arguments[3:5])
+def is_rounding(op: Any) -> bool:
+    """Whether it takes a tensor onto a grid or off one. That counts for a weight too, whose integers are to be kept."""
+    name = op.overloadpacket.__name__
+    return name in _DECOMPOSED if op.namespace == "quantized_decomposed" else name.startswith(("dequantize", *_FAKE))
 
 
-def grid_of_decomposed(name: str, arguments: tuple) -> Grid:
-    """From one of the quantize and dequantize operators that PT2E writes."""
-    return Grid.of(*arguments[1:7]) if "per_channel" in name else Grid.of(*arguments[1:3], None, *arguments[3:6])
+def record_rounding(emit: Emit, name: str, arguments: tuple, value: Value, result: torch.Tensor) -> Value:
+    """`value` is that of the first argument. A quantized activation is recorded as dequantized already."""
+    if name == "dequantize":
+        if isinstance(value, Node) or not value.is_quantized:
+            return value
+        return emit(_dequantize, value.int_repr(), Grid.of_tensor(value))
+    if name.startswith("dequantize"):
+        return emit(_dequantize, value, grid_of_decomposed(name, arguments))
+    if name.startswith("quantize"):
+        return emit(_quantize, value, grid_of_decomposed(name, arguments)) if isinstance(value, Node) else result
+    if (grid := grid_of_fake_quantization(name, arguments)) is None:
+        return value
+    return rounded(emit, value, grid) if isinstance(value, Node) else emit(_dequantize, grid.integers(result), grid)
 
 
-def quantize(values: torch.Tensor, grid: Grid) -> torch.Tensor:
+def rounded(emit: Emit, value: Value, grid: Grid) -> Node:
+    return emit(_dequantize, emit(_quantize, value, grid), grid)
+
+
+def _quantize(values: torch.Tensor, grid: Grid) -> torch.Tensor:
     limits = torch.iinfo(grid.zero_point.dtype)
     if (grid.low, grid.high) != (limits.min, limits.max) and grid.axis is None:  # A reduced range.
         values = values.clamp(*_real_range(grid))
     return _Quantize.apply(values, grid.scale, grid.zero_point, grid.axis)
 
 
-def dequantize(integers: torch.Tensor, grid: Grid) -> torch.Tensor:
+def _dequantize(integers: torch.Tensor, grid: Grid) -> torch.Tensor:
     return _Dequantize.apply(integers, grid.scale, grid.zero_point, grid.axis)
 
 

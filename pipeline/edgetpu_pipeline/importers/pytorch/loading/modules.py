@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.data.functions import blaming, load_function
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.loading.checkpoints import unpickle
 from edgetpu_pipeline.importers.pytorch.loading.engines import repack_weights
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
-from edgetpu_pipeline.importers.pytorch.loading.model import Model, Tensors, make_examples, named_tensors
-from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
-from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights, unpickle
+from edgetpu_pipeline.importers.pytorch.loading.model import Model
+from edgetpu_pipeline.importers.pytorch.loading.signature import with_examples, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights
 from edgetpu_pipeline.recipe import Recipe
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
@@ -36,7 +36,7 @@ def load_from_function(recipe: Recipe) -> Model:
     module = _prepared(module, recipe, engine)
     if examples is None:
         return without_examples(module, recipe)
-    return from_module(module, tuple(examples) if isinstance(examples, tuple | list) else (examples,), recipe)
+    return with_examples(module, tuple(examples) if isinstance(examples, tuple | list) else (examples,), recipe)
 
 
 def load_pickled(recipe: Recipe) -> Model:
@@ -55,46 +55,6 @@ def load_pickled(recipe: Recipe) -> Model:
     if module is None:
         raise InputError(f"{recipe.model} holds no whole model.", "Give it as --weights, with --model net.py:Net.")
     return without_examples(_prepared(module, recipe, engine), recipe)
-
-
-def from_module(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> Model:
-    """`arguments` show how the module is called. Their tensors, also those in lists and dicts, are its inputs."""
-    arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)  # One tensor may be given twice.
-    names = _argument_names(module, len(arguments))
-    given = dict(named_tensors(dict(zip(names, arguments, strict=True)), "input"))
-    names_by_id = {id(tensor): name for name, tensor in given.items()}
-
-    def forward(inputs: Tensors) -> Any:
-        return module(*tree_map_only(torch.Tensor, lambda tensor: inputs[names_by_id[id(tensor)]], arguments))
-
-    # A scalar stands for a tensor whose shape is unknown.
-    declared = {name: tuple(tensor.shape) or None for name, tensor in given.items()}
-    return Model(forward, make_examples(declared, given, recipe.source, resizable=True), Origins.watching(module))
-
-
-def without_examples(module: torch.nn.Module, recipe: Recipe) -> Model:
-    """Its inputs are the arguments with no default, and those that --input-shape names."""
-    asked = recipe.source.input_shapes
-    parameters = _parameters(module)
-    count = max(
-        (place for place, (name, needed) in enumerate(parameters.items(), 1) if needed or name in asked), default=0
-    )
-    shape = getattr(module, "pretrained_cfg", {}).get("input_size")  # timm's models know theirs.
-    example = torch.empty(1, *shape) if shape else torch.empty(())
-    return from_module(module, (example,) * (count or len(asked) or 1), recipe)
-
-
-def _parameters(module: torch.nn.Module) -> dict[str, bool]:
-    """The positional parameters of `forward`, and whether each has to be given."""
-    if isinstance(module, torch.jit.ScriptModule):
-        return {each.name: not each.has_default_value() for each in module.forward.schema.arguments[1:]}
-    parameters = inspect.signature(module.forward).parameters.values()
-    return {each.name: each.default is each.empty for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD}
-
-
-def _argument_names(module: torch.nn.Module, count: int) -> list[str]:
-    names = list(_parameters(module))[:count]
-    return names + [f"input_{place}" if count > 1 else "input" for place in range(len(names), count)]
 
 
 def _prepared(module: torch.nn.Module, recipe: Recipe, engine: str) -> torch.nn.Module:

@@ -28,11 +28,10 @@ class Origins:
         origins._owners.pop(0, None)
         return origins
 
-    def of_call(self, arguments: Iterable[Any]) -> str:
+    def note_call(self, arguments: Iterable[Any]) -> None:
         """In TorchScript, an operator with no weights goes by the last module that had some."""
         owners = (self._owners.get(_identity(argument)) for argument in arguments)
         self.path = next(filter(None, owners), self.path)
-        return self.path
 
     def _enter(self, path: str, *_: Any) -> None:
         self._callers.append(self.path)

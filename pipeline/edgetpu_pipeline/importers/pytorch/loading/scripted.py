@@ -14,7 +14,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
 from edgetpu_pipeline.importers.pytorch.loading.model import Model
-from edgetpu_pipeline.importers.pytorch.loading.modules import from_module, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.signature import with_examples, without_examples
 from edgetpu_pipeline.recipe import Recipe
 
 _USES_FILES = re.compile(rb"\b(torch|ops\.aten)\.(save|from_file)\(")
@@ -27,7 +27,7 @@ def load_scripted(recipe: Recipe) -> Model:
     module = _read(recipe.model, attachments)
     put_in_eval_mode(module.float())
     traced_with = _traced_inputs(module)
-    model = from_module(module, traced_with, recipe) if traced_with else without_examples(module, recipe)
+    model = with_examples(module, traced_with, recipe) if traced_with else without_examples(module, recipe)
     with suppress(ValueError, AttributeError):
         model = replace(model, metadata={key: str(item) for key, item in json.loads(attachments["config.txt"]).items()})
     return model

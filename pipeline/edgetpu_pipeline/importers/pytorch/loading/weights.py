@@ -1,38 +1,29 @@
-"""Finds the state dict in a checkpoint as people save them, and puts it in a module."""
+"""Picks the state dict that fits a module, whatever wrappers it was saved through, and puts it in."""
 
-import pickle
-import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from edgetpu_pipeline.errors import InputError, ToolError
-from edgetpu_pipeline.importers.extras import require
-from edgetpu_pipeline.importers.pytorch.formats import SAFETENSORS
-from edgetpu_pipeline.importers.pytorch.loading.failures import describe
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.importers.pytorch.loading.checkpoints import StateDict, read_state_dicts
 from edgetpu_pipeline.wording import counted, few, shape_text
 
 # Where a checkpoint holds several sets of weights that fit, the first of these wins.
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 # What DataParallel and torch.compile put in the names, at any depth.
 _WRAPPER_NAMES = ("module", "_orig_mod")
-_DEEPEST_NESTING = 3
-
-StateDict = Mapping[str, Any]
 
 
 def load_weights(module: torch.nn.Module, path: Path, *, trusted: bool) -> None:
     wanted = module.state_dict()
     candidates = {
         (place, prefix): _renamed(state, prefix, wanted)
-        for place, state in _state_dicts(_read(path, trusted))
+        for place, state in read_state_dicts(path, trusted=trusted).items()
         for prefix in _prefixes(state, wanted)
     }
-    if not candidates:
-        raise InputError(f"{path} holds no state dict.", "Save one with torch.save(model.state_dict(), FILE).")
     state = _best(candidates, wanted, path)
     try:
         outcome = module.load_state_dict(state, strict=False)
@@ -42,79 +33,6 @@ def load_weights(module: torch.nn.Module, path: Path, *, trusted: bool) -> None:
         lists = {"the file lacks": outcome.missing_keys, "the model has no place for": outcome.unexpected_keys}
         details = [f"{words} {counted(len(keys), 'tensor')} ({few(keys)})" for words, keys in lists.items() if keys]
         raise _misfit(path, state, wanted, ", and ".join(details))
-
-
-def unpickle(path: Path) -> Any:
-    """This runs whatever the file says."""
-    try:
-        return torch.load(path, map_location="cpu", weights_only=False)
-    except RuntimeError as error:
-        if "magic number" not in str(error):
-            raise
-    return pickle.loads(path.read_bytes())  # It was written by pickle itself.
-
-
-def _read(path: Path, trusted: bool) -> Any:
-    try:
-        with path.open("rb") as file:
-            is_safetensors = SAFETENSORS.match(file.read(16))
-        if is_safetensors:
-            require("A .safetensors file", "safetensors", extra="pytorch")
-            from safetensors.torch import load_file
-
-            return load_file(path)
-        return _read_pickle(path, trusted)
-    except ToolError:
-        raise
-    except Exception as error:
-        if isinstance(error, pickle.UnpicklingError) and "Weights only" in str(error):
-            raise InputError(
-                f"{path} holds more than weights, or is not PyTorch's. Loading the rest can run any code.",
-                "If you trust the file, add --trust-code. Or save model.state_dict() alone.",
-            ) from error
-        raise InputError(f"Cannot read the weights in {path}: {describe(error)}", "Copy or save them again.") from error
-
-
-def _read_pickle(path: Path, trusted: bool) -> Any:
-    """Beside the weights lie a trainer's settings and scores. Their classes are replaced by ones that do nothing."""
-    try:
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        stand_ins = [(_Ignored if name.startswith("numpy") else _Attributes, name) for name in names]
-        with torch.serialization.safe_globals(stand_ins):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        if not trusted:
-            raise
-        return unpickle(path)
-    if any(name.startswith("torch.nn.modules.") for name in names) and not any(_state_dicts(stored)):
-        if not trusted:
-            raise pickle.UnpicklingError("Weights only: it holds a whole module")
-        return unpickle(path)
-    return stored
-
-
-class _Ignored:
-    def __init__(self, *_: Any) -> None: ...
-
-    def __setstate__(self, state: Any) -> None: ...
-
-
-class _Attributes:
-    """Makes an OrderedDict, the one thing that `weights_only` lets a pickle fill with both items and attributes."""
-
-    def __new__(cls, *_: Any) -> Any:
-        return OrderedDict()
-
-
-def _state_dicts(stored: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, StateDict]]:
-    if isinstance(stored, torch.nn.Module):
-        stored = stored.state_dict()
-    if not isinstance(stored, Mapping) or depth > _DEEPEST_NESTING:
-        return
-    if any(isinstance(key, str) and isinstance(value, torch.Tensor) for key, value in stored.items()):
-        yield place, stored
-    for key, value in stored.items():
-        yield from _state_dicts(value, f"{place}/{key}".lstrip("/"), depth + 1)
 
 
 def _plain(name: str) -> str:
