@@ -35,8 +35,8 @@ class Model:
     file: str
     data: str
     size: int
-    mean: float
-    std: float
+    mean: float | str  # Text has one for each channel, with commas.
+    std: float | str
 
     @property
     def flags(self) -> list[object]:

@@ -7,11 +7,15 @@ import numpy as np
 from PIL import Image
 
 
+def numbers(text):
+    return np.array(text.split(","), np.float32)
+
+
 def arguments():
     parser = argparse.ArgumentParser()
     for name in ("model", "data", "out"):
         parser.add_argument(name, type=Path)
-    for name, kind in (("size", int), ("mean", float), ("std", float)):
+    for name, kind in (("size", int), ("mean", numbers), ("std", numbers)):
         parser.add_argument(name, type=kind)
     return parser.parse_args()
 
