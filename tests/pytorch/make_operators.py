@@ -13,6 +13,7 @@ FAULTY = {
     "branches": lambda: nn.Sequential(Lambda(lambda x: x if x.sum() > 0 else -x)),
     "through_numpy": lambda: Lambda(lambda x: x + torch.from_numpy(x.numpy() * 2)),
     "refused_arguments": lambda: nn.Sequential(nn.Identity(), nn.AdaptiveMaxPool2d(3)),
+    "random": lambda: Lambda(lambda x: x * x.new_empty(1).bernoulli_(0.9)),
     "no_quant_stub": lambda: quantized_nets.eager(nn.Conv2d(3, 2, 1))[1:],
     "no_tensors": lambda: Lambda(lambda x: "done"),
     "only_prepared": lambda: quantization.HistogramObserver(),

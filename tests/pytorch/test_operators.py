@@ -102,6 +102,7 @@ def test_only_what_the_chosen_outputs_need_is_exported():
         ("branches", r"\(in 0\) reads a tensor's values"),
         ("through_numpy", "reads a tensor's values"),
         ("refused_arguments", "cannot export 1 to ONNX.*adaptive_max_pool2d"),
+        ("random", r"aten::bernoulli.*model\.eval\(\)"),
         ("only_prepared", "only prepared for quantization"),
         ("no_quant_stub", "quantized::conv2d.*Put a QuantStub"),
         ("no_tensors", "returns a str"),

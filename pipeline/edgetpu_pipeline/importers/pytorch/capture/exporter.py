@@ -4,7 +4,7 @@ That is the TorchScript-based one, which needs no further package and takes a fr
 """
 
 import io
-import re
+import traceback
 from collections import defaultdict
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_inputs
-from edgetpu_pipeline.importers.pytorch.capture.float_twins import OPSET
+from edgetpu_pipeline.importers.pytorch.capture.float_twins import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.model import Model
@@ -42,9 +42,7 @@ def to_onnx(model: Model, section: SourceSection) -> onnx.ModelProto:
                 dynamo=False,
             )
     except RuntimeError as error:
-        module = re.search(rf"{_SCOPE}([\w.]+)", str(error))
-        subject = module[1] if module else "the model"
-        raise InputError(f"PyTorch cannot export {subject} to ONNX: {describe(error)}", _REPLACE) from error
+        raise InputError(f"PyTorch cannot export {_culprit(error)} to ONNX: {describe(error)}", _REPLACE) from error
     exported = onnx.ModelProto.FromString(file.getvalue())
     _declare_unused_inputs(exported, model)
     onnx.helper.set_model_props(exported, dict(model.metadata))
@@ -74,6 +72,13 @@ class _ScopedInterpreter(torch.fx.Interpreter):
             tracer.pop_scope()
 
 
+def _culprit(error: Exception) -> str:
+    """The exporter's message names no module, but its stack holds the node that it was translating."""
+    nodes = (frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__))
+    scopes = (node.scopeName().partition(_SCOPE)[2] for node in nodes if isinstance(node, torch.Node))
+    return next(filter(None, scopes), "the model")
+
+
 def _check_operators(graph: Graph) -> None:
     places: dict[str, dict[str, None]] = defaultdict(dict)
     for node in graph.nodes:
@@ -81,7 +86,9 @@ def _check_operators(graph: Graph) -> None:
             places[name][node.meta["origin"] or "the model's own forward"] = None
     if places:
         listing = "; ".join(f"{name} in {few(origins)}" for name, origins in places.items())
-        raise InputError(f"The model uses operators that cannot be exported to ONNX: {listing}.", _REPLACE)
+        is_random = any(name.removeprefix("aten::") in RANDOM for name in places)
+        remedy = f"{_REPLACE} Random ones mostly go if it is saved after model.eval()." if is_random else _REPLACE
+        raise InputError(f"The model uses operators that cannot be exported to ONNX: {listing}.", remedy)
 
 
 def _declare_unused_inputs(exported: onnx.ModelProto, model: Model) -> None:

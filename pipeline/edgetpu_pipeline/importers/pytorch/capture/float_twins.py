@@ -10,10 +10,16 @@ from torch.nn import functional
 from torch.onnx._internal.torchscript_exporter import registration
 
 OPSET = 20
+# The exporter has these, but a model that draws random numbers is not ready to be deployed.
+RANDOM = {"bernoulli", "uniform", "normal", "rand", "randn", "rand_like", "randn_like", "randint", "randperm"}
 
 
 def is_exportable(op: Any) -> bool:
-    return registration.registry.is_registered_op(f"{op.namespace}::{pure_name(op)}", OPSET)
+    """The exporter has some quantized operators too, with mistakes. Their twins are exported instead."""
+    name = pure_name(op)
+    return (
+        op.namespace == "aten" and name not in RANDOM and registration.registry.is_registered_op(f"aten::{name}", OPSET)
+    )
 
 
 def pure_name(op: Any) -> str:
@@ -33,7 +39,7 @@ def float_twin(op: Any) -> Callable[..., Any] | None:
     """A twin may return NotImplemented, for arguments with which the operator is best left as it is."""
     if op.namespace == "aten" and pure_name(op) in _TWINS:
         return _TWINS[pure_name(op)]
-    if is_exportable(op):
+    if is_exportable(op) or pure_name(op) in RANDOM:
         return None
     if op._schema.is_mutable:
         return pure_form(op) if op.overloadpacket.__name__ != pure_name(op) else None

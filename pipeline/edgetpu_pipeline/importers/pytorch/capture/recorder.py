@@ -14,7 +14,13 @@ from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_outputs
-from edgetpu_pipeline.importers.pytorch.capture.float_twins import float_twin, is_exportable, pure_form, pure_name
+from edgetpu_pipeline.importers.pytorch.capture.float_twins import (
+    RANDOM,
+    float_twin,
+    is_exportable,
+    pure_form,
+    pure_name,
+)
 from edgetpu_pipeline.importers.pytorch.capture.grids import Grid
 from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, storage_of, tensors_in
 from edgetpu_pipeline.importers.pytorch.capture.quantized_twins import quantized_twin
@@ -64,7 +70,8 @@ class _Recorder(Interceptor):
         self._origins.note_call(args)
         if is_rounding(op):
             return self._round(op, args, kwargs)
-        if name in _READS_ONLY_THE_SHAPE or not any(map(self.memory.varies, tensors_in((args, kwargs)))):
+        varies = name in RANDOM or any(map(self.memory.varies, tensors_in((args, kwargs))))
+        if name in _READS_ONLY_THE_SHAPE or not varies:
             return self._compute_constant(op, args, kwargs)
         if name in _READS_VALUES:
             raise self._depends_on_values()
@@ -104,7 +111,7 @@ class _Recorder(Interceptor):
     def _record_operator(self, op: Any, args: tuple, kwargs: dict) -> Node:
         arguments, keywords = tree_map_only(Tensor, self.memory.read, (args, kwargs))
         step = self._emit(pure_form(op), *arguments, **keywords)
-        if not is_exportable(op) or op.namespace == "quantized":
+        if not is_exportable(op):
             called = next(iter(self._replacing), op)
             step.meta["unsupported"] = f"{called.namespace}::{pure_name(called)}"
         return step
@@ -126,10 +133,10 @@ class _Recorder(Interceptor):
 
     def _compute_constant(self, op: Any, args: tuple, kwargs: dict) -> Any:
         result = op(*args, **kwargs)
-        for tensor in tensors_in(result):
+        for tensor in tensors_in((args, result)):
             self.memory.note_constant(tensor)
-            if "empty" in pure_name(op) and not tensor.is_quantized:
-                tensor.zero_()  # The same model has to give the same bytes.
+        if "empty" in pure_name(op) and not result.is_quantized:
+            result.zero_()  # The same model has to give the same bytes.
         return result
 
     def _round(self, op: Any, args: tuple, kwargs: dict) -> Tensor:

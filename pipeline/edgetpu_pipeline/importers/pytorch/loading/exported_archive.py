@@ -19,10 +19,11 @@ import torch
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 
-_EXAMPLE_INPUTS = re.compile(r"data/sample_inputs/|serialized_example_inputs")
-_PROGRAM = re.compile(r"models/[^/]+\.json$|serialized_exported_program\.json$")
+# Each in today's layout, and in that of PyTorch 2.7.
+_EXAMPLE_INPUTS = ("data/sample_inputs/", "serialized_example_inputs")
+_PROGRAMS = ("models/", "serialized_exported_program")
+_LIBRARIES = "data/aotinductor/"
 _WEIGHT_LIST = re.compile(r"_(weights|constants)_config\.json$")
-_LIBRARY = "data/aotinductor/"
 _OBJECT = re.compile(r"(custom|opaque)_obj_")
 # Sizes as sympy prints them, such as Mul(Integer(2), Symbol('s0', integer=True)).
 _ARITHMETIC = re.compile(
@@ -55,15 +56,14 @@ def _portable_copy(path: Path, trusted: bool) -> io.BytesIO:
 
     copy = io.BytesIO()
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as portable:
-        if not any(map(_PROGRAM.search, archive.namelist())):
-            raise InputError(
-                f"{path} holds compiled code, and no model.", "Give the file that torch.export.save wrote."
-            )
-        for name in archive.namelist():
-            if _PROGRAM.search(name) or _WEIGHT_LIST.search(name):
+        inner_names = {name: name.split("/", 1)[-1] for name in archive.namelist()}
+        if not any(name.startswith(_PROGRAMS) for name in inner_names.values()):
+            raise InputError(f"{path} holds compiled code, and no model.", "Give a file from torch.export.save.")
+        for name, inner in inner_names.items():
+            if inner.startswith(_PROGRAMS) or _WEIGHT_LIST.search(inner):
                 portable.writestr(name, json.dumps(json.loads(archive.read(name), object_hook=mend)))
-            elif _LIBRARY not in name:
-                portable.writestr(name, b"" if _EXAMPLE_INPUTS.search(name) else archive.read(name))
+            elif not inner.startswith(_LIBRARIES):
+                portable.writestr(name, b"" if inner.startswith(_EXAMPLE_INPUTS) else archive.read(name))
     copy.seek(0)
     return copy
 

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 _RUNNING_MEAN, _TRAINING = 3, 5  # Among the arguments of batch_norm.
+_DROPOUT_RATE = 4  # Among those of attention.
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -47,6 +48,8 @@ class Inference(Interceptor):
             return arguments[0], torch.ones_like(arguments[0], dtype=torch.bool)
         if op.namespace == "aten" and _normalizes_with_stored_statistics(name, arguments):
             arguments[_TRAINING] = False
+        if name == "scaled_dot_product_attention" and len(arguments) > _DROPOUT_RATE:
+            arguments[_DROPOUT_RATE] = 0.0
         return op(*arguments, **keywords)
 
 

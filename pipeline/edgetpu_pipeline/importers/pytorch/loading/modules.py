@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from edgetpu_pipeline.data.functions import blaming, load_function
+from edgetpu_pipeline.data.user_code import blaming, load_function
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.checkpoints import unpickle
 from edgetpu_pipeline.importers.pytorch.loading.engines import repack_weights
