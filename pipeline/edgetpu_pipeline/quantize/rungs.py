@@ -1,5 +1,6 @@
 """The ways from a source to a finished int8 model. All end in the same repairs and the same checks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edgetpu_pipeline.consumers.base import Consumer
@@ -23,9 +24,9 @@ from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
-from edgetpu_pipeline.rewrites.repairs.fusion.passes import fuse
+from edgetpu_pipeline.rewrites.repairs.fusion.passes import FUSED, fuse
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
-from edgetpu_pipeline.rewrites.repairs.passes import repair, repair_for_clean_ups
+from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.repairs.pixel_input import take_pixels
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
@@ -96,11 +97,15 @@ def from_quantized(graph: Graph, job: Job) -> Candidate:
     """For a model that someone else has quantized: the user, or TensorFlow's converter."""
     graph, inputs = without_normalizing_stems(graph, job.inputs)
     job = replace(job, inputs=inputs)
-    model = _simplified(Candidate(graph).after(repair_for_clean_ups(graph)), job)
-    fused = fuse(model.body, job.target)
-    model = model.after(fused)
+    announce("Rewriting the graph for the Edge TPU")
+    model = Candidate(graph).after(fuse(graph, job.target, channels_first(job.inputs)))
     model = _made_legal(model.after(repair(model.body, job.few_feeds())), job)
-    return _finished(_closed(model, job, exact_pixels=bool(fused.applied)), job)
+    return _finished(_closed(model, job), job)
+
+
+def channels_first(inputs: Sequence[InputSpec]) -> list[int]:
+    """The positions of the inputs that the source takes as NCHW."""
+    return [position for position, spec in enumerate(inputs) if spec.channels_first]
 
 
 def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> list[Feed]:
@@ -111,8 +116,7 @@ def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> 
 
 def _simplified(model: Candidate, job: Job) -> Candidate:
     announce("Rewriting the graph for the Edge TPU")
-    channels_first = [position for position, spec in enumerate(job.inputs) if spec.channels_first]
-    return model.after(simplify(model.body, job.target, channels_first))
+    return model.after(simplify(model.body, job.target, channels_first(job.inputs)))
 
 
 def _made_legal(model: Candidate, job: Job) -> Candidate:
@@ -124,15 +128,16 @@ def _made_legal(model: Candidate, job: Job) -> Candidate:
     return model.after(legalize(model.body, job.target, job.few_feeds()))
 
 
-def _closed(model: Candidate, job: Job, *, exact_pixels: bool = False) -> Candidate:
+def _closed(model: Candidate, job: Job) -> Candidate:
     """A model that others have quantized, with nothing left in float that has an 8-bit kernel, and taking pixels."""
     closed = close_islands(model.body, job.inputs, job.samples, job.effort)
     model = replace(model.after(closed.step), choices=closed.choices)
     if closed.step.applied:
-        model = model.after(repair_for_clean_ups(model.body))
-        model = model.after(simplify(model.body, job.target))
+        model = model.after(fuse(model.body, job.target))
     inputs = [replace(spec, image=None) if at in closed.pixel_inputs else spec for at, spec in enumerate(job.inputs)]
-    return model.after(take_pixels(model.body, inputs, exactly=exact_pixels))
+    # A model that comes in integers is used to bytes that are a step off. One that we fused has its own rounding.
+    exactly = any(applied.name == FUSED for applied in model.rewrites)
+    return model.after(take_pixels(model.body, inputs, exactly=exactly))
 
 
 def _finished(model: Candidate, job: Job) -> Candidate:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import onnx
 
-import edgetpu_pipeline.importers.onnx.quantized.handlers  # noqa: F401 (fills the table of handlers)
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.eight_bits import is_8_bit
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from edgetpu_pipeline.importers.starved_weights import MOST_STEPS, StarvedLayer
 from edgetpu_pipeline.quantize.diagnosis.outliers import Outlier
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice
@@ -13,6 +14,7 @@ _NOTABLE_SHARE = 0.1
 _SATURATED_SHARE = 0.01
 _FEW_LEVELS = 16
 _MOST_NAMED = 3
+_MOST_STARVED = 8
 
 
 def culprits(layers: Sequence[LayerError]) -> list[LayerError]:
@@ -40,6 +42,17 @@ def quantization_findings(
     elif layers:
         message = "The loss is spread thinly: no layer causes a tenth of it."
         yield Notice(code="loss_is_spread", message=message, remedy=remedy, level="info")
+
+
+def starvation_finding(starved: Sequence[StarvedLayer]) -> Notice:
+    named = few((f"{each.layer} ({each.starved} of {each.channels})" for each in starved), shown=_MOST_STARVED)
+    return Notice(
+        code="starved_weights",
+        message=f"A few wide channels set the one scale of these layers' weights, and leave the others {MOST_STEPS} "
+        f"steps or fewer: {named}.",
+        remedy="Build from the float model, or quantize it with a scale for each channel. --requantize cannot bring "
+        "weights back.",
+    )
 
 
 def _output_findings(accuracy: Accuracy, layers: Sequence[LayerError], remedy: str) -> Iterator[Notice]:

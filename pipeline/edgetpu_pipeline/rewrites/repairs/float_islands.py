@@ -40,8 +40,10 @@ _TOLERABLE_STEPS = 12.0
 def float_island(op: Operator, graph: Draft) -> Edit | None:
     if not (op.input(0).is_float and is_8_bit(op.output) and (island := _island(op, graph))):
         return None
-    if graph.feeds and any(each.kind in REDUCTIONS for each in island.operators):
-        return None  # Random levels average out where real values do not, so samples tell its ranges better.
+    if any(each.kind in REDUCTIONS for each in island.operators[:-2]):
+        return None  # Random levels average out where real values do not, so only samples can tell the ranges after it.
+    if graph.feeds and not all(_is_private(each, island, graph) for each in island.operators[:-1]):
+        return None  # What other operators read too would be computed twice, so it is calibrated along with them.
     probes = _probes(island)
     try:
         restated = legalize(_in_8_bits(island, probes), graph.target).graph
@@ -77,6 +79,10 @@ def _island(quantize: Operator, graph: Draft) -> Graph | None:
     if not inputs or operators[1].kind == "DEQUANTIZE":
         return None
     return Graph(tuple(dict.fromkeys(inputs)), quantize.outputs, tuple(operators)).sorted()
+
+
+def _is_private(op: Operator, island: Graph, graph: Draft) -> bool:
+    return op.kind == "DEQUANTIZE" or all(reader in island.operators for reader in graph.consumers(op.output))
 
 
 def _probes(island: Graph) -> list[Probe]:

@@ -19,8 +19,3 @@ REPAIRS = (*TO_RUN, per_channel_dense, *CONVERSIONS, float_island)
 def repair(graph: Graph, feeds: Feeds = ()) -> Rewritten:
     """Mend a quantized graph. One that needs nothing comes back as it is. `feeds` only serve to measure."""
     return run(Draft(graph, feeds=feeds), REPAIRS)
-
-
-def repair_for_clean_ups(graph: Graph) -> Rewritten:
-    """The repairs that the clean-ups count on. The others wait, as a Dense layer may yet absorb a transpose."""
-    return run(Draft(graph), (*TO_RUN, *CONVERSIONS))

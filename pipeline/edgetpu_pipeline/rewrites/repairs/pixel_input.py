@@ -31,13 +31,11 @@ _SAME_SPAN_OVERLAP = 0.95
 
 def take_pixels(graph: Graph, inputs: Sequence[InputSpec], *, exactly: bool = False) -> Rewritten:
     """`exactly` spends a convolution on giving each level of a pixel the very step that the source rounds it to."""
-    changed, notices = [], []
+    changed, notices = [], input_range_notices(graph, inputs)
     for position, spec in enumerate(inputs):
         x = graph.inputs[position]
         if not (spec.image and is_8_bit(x)):
             continue
-        if notice := _contradiction(x, spec) if spec.declared else _unusual_range(x, spec):
-            notices.append(notice)
         if _holds_pixels(x, spec.image, _ROUNDING_STEPS if exactly else _CLOSE_ENOUGH_STEPS):
             continue
         if exactly:  # Only int8 weights have a scale for each channel.
@@ -47,7 +45,12 @@ def take_pixels(graph: Graph, inputs: Sequence[InputSpec], *, exactly: bool = Fa
         changed.append(spec.name)
     reason = "The model takes raw RGB pixels, and normalizes them itself."
     applied = (AppliedRewrite(name="pixel-input", reason=reason, layers=tuple(changed)),) if changed else ()
-    return Rewritten(graph, applied, notices=tuple(notices))
+    return Rewritten(graph, applied, notices=notices)
+
+
+def input_range_notices(graph: Graph, inputs: Sequence[InputSpec]) -> tuple[Notice, ...]:
+    images = ((x, spec) for x, spec in zip(graph.inputs, inputs, strict=True) if spec.image and is_8_bit(x))
+    return tuple(filter(None, (_contradiction(x, s) if s.declared else _unusual_range(x, s) for x, s in images)))
 
 
 def with_unit_input(graph: Graph) -> Graph:

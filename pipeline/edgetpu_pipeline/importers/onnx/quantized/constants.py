@@ -1,8 +1,7 @@
 """Which constants keep the grids that they were stored on."""
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-
-LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+from edgetpu_pipeline.importers.eight_bits import LAYERS
 
 
 def with_usable_grids(graph: Graph) -> Graph:

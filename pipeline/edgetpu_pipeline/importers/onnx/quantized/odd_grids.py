@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.importers.onnx.quantized.steps import limits_of
 
@@ -25,6 +26,11 @@ def without_odd_rounding(graph: Graph) -> Graph:
 
 def _restated(graph: Graph, restate: Callable[[Tensor, Tensor, Builder], Tensor]) -> Graph:
     floats = {x: x.but(dtype="float32", quantization=None) for x in graph.tensors if is_on_odd_grid(x)}
+    if end := next((x for x in (*graph.inputs, *graph.outputs) if x in floats), None):
+        raise InputError(
+            f"{end.name!r} holds integers with other than 8 bits, or with a scale for each channel.",
+            "Export the model with float inputs and outputs, or with one 8-bit scale for each.",
+        )
     replacements: dict[Operator, list[Operator]] = {}
     for op in graph.operators:
         if op.kind in ("QUANTIZE", "DEQUANTIZE") and (op.input(0) in floats or op.output in floats):

@@ -41,8 +41,10 @@ class Scaling(NamedTuple):
         along = [shape[axis] if each == axis else 1 for each in range(len(shape))]
         return self.scales.reshape(along), self.zero_points.reshape(along)
 
-    def grid(self, rank: int) -> Quantization:
-        axis = range(rank)[self.axis] if self.scales.size > 1 else 0
+    def grid(self, shape: tuple[int, ...]) -> Quantization:
+        axis = range(len(shape))[self.axis] if self.scales.size > 1 else 0
+        if self.scales.size != 1 and self.scales.size != shape[axis]:
+            raise ValueError(f"it has {self.scales.size} scales for the axis {axis}")
         return Quantization(tuple(self.scales.ravel()), tuple(self.zero_points.ravel()), axis)
 
 
@@ -63,13 +65,13 @@ def quantized(x: Tensor, scaling: Scaling, dtype: str, new: Emitter) -> Tensor:
         return new.constant(np.clip(np.rint(x.values / scales) + zero_points, *limits), dtype)
     if scaling.block:
         raise UnsupportedError("rounds an activation in blocks")
-    return new.unary("QUANTIZE", x, new.result(x.shape, dtype).but(quantization=scaling.grid(x.rank)))
+    return new.unary("QUANTIZE", x, new.result(x.shape, dtype).but(quantization=scaling.grid(x.shape)))
 
 
 def dequantized(x: Tensor, scaling: Scaling, new: Emitter) -> Tensor:
     if x.is_constant:
         return _real_constant(x, scaling)
-    grid = scaling.grid(x.rank)
+    grid = scaling.grid(x.shape)
     if x.is_float or x.dtype == "int32":  # Sums of products, or values whose dynamic rounding was left out.
         scales, zero_points = scaling.spread(x.shape)
         return new.affine(new.cast(x, "float32"), scales, -zero_points * scales)
@@ -95,7 +97,7 @@ def _real_constant(x: Tensor, scaling: Scaling) -> Tensor:
     assert x.data is not None
     scales, zero_points = scaling.spread(x.shape)
     if x.dtype == "int32" and x.rank == 1 and not zero_points.any():
-        return x.but(quantization=scaling.grid(1))
+        return x.but(quantization=scaling.grid(x.shape))
     steps = x.data.astype(np.float32) - zero_points.astype(np.float32)
     has_grid = _INTEGER_TYPE.fullmatch(x.dtype) and not scaling.block and scales.all() and steps.size
     return Tensor.constant(x.name, np.asarray(steps * scales), _int8_grid(x, steps, scaling) if has_grid else None)
@@ -103,7 +105,7 @@ def _real_constant(x: Tensor, scaling: Scaling) -> Tensor:
 
 def _int8_grid(x: Tensor, steps: np.ndarray, scaling: Scaling) -> Quantization | None:
     """TFLite has a zero point for weights only where they have one scale."""
-    grid = scaling.grid(x.rank)
+    grid = scaling.grid(x.shape)
     if x.dtype in ("int8", "uint8") and not grid.per_channel:
         return Quantization.of(grid.scale, grid.zero_point - (128 if x.dtype == "uint8" else 0))
     fits = steps.min() >= -128 and steps.max() <= 127

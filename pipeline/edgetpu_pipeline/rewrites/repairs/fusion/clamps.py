@@ -9,26 +9,15 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
-from edgetpu_pipeline.rewrites.arithmetic import AFFINE, CLAMPS, uniform, with_constant
+from edgetpu_pipeline.rewrites.arithmetic import CLAMPS
+from edgetpu_pipeline.rewrites.cleanup.activations import HOSTS, clamp_of
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.repairs.fusion.operands import rounded_by
-from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS
 
 CLAMPING = (*CLAMPS, "MAXIMUM", "MINIMUM")
-_HOSTS = (*CONVOLUTIONS, "FULLY_CONNECTED", *AFFINE)
-
-
-def clamp_of(op: Operator) -> tuple[Tensor, Span] | None:
-    """What an operator clamps, and between which bounds."""
-    if op.kind in CLAMPS:
-        return op.input(0), ACTIVATION_SPANS[op.kind]
-    if op.kind not in CLAMPING or not (operands := with_constant(op)) or (bound := uniform(operands[1])) is None:
-        return None
-    bounds = (bound, np.inf) if op.kind == "MAXIMUM" else (-np.inf, bound)
-    return (operands[0], bounds) if operands[0].shape == op.output.shape else None
 
 
 @rewrite("clamp-on-steps", "A clamp can work on the integers.", ["QUANTIZE"])
@@ -47,7 +36,7 @@ def free_clamp(op: Operator, graph: Draft) -> Edit | None:
     wanted = _in_steps(clamp[1], y)
     if wanted == _in_steps(ACTIVATION_SPANS["NONE"], y):
         return Edit(op).forward(y, x)
-    host = graph.private_producer(x, *_HOSTS)
+    host = graph.private_producer(x, *HOSTS)
     if host is None:
         return None
     held = _in_steps(ACTIVATION_SPANS[host.activation], y)

@@ -14,11 +14,13 @@ import numpy as np
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
 from edgetpu_pipeline.rewrites.axes import as_feature_map, inverse, order_of
+from edgetpu_pipeline.rewrites.cleanup.activations import clamp_of
+from edgetpu_pipeline.rewrites.cleanup.relayout import restate
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
-from edgetpu_pipeline.rewrites.repairs.fusion.clamps import CLAMPING, clamp_of
+from edgetpu_pipeline.rewrites.repairs.fusion.clamps import CLAMPING
 from edgetpu_pipeline.rewrites.repairs.fusion.operands import rounded_by, steps_of
 from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_values, has_weights, output_axis, with_bias
 
@@ -90,15 +92,9 @@ def line_before_transpose(op: Operator, graph: Draft) -> Edit | None:
         return None
     edit = Edit(op)
     y = edit.like(op.output, transpose.input(0).shape)
-    constants = {x: edit.shaped(x, (1,) * (y.rank - x.rank) + x.shape) for x in op.operands if x.is_constant}
-    turned = {x: _as_vector(edit.permuted(full, inverse(order)), edit) for x, full in constants.items()}
-    edit.add(op.substitute({**turned, transpose.output: transpose.input(0), op.output: y}))
+    restate(op, inverse(order), {transpose.output: transpose.input(0), op.output: y}, edit)
     edit.transpose(y, order, op.output)
     return edit
-
-
-def _as_vector(constant: Tensor, edit: Edit) -> Tensor:
-    return edit.shaped(constant, [constant.size]) if constant.size == constant.shape[-1] else constant
 
 
 def _line_ending_in(op: Operator, graph: Draft) -> _Line | None:

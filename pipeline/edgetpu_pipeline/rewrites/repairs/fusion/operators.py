@@ -5,6 +5,7 @@
 A pool cannot change the grid, so an average that does becomes an operator that can, and is rounded only once.
 
     QUANTIZE(AVERAGE_POOL_2D(DEQUANTIZE(x)))     ->   MEAN(x), or DEPTHWISE_CONV_2D(x, equal weights)
+    QUANTIZE(MEAN(DEQUANTIZE(x))), on one grid   ->   AVERAGE_POOL_2D(x)
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform
-from edgetpu_pipeline.rewrites.axes import windows
+from edgetpu_pipeline.rewrites.axes import is_feature_map, windows
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -28,6 +29,7 @@ from edgetpu_pipeline.rewrites.repairs.fusion.operands import (
 _IN_EITHER_TYPE = (*AFFINE, "MAXIMUM", "MINIMUM", "LOGISTIC", "TANH", "SOFTMAX", "HARD_SWISH", "LEAKY_RELU", "PRELU")
 # The others have no uint8 kernel in TFLite 2.5, or one that truncates.
 _IN_INT8 = ("MEAN", "SUM", "RESIZE_BILINEAR", "BATCH_MATMUL", "SQUARED_DIFFERENCE", "ABS")
+_WIDEST_POOL = 42  # That is seen to map.
 _WIDEST_KERNEL, _LONGEST_STRIDE = 7, 2  # Of the depthwise convolutions that are seen to map.
 
 
@@ -61,6 +63,18 @@ def rescaling_average(op: Operator, graph: Draft) -> Edit | None:
     else:
         return None
     return edit.add(op)
+
+
+@rewrite("plain-average", "On one grid a pool rounds rightly, and the mean of TFLite 2.5 does not.", ["QUANTIZE"])
+def plain_average(op: Operator, graph: Draft) -> Edit | None:
+    mean = rounded_by(op, graph, "MEAN")
+    if mean is None or not (steps := steps_of(x := mean.input(0), graph)) or grids.span(steps) != grids.span(op.output):
+        return None
+    if not (is_feature_map(x) and averages_the_map(mean) and max(x.shape[1:3]) <= _WIDEST_POOL):
+        return None
+    edit = Edit(mean)
+    pooled = edit.pool("AVERAGE_POOL_2D", x, (x.shape[1], x.shape[2]), (1, 1))
+    return edit.add(op.with_input(0, edit.shaped(pooled, mean.output.shape)))
 
 
 def _exact_constant(constant: Tensor) -> Tensor | None:

@@ -1,13 +1,14 @@
 """The order of the fusions."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.engine import Rewritten, run
-from edgetpu_pipeline.rewrites.passes import CLEAN_UPS
+from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, run
+from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, simplify
 from edgetpu_pipeline.rewrites.repairs.fusion.clamps import clamp_on_steps, free_clamp
 from edgetpu_pipeline.rewrites.repairs.fusion.layers import integer_layer
 from edgetpu_pipeline.rewrites.repairs.fusion.lines import integer_line, line_before_transpose, rescaled_layer
@@ -17,28 +18,25 @@ from edgetpu_pipeline.rewrites.repairs.fusion.movements import (
     repeated_quantize,
     unrounded_average,
 )
-from edgetpu_pipeline.rewrites.repairs.fusion.operators import integer_operator, rescaling_average
+from edgetpu_pipeline.rewrites.repairs.fusion.operators import integer_operator, plain_average, rescaling_average
 from edgetpu_pipeline.rewrites.repairs.fusion.rounding import round_weights
 from edgetpu_pipeline.rewrites.repairs.passes import CONVERSIONS, TO_RUN
 from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_of
 
-FUSIONS = (
-    # The conversions close in on the operators that compute.
+# The conversions close in on the operators that compute, and the layers take theirs. None of this minds the layout.
+_IN_ANY_LAYOUT = (
     line_before_transpose,
     repeated_quantize,
     late_dequantize,
     clamp_on_steps,
     early_quantize,
-    # What has no kernel of its own is restated in float, for the two rules after these to take.
-    rescaled_layer,
-    rescaling_average,
     integer_layer,
-    integer_operator,
-    integer_line,
-    free_clamp,
 )
+# What has no kernel of its own is restated in float first, for the other rules to take.
+_IN_NHWC = (rescaled_layer, rescaling_average, plain_average, integer_operator, integer_line, free_clamp)
+_ALL = (*_IN_ANY_LAYOUT, *_IN_NHWC, *CONVERSIONS, *TO_RUN, *CLEAN_UPS)
 
-_RULES = (*FUSIONS, *CONVERSIONS, *TO_RUN, *CLEAN_UPS, unrounded_average)
+FUSED = "source-scales"
 _REASON = "The layers keep the source's scales, zero points, integer weights and biases."
 
 
@@ -47,22 +45,37 @@ def computes_in_float(op: Operator) -> bool:
     return not is_conversion and any(tensor.is_float for tensor in (*op.computed_inputs, *op.outputs))
 
 
-def fuse(graph: Graph, target: Target) -> Rewritten:
-    """For a graph that `simplify` has been through. What stays in float has a range that the source does not give."""
-    if not any(map(computes_in_float, graph.operators)):
-        return Rewritten(graph)
-    exact = run(Draft(graph, target), _RULES)
-    rounded = round_weights(exact.graph)
-    rest = run(Draft(rounded.graph, target), _RULES)
-    applied = _summarized((*exact.applied, *rounded.applied, *rest.applied))
-    return replace(rounded, graph=_with_runnable_float_layers(rest.graph), applied=applied)
+def fuse(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -> Rewritten:
+    """`simplify` for a quantized graph. What stays in float has a range that the source does not give.
+
+    Layers are fused before the layout is chosen, since a Dense layer can absorb a transpose only once it is.
+    """
+    fusions = _IN_ANY_LAYOUT if any(map(computes_in_float, graph.operators)) else ()
+    steps = [_run((*TO_RUN, *CONVERSIONS, *fusions), target, graph)]
+    steps.append(simplified := simplify(steps[-1].graph, target, channels_first))
+    # What is exact goes as far as it can, before anything is rounded that the source does not round.
+    exact = partial(_run, _ALL, target)
+    for step in (exact, partial(_run, (*_ALL, unrounded_average), target), round_weights, exact) if fusions else ():
+        steps.append(step(steps[-1].graph))
+        if not any(map(computes_in_float, steps[-1].graph.operators)):
+            break
+    return Rewritten(
+        _with_runnable_float_layers(steps[-1].graph),
+        _summarized([applied for step in steps for applied in step.applied]),
+        simplified.transposed_outputs,
+        tuple(notice for step in steps for notice in step.notices),
+    )
 
 
-def _summarized(applied: tuple[AppliedRewrite, ...]) -> tuple[AppliedRewrite, ...]:
+def _run(rewrites: Sequence[Rewrite], target: Target, graph: Graph) -> Rewritten:
+    return run(Draft(graph, target), rewrites)
+
+
+def _summarized(applied: Sequence[AppliedRewrite]) -> tuple[AppliedRewrite, ...]:
     """To a user, the exact fusions are one thing."""
-    names = {rewrite.name for rewrite in FUSIONS}
+    names = {rewrite.name for rewrite in (*_IN_ANY_LAYOUT, *_IN_NHWC)}
     layers = dict.fromkeys(layer for each in applied if each.name in names for layer in each.layers)
-    fused = [AppliedRewrite(name="source-scales", reason=_REASON, layers=tuple(layers))] if layers else []
+    fused = [AppliedRewrite(name=FUSED, reason=_REASON, layers=tuple(layers))] if layers else []
     return (*fused, *(each for each in applied if each.name not in names))
 
 
@@ -75,4 +88,4 @@ def _with_runnable_float_layers(graph: Graph) -> Graph:
             lopsided = weights.is_float and weights.quantization and any(weights.quantization.zero_points)
             unfit = [x for x in (weights if lopsided else None, bias) if x and x.is_constant]
             replacements[op] = [op.substitute({x: Tensor.constant(x.name, x.values) for x in unfit})]
-    return graph.splice(replacements)
+    return graph.splice(replacements) if replacements else graph

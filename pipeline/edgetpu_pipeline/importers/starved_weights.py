@@ -1,0 +1,33 @@
+"""Finds layers whose one scale is set by a few wide channels, and leaves the weights of the others next to nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Graph, Operator
+from edgetpu_pipeline.importers.eight_bits import LAYERS
+
+MOST_STEPS = 3  # Either way from zero.
+_LEAST_SHARE = 0.75  # Up to half of a healthy layer's channels may be dead.
+
+
+@dataclass(frozen=True)
+class StarvedLayer:
+    layer: str
+    starved: int
+    channels: int
+
+
+def starved_layers(graph: Graph) -> list[StarvedLayer]:
+    """No new scales can mend these: what the weights were is lost."""
+    found = [layer for op in graph.operators if op.kind in LAYERS and (layer := _counted(op))]
+    return [layer for layer in found if layer.starved >= _LEAST_SHARE * layer.channels]
+
+
+def _counted(op: Operator) -> StarvedLayer | None:
+    weights = op.input(1)
+    if not (weights.is_constant and weights.quantization) or weights.quantization.per_channel or weights.sparsity:
+        return None
+    by_channel = np.moveaxis(weights.values, 3 if op.kind == "DEPTHWISE_CONV_2D" else 0, 0)
+    steps = np.abs(by_channel).reshape(len(by_channel), -1).max(axis=1) / weights.quantization.scale
+    return StarvedLayer(op.origin, int((np.rint(steps) <= MOST_STEPS).sum()), len(steps))
