@@ -77,6 +77,11 @@ def decode_text(content: bytes, errors: str = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
 
 
+def readable(name: str) -> str:
+    """A file's name as text. Bytes that are not UTF-8, as old zip files leave them, become marks."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def files_under(path: Path) -> list[Path]:
     """A file itself, or all that a folder holds, in order and without hidden ones."""
     found, pending = [], [path]

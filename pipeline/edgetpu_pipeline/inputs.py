@@ -18,6 +18,7 @@ from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
 from edgetpu_pipeline.isolation import isolated, logging_to
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Definitions, InputHashes
 from edgetpu_pipeline.scratch import scratch_folder
 
@@ -62,7 +63,7 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
         )
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
-        definitions = Definitions(recipe_file=recipe.file_hash, made_by_code=made_by_code)
+        definitions = Definitions(recipe_sections=section_hashes(recipe), made_by_code=made_by_code)
         yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(key, boxes))
 
 

@@ -4,6 +4,7 @@ They are written to a scratch folder first. One rename to `_INCOMING` then commi
 in. Should the process be killed among those moves, the next one to look at the folder finishes them.
 """
 
+import json
 import os
 import signal
 import threading
@@ -69,7 +70,9 @@ def remove_build(folder: Path) -> None:
 
 
 def _report_files(report: Report) -> dict[str, bytes]:
-    return {HTML_FILE: render_report(report).encode(), REPORT_FILE: report.model_dump_json(indent=1).encode() + b"\n"}
+    """A path may hold bytes that are not UTF-8. JSON's escapes keep them, and pydantic's own writer refuses them."""
+    stored = json.dumps(report.model_dump(), indent=1, ensure_ascii=False).encode(errors="backslashreplace")
+    return {HTML_FILE: render_report(report).encode(errors="replace"), REPORT_FILE: stored + b"\n"}
 
 
 def _stored_report(folder: Path) -> Report | None:

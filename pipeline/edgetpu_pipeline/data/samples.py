@@ -15,7 +15,7 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.labels.kinds import Label, Mask, label_digest
 from edgetpu_pipeline.data.parallel import ordered_map
 from edgetpu_pipeline.data.parts import ImageFile, Part, Size
-from edgetpu_pipeline.files import sha256
+from edgetpu_pipeline.files import readable, sha256
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Samples(Sequence[Sample]):
     def _load(self, entry: Entry) -> Sample:
         loaded = [self._load_part(part, spec) for part, spec in zip(entry.parts, self.inputs, strict=True)]
         size = next((size for _, size in loaded if size), None)
-        return Sample(entry.name, tuple(array for array, _ in loaded), entry.label, size)
+        return Sample(readable(entry.name), tuple(array for array, _ in loaded), entry.label, size)
 
     def _load_part(self, part: Part, spec: InputSpec) -> Any:
         if self.spool is None or not isinstance(part, ImageFile):

@@ -1,18 +1,16 @@
 """The recipe as a whole, and how a file and flags become one."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
-from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.recipe.base import Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.recipe.data import DataSection, EvaluateSection, PreprocessSection
-from edgetpu_pipeline.recipe.file import read_toml
+from edgetpu_pipeline.recipe.file import hash_sections, read_toml
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.recipe.messages import explain
 from edgetpu_pipeline.recipe.source import Download, SourceSection
@@ -56,7 +54,7 @@ class Recipe(Section):
     gates: GatesSection = Field(default_factory=GatesSection)
     board: BoardSection = Field(default_factory=BoardSection)
     downloads: dict[str, Download] = Field(default_factory=dict)
-    _file_hash: str | None = None
+    _section_hashes: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @field_validator("data", mode="before")
     @classmethod
@@ -84,23 +82,17 @@ class Recipe(Section):
     def out(self) -> Path:
         return self.output.folder or Path("build", self.name).absolute()
 
-    @property
-    def file_hash(self) -> str | None:
-        """Of what the recipe's file says of the build, without the flags. None if it did not come from a file."""
-        return self._file_hash
-
     @classmethod
     def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> "Recipe":
         """Read a recipe file, or the one in a folder. `overrides` is as in `overridden`."""
         file = Path(path).expanduser()
         file = file / RECIPE_FILE if file.is_dir() else file
         folder = file.resolve().parent
-        stated = read_toml(file)
-        table = {"name": folder.name, **stated}
+        table = {"name": folder.name, **read_toml(file)}
         if overrides and "model" in overrides:
             table.setdefault("model", str(overrides["model"]))
         recipe = _validated(table, str(file), folder)
-        recipe._file_hash = sha256(json.dumps(stated | {"board": None}, sort_keys=True, default=str).encode())
+        recipe._section_hashes = hash_sections(table)
         return recipe.overridden(overrides or {})
 
     @classmethod
@@ -113,8 +105,13 @@ class Recipe(Section):
         if not keys:
             return self
         copy = _validated(_merged(self.model_dump(exclude_unset=True) | {"name": self.name}, keys), "The flags", Path())
-        copy._file_hash = self._file_hash
+        copy._section_hashes = self._section_hashes
         return copy
+
+
+def section_hashes(recipe: Recipe) -> dict[str, str]:
+    """Of what the recipe's file says, without the flags. Empty if it did not come from a file."""
+    return recipe._section_hashes
 
 
 def _name_of(model: Path) -> str:

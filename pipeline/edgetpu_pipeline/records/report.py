@@ -43,7 +43,7 @@ class InputHashes(Record):
 class Definitions(Record):
     """More hashes, by which a later command tells that the build is out of date."""
 
-    recipe_file: str | None = None
+    recipe_sections: dict[str, str] = Field(default_factory=dict)  # As the recipe's file states them.
     made_by_code: str | None = None  # Of the imported model, where a user's code had a part in it.
 
 

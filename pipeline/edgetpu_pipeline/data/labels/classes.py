@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.files import readable
 
 _BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
 
@@ -49,7 +50,7 @@ class Classes:
         if names and len(names) != self.count:
             offset = self.offset_after(len(names)) if offset is None else offset
             names = ("background",) * offset + tuple(names[max(0, -offset) :])
-        return tuple(names) if self.count in (None, len(names)) else ()
+        return tuple(map(readable, names)) if self.count in (None, len(names)) else ()
 
 
 def tidy(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 from edgetpu_pipeline import progress
@@ -19,7 +20,8 @@ def convert(path: Path, format: Format, options: SourceSection, scratch: Path) -
     staged = stage(path, format, options, scratch)
     progress.announce(f"Converting {path.name}")
     try:
-        return convert_to_float(str(staged.folder)), staged
+        with chdir(staged.folder):  # TensorFlow takes the brackets in a path for a pattern.
+            return convert_to_float("."), staged
     except Exception as error:  # The converter raises nothing more specific.
         print(error, file=sys.stderr)  # In full, for the log.
         raise _explain(path, str(error).replace(str(scratch), str(path)), options) from error
