@@ -63,6 +63,7 @@ def saturating():
 
 def trained(backend, version=1):
     block = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1))
+    nn.init.uniform_(block[1].weight, -2, 2)
     quantization.fuse_modules_qat(block, ["0", "1", "2"], inplace=True)
     model = quantization.QuantWrapper(block).train()
     model.qconfig = quantization.get_default_qat_qconfig(backend, version)

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from edgetpu_pipeline.errors import InputError
 from tests.pytorch import outcomes
+from tests.support.qdq import Kept
 
 pytestmark = pytest.mark.slow
 exported = partial(outcomes.exported, "operators")
@@ -61,6 +62,12 @@ def test_weights_arrive_as_their_integers():
     nodes = exported("qat_fake").model.graph.node
     constants = [numpy_helper.to_array(node.attribute[0].t) for node in nodes if node.op_type == "Constant"]
     assert [values.dtype for values in constants if values.ndim == 4 and values.shape[0] == 4] == ["int8", "int8"]
+
+
+@pytest.mark.parametrize("name", ["qat_fake", "qat_fake_unfused", "fx_qat_fake", "qat_converted", "fx", "called_twice"])
+def test_a_build_keeps_every_scale_and_weight(name):
+    kept = Kept(exported(name).model, format="torch_function")
+    assert kept.is_exact and kept.is_wholly_mapped
 
 
 def test_a_float_island_stays_float():

@@ -15,6 +15,7 @@ from torch.fx import Graph, Node
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_inputs
 from edgetpu_pipeline.importers.pytorch.capture.float_twins import OPSET, RANDOM
+from edgetpu_pipeline.importers.pytorch.capture.folding import fold_trained_batch_norms
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.model import Model
@@ -29,6 +30,7 @@ def to_onnx(model: Model, section: SourceSection) -> onnx.ModelProto:
     choose_inputs(list(model.examples), section.inputs)
     recording = record(model, section.outputs)
     _check_operators(recording.graph)
+    fold_trained_batch_norms(recording.graph)
     file = io.BytesIO()
     try:
         with torch.no_grad():

@@ -37,6 +37,12 @@ def rounded(emit: Emit, value: Value, grid: Grid) -> Node:
     return emit(_dequantize, emit(_quantize, value, grid), grid)
 
 
+def stored_integers(value: Any) -> torch.Tensor | None:
+    """Those of a weight that is recorded as quantized."""
+    is_dequantized = isinstance(value, Node) and value.target is _dequantize
+    return value.args[0] if is_dequantized and isinstance(value.args[0], torch.Tensor) else None
+
+
 def _quantize(values: torch.Tensor, grid: Grid) -> torch.Tensor:
     limits = torch.iinfo(grid.zero_point.dtype)
     if (grid.low, grid.high) != (limits.min, limits.max) and grid.axis is None:  # A reduced range.
