@@ -3,7 +3,6 @@
 import lzma
 import shutil
 import tarfile
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.scratch import scratch_folder
 
 SUFFIXES = (".zip", ".whl", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -19,12 +19,13 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 
 def unpack(archive: Path, folder: Path) -> None:
     """Make `folder`, which must be absent or empty, with the archive's contents. It appears whole or not at all."""
-    partial = folder.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.mkdir(parents=True)
-        # Tar goes first, since a tar that ends with a zip passes for a zip too.
-        (_unpack_tar if tarfile.is_tarfile(archive) else _unpack_zip)(archive, partial)
-        _move_into_place(partial, folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder.parent) as scratch:
+            (partial := scratch / "contents").mkdir()
+            # Tar goes first, since a tar that ends with a zip passes for a zip too.
+            (_unpack_tar if tarfile.is_tarfile(archive) else _unpack_zip)(archive, partial)
+            _move_into_place(partial, folder)
     except _DAMAGE as error:
         raise InputError(
             f"{archive.name} is not a whole tar or zip archive: {error}.", "Download it again, and compare the sizes."
@@ -34,8 +35,6 @@ def unpack(archive: Path, folder: Path) -> None:
             f"Cannot unpack {archive} into {folder}: {error.strerror or error}.",
             "Check both paths, and the free space.",
         ) from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urlsplit
 
@@ -13,6 +12,7 @@ from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.files import atomic_path, sha256_of_path
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.source import Download
+from edgetpu_pipeline.scratch import scratch_folder
 
 __all__ = ["fetch", "fetch_downloads", "unpack"]
 
@@ -111,9 +111,9 @@ def _fetch_package(download: Download) -> None:
     if download.folder.is_dir():
         return
     progress.announce(f"Downloading {download.package}")
-    with tempfile.TemporaryDirectory() as scratch:
-        _run_pip(download.package, Path(scratch))
-        (wheel,) = Path(scratch).glob("*.whl")
+    with scratch_folder() as scratch:
+        _run_pip(download.package, scratch)
+        (wheel,) = scratch.glob("*.whl")
         _verify(wheel, download.sha256, wheel.name)
         unpack(wheel, download.folder)
 

@@ -4,7 +4,8 @@ import re
 
 _CALL_SCOPES = re.compile(r"^(?:(?:Stateful)?PartitionedCall(?:_\d+)?/)+")
 _TENSORFLOW_OPERATION = re.compile(
-    r"(?:[A-Z][A-Za-z0-9]*|add|sub|mul|truediv|concat|convolution|depthwise|batchnorm|resize|conv2d_transpose)(?:_\d+)?"
+    r"(?:[A-Z][A-Za-z0-9]*|add|sub|mul|truediv|concat|convolution|depthwise|batchnorm|resize|conv(?:2d)?_transpose|einsum)"
+    r"_?\d*"
 )
 
 

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from edgetpu_pipeline import limits
 
-# What a SavedModel's or an unpacked .keras file's folder may hold besides these is never loaded.
-_LOADED_FROM_A_FOLDER = ("saved_model.pb*", "keras_metadata.pb", "variables/*", "config.json", "model.weights.h5")
+_SAVED_MODEL_FILE = "saved_model.pb*"
+# The folder of a SavedModel, or of an unpacked .keras file, may also hold samples and builds.
+_LOADED_FROM_A_FOLDER = (_SAVED_MODEL_FILE, "variables/*", "assets/*", "config.json", "model.weights.h5")
 
 
 def check_model_size(path: Path) -> None:
     """What is missing or damaged passes: its reader says so."""
+    if path.match(_SAVED_MODEL_FILE) and path.is_file():  # It stands for its folder.
+        path = path.parent
     if path.is_dir():
         files = [file for pattern in _LOADED_FROM_A_FOLDER for file in path.glob(pattern) if file.is_file()]
         limits.MODEL_SIZE.check(sum(file.stat().st_size for file in files), path)

@@ -15,7 +15,7 @@ from edgetpu_pipeline.importers.caffe2.netdef import Op, read_net
 from edgetpu_pipeline.importers.caffe2.operators import HANDLERS, relu
 from edgetpu_pipeline.importers.caffe2.writer import Blob, Writer
 from edgetpu_pipeline.recipe.source import SourceSection
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.wording import counted, few
 
 _MISFITS = (ValueError, LookupError, ArithmeticError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
@@ -27,14 +27,13 @@ def read_caffe2(path: Path, section: SourceSection) -> onnx.ModelProto:
     predict, init = map(read_net, nets)
     outputs = ends.output_names(predict, section.outputs)
     ops, given = ends.needed_ops(predict.ops, outputs)
+    _check_supported([*ends.needed_ops(init.ops, given)[0], *ops])
     last_fills = {name: op for op in init.ops for name in op.outputs}
     inputs = ends.input_names(ops, given, last_fills, section)
-    init_ops, _ = ends.needed_ops(init.ops, given.difference(inputs))
-    _check_supported([*init_ops, *ops])
 
     writer = Writer(reserved=(*inputs, *outputs))
     blobs: dict[str, Blob] = {}
-    _translate(init_ops, blobs, writer)
+    _translate(ends.needed_ops(init.ops, given.difference(inputs))[0], blobs, writer)
     for name, shape in ends.input_shapes(inputs, ops, last_fills, nets[0].with_name(SHAPES_FILE), section).items():
         blobs[name] = writer.add_input(name, shape)
         if (dummy := last_fills.get(name)) and dummy.is_int8:  # The net begins quantized, on this grid.
@@ -81,7 +80,7 @@ def _computed(op: Op, operands: Sequence[Blob], writer: Writer) -> Blob:
     try:
         inspect.signature(handler).bind(writer, op, *operands)
     except TypeError as error:
-        raise ValueError(f"it cannot take {len(operands)} inputs") from error
+        raise ValueError(f"it cannot take {counted(len(operands), 'input')}") from error
     result = handler(writer, op, *operands)
     if op.has_relu:
         result = relu(writer, op, result)

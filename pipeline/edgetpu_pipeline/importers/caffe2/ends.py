@@ -13,6 +13,7 @@ from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.wording import few
 
 _JOINS = ("Sum", "Add", "Sub", "Mul", "Div", "Concat")
+_MIXED_UP = "Check that it is the right file, and that the two nets have not changed places."
 
 
 def output_names(net: Net, asked: Sequence[str]) -> tuple[str, ...]:
@@ -25,7 +26,7 @@ def output_names(net: Net, asked: Sequence[str]) -> tuple[str, ...]:
         unread |= dict.fromkeys(op.outputs[:1])
     usual = [name for name in net.outputs if name in computed] or [name for name in unread if name in computed]
     if not usual and not asked:
-        raise InputError("The predict_net computes nothing.", "Check that the two nets have not changed places.")
+        raise InputError("The predict_net computes nothing.", _MIXED_UP)
     return choose_outputs([*usual, *(name for name in asked if name in computed)], asked)
 
 
@@ -79,7 +80,7 @@ def _trunk_start(ops: Sequence[Op], given: Collection[str]) -> list[str]:
         if name in op.outputs and op.inputs:
             name = op.inputs[0]
     if name not in given:
-        raise InputError("The predict_net has no input.", "Check that the two nets have not changed places.")
+        raise InputError("The predict_net has no input.", _MIXED_UP)
     return [name]
 
 

@@ -94,8 +94,8 @@ class Net:
 def read_net(path: Path) -> Net:
     net = protobufs.parse(path, net_class()(), "a Caffe2 net", skip_unknown=True)
     limits.OPERATORS.check(len(net.op), path)
-    if not net.op or not all(op.type for op in net.op):
-        raise InputError(f"{path} is empty, or not a Caffe2 net.", "Copy or export it again, and compare the sizes.")
+    if not all(op.type for op in net.op):
+        raise InputError(f"{path} is damaged, or not a Caffe2 net.", "Copy or export it again, and compare the sizes.")
     return Net(tuple(map(_op, net.op)), tuple(map(_text, net.external_output)))
 
 
