@@ -101,6 +101,8 @@ case(
     hard_sigmoid=lambda net, x: net("HardSigmoid", x, alpha=1 / 6),
     softmax=lambda net, x: net("Softmax", x, axis=1),
 )
+# The kernel's own step of 1/256 is two of these.
+case(2, out=(1 / 512, 0), sigmoid_finer=lambda net, x: net("Sigmoid", x))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

@@ -1,11 +1,10 @@
 """Run as a program: trains a small MobileNetV2-UNet to find red discs, and quantizes it for qnnpack, well and badly.
 
-Its ConvTranspose2d layers stay in float. It writes TorchScript files, and pictures with their masks.
+Its ConvTranspose2d layers stay in float. It writes each model as ONNX, and pictures with their masks.
 """
 
 import copy
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -122,32 +121,23 @@ def write_pictures(folder, count, seed):
 
 
 def variants(net):
-    good = as_input(draw(32, 0)[0])
+    good, uneven = as_input(draw(32, 0)[0]), with_outliers(net, 300)
     return {
-        "float": net,
         "sound": quantized(net, [good]),
-        "raw_pixels": quantized(net, [good * STD + MEAN]),
-        "never_observed": quantized(net, []),
-        "scaled_twice": quantized(net, [good / 255]),
-        "stray_sample": quantized(net, [good, good[:1] * STD + MEAN, good[:1] * 255]),
-        "outliers_float": with_outliers(net, 300),
-        "outliers": quantized(with_outliers(net, 300), [good]),
+        "stray_sample": quantized(net, [good, good[:1] * 255]),
+        "outliers_float": uneven,
+        "outliers": quantized(uneven, [good]),
     }
 
 
-def main(folder, steps=40):
-    warnings.simplefilter("ignore")
+def main(folder):
     torch.set_num_threads(1)
     write_pictures(folder / "calibration", 24, seed=1)
-    write_pictures(folder / "evaluation", 16, seed=2)
-    pictures, masks = draw(16, 2)
-    for name, net in variants(trained(steps)).items():
-        with torch.no_grad():
-            found = net(as_input(pictures)).argmax(1).numpy() == 1
-            print(name, found.mean(), (found & masks).sum() / (found | masks).sum())
-            torch.jit.trace(net, as_input(pictures[:1])).save(folder / f"{name}.pt")
-        recipe = recipe_for(folder / f"{name}.pt")
-        onnx.save(to_onnx(load_model(recipe, "torchscript"), recipe.source), folder / f"{name}.onnx")
+    write_pictures(folder / "evaluation", 8, seed=2)
+    for name, net in variants(trained(steps=40)).items():
+        sys.modules["__main__"].make = lambda net=net: net
+        recipe = recipe_for("__main__:make", input_shapes={"": (1, 3, SIDE, SIDE)})
+        onnx.save(to_onnx(load_model(recipe, "torch_function"), recipe.source), folder / f"{name}.onnx")
 
 
 if __name__ == "__main__":

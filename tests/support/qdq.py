@@ -93,37 +93,40 @@ def image(shape, name="input_0", **preprocessing):
     return InputSpec(name, (1, height, width, channels), settings, channels_first=True, declared=True)
 
 
-def _plain_input(x):
+def _plain_input(x, as_it_is):
     """A feature map comes in NHWC, as an image does."""
-    return (
-        InputSpec(x.name, tuple(np.take(x.shape, (0, 2, 3, 1))), None, True)
-        if x.rank == 4
-        else InputSpec(x.name, x.shape)
-    )
+    is_turned = x.rank == 4 and not as_it_is
+    return InputSpec(x.name, tuple(np.take(x.shape, (0, 2, 3, 1))) if is_turned else x.shape, None, is_turned)
+
+
+def _drawn(inputs, count, seed):
+    random = np.random.default_rng(seed)
+
+    def draw(spec):
+        if spec.image:
+            return random.integers(0, 256, spec.shape, np.uint8)
+        return random.standard_normal(spec.shape, np.float32)
+
+    return samples_of(inputs, [list(map(draw, inputs)) for _ in range(count)])
+
+
+def job_for(graph, inputs=None, *, calibrate=False, as_they_are=True, **output):
+    """Where `inputs` has no entry, the input takes plain values."""
+    stated = zip(graph.inputs, inputs or [None] * len(graph.inputs), strict=True)
+    inputs = tuple(spec or _plain_input(x, as_they_are) for x, spec in stated)
+    consumer = Consumer(Subject("net", inputs, ()), OutputSection(**output))
+    return Job(inputs, _drawn(inputs, 24, seed=2) if calibrate else None, Target(), consumer, "fast")
 
 
 class Kept:
     """A model with the source's scales, and samples to try it on. With `calibrate`, the build gets others."""
 
-    def __init__(self, model, inputs=None, *, calibrate=False, format="onnx", count=4, **output):
+    def __init__(self, model, inputs=None, *, format="onnx", count=4, as_they_are=False, **options):
         self.model, self.source = model, source_from_onnx(model, SourceSection(), format)
-        self.inputs = tuple(inputs or map(_plain_input, self.source.graph.inputs))
-        self.samples = self._drawn(count, seed=1)
-        consumer = Consumer(Subject("net", self.inputs, ()), OutputSection(**output))
-        self.job = Job(self.inputs, self._drawn(24, seed=2) if calibrate else None, Target(), consumer, "fast")
-        self.built = from_quantized(self.source.graph, self.job)
+        job = job_for(self.source.graph, inputs, as_they_are=as_they_are, **options)
+        self.inputs, self.samples = job.inputs, _drawn(job.inputs, count, seed=1)
+        self.built = from_quantized(self.source.graph, job)
         self.body = self.built.body
-
-    def _drawn(self, count, seed):
-        random = np.random.default_rng(seed)
-
-        def draw(spec):
-            return random.integers(0, 256, spec.shape, np.uint8) if spec.image else random.normal(0, 1, spec.shape)
-
-        rows = [
-            [draw(spec) if spec.image else draw(spec).astype("float32") for spec in self.inputs] for _ in range(count)
-        ]
-        return samples_of(self.inputs, rows)
 
     @property
     def kinds(self):
@@ -139,7 +142,11 @@ class Kept:
 
     @property
     def is_wholly_mapped(self):
-        return not (self.built.problems or self.built.tail or predict(self.body, Target()).cpu_op_indices)
+        return self.is_body_mapped and not self.built.tail
+
+    @property
+    def is_body_mapped(self):
+        return not (self.built.problems or predict(self.body, Target()).cpu_op_indices)
 
     def source_feeds(self):
         return [source_feed(sample, self.inputs, self.source.reference.inputs) for sample in self.samples]
