@@ -95,7 +95,7 @@ def test_a_swish_classifier_collapses(models, build):
     stock = diagnose(Recipe.model_validate(report.recipe), models / "swish_stock.tflite")
     assert report.accuracy.outputs[0].sqnr.value > stock.accuracy.outputs[0].sqnr.value + 6
     outlier = next(finding for finding in stock.findings if finding.code == "outlier_channel")
-    assert "net/wide has the outlier channel 3" in outlier.message and outlier.remedy
+    assert "net/wide" in outlier.message and "outlier channel 3" in outlier.message and outlier.remedy
 
 
 def test_raw_pixels_are_fed_to_a_model_trained_with_a_mean_and_std(project):

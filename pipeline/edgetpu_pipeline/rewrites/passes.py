@@ -53,6 +53,7 @@ from edgetpu_pipeline.rewrites.legal.hard_swish import hard_swish
 from edgetpu_pipeline.rewrites.legal.joins import joins
 from edgetpu_pipeline.rewrites.legal.large_average import large_average
 from edgetpu_pipeline.rewrites.legal.leaky_relu import leaky_relu
+from edgetpu_pipeline.rewrites.legal.masks import masks
 from edgetpu_pipeline.rewrites.legal.matmul import matmul
 from edgetpu_pipeline.rewrites.legal.mish import mish
 from edgetpu_pipeline.rewrites.legal.nearest import nearest
@@ -120,6 +121,7 @@ RESTATEMENTS = (
     clamps,
     signs,
     sums,
+    masks,
     channel_affine,
     # Layers. A product with a constant, and a dense layer in parts, leave dense layers for the rule after them.
     recurrent,

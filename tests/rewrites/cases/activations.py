@@ -1,5 +1,7 @@
 """Graphs for the rewrites of activation functions and arithmetic."""
 
+import numpy as np
+
 from edgetpu_pipeline.graph import Tensor
 from tests.rewrites.checks import FLOAT, SIGNED, case
 
@@ -139,3 +141,20 @@ def sum_of_many(net):
 def batch_norm_after_an_activation(net):
     x = net.layer(net.image(), 4, activation="RELU")
     return net.layer(net.binary("ADD", net.binary("MUL", x, net.normal(4)), net.normal(4)))
+
+
+def _select(net, a, b):
+    mask = net.constant(np.tril(np.ones((6, 6))).reshape(1, 1, 6, 6), "bool")
+    return net.emit("SELECT_V2", [mask, a, b], (1, 2, 6, 6))
+
+
+@case("masks", types=SIGNED, absent=("SELECT_V2",))
+def choice_by_a_constant_mask(net):
+    x, other = net.input(1, 2, 6, 6), net.choose(lambda: net.constant([0.5]), lambda: net.input(1, 2, 6, 6))()
+    return _select(net, *net.choose((x, other), (other, x)))
+
+
+@case("masks", types=FLOAT, absent=("SELECT_V2", "MUL"))
+def causal_mask(net):
+    fill = net.constant([net.choose(-1e9, -np.inf)])
+    return net.unary("SOFTMAX", _select(net, net.input(1, 2, 6, 6), fill), beta=1.0)

@@ -7,7 +7,10 @@ from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator
 
 _RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
-_RESTATED = "The build restates it in steps that map, or moves it to the tail at the end of a model."
+_RESTATED = (
+    "Resize by a whole factor, without aligned corners: the build restates that in steps that map. "
+    "At the end of a model, it moves any resize to the tail."
+)
 
 
 def _factors(op: Operator) -> set[float]:
