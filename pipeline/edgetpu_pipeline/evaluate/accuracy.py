@@ -1,7 +1,7 @@
 """Scores a built model, and its reference, in one pass over the evaluation samples."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -20,10 +20,9 @@ from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
-from edgetpu_pipeline.evaluate.unrounded import rounds_activations, without_rounding
+from edgetpu_pipeline.evaluate.unrounded import rounds_activations
 from edgetpu_pipeline.evaluate.worst import Candidate, WorstSamples
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
@@ -59,9 +58,9 @@ def evaluate(
     task = "detection" if built.boxes and not scoring.labelled else dataset.task
     model = BuiltModel(built, dataset.inputs)
     scorer, custom = _scorer(scoring, task, built), _custom_scorer(scoring)
-    watches = _watches(reference, model, dataset, task) if reference else []
+    watches = output_watches(reference, model, dataset, task) if reference else []
     worst = WorstSamples()
-    results = _results(samples, model, ReferenceModel(reference, dataset.inputs) if reference else None, runner)
+    results = paired_outputs(samples, model, ReferenceModel(reference, dataset.inputs) if reference else None, runner)
     for index, (sample, wanted, given) in enumerate(track(results, "Measuring accuracy", len(samples))):
         harm = scorer.add(sample, wanted, given)
         custom.add(sample, wanted, given)
@@ -81,28 +80,6 @@ def evaluate(
     return Evaluation(accuracy, (*scores.notices, *_notices(accuracy, scoring, task, built)))
 
 
-def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recipe) -> Evaluation:
-    """As `evaluate`. A source whose own scales collapse it hides that, so its unrounded form is consulted too."""
-    evaluation = evaluate(built, source.reference, dataset, recipe)
-    unrounded, accuracy = without_rounding(source), evaluation.accuracy
-    if unrounded is None or not dataset.evaluation:
-        return evaluation
-    model = BuiltModel(built, dataset.inputs)
-    watches = _watches(unrounded, model, dataset, dataset.task)
-    for _, wanted, given in _results(dataset.evaluation, model, ReferenceModel(unrounded, dataset.inputs), None):
-        for watch, *pair in zip(watches, wanted or (), given, strict=True):
-            watch.add(*pair)
-        if not any(watch.may_collapse for watch in watches):
-            return evaluation
-    outputs = tuple(
-        output.model_copy(update={"collapsed": True, "collapsed_in_source": True})
-        if watch.has_collapsed(dataset.task) and not output.collapsed
-        else output
-        for output, watch in zip(accuracy.outputs, watches, strict=True)
-    )
-    return replace(evaluation, accuracy=accuracy.model_copy(update={"outputs": outputs}))
-
-
 def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:
     if not (scoring.labelled or scoring.has_reference):
         return Unscored()
@@ -117,7 +94,7 @@ def _custom_scorer(scoring: Scoring) -> Scorer:
     return CustomScorer(scoring, function) if function and (scoring.labelled or scoring.has_reference) else Unscored()
 
 
-def _watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -> list[OutputWatch]:
+def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -> list[OutputWatch]:
     def chooses(head: Head) -> bool:
         if head.form == "other" or task in ("regression", "detection"):
             return False
@@ -130,8 +107,8 @@ def _watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -
     return [OutputWatch(head, chooses(head), step) for head, step in zip(heads, model.steps(), strict=True)]
 
 
-def _results(
-    samples: Samples, model: BuiltModel, reference: ReferenceModel | None, runner: Runner | None
+def paired_outputs(
+    samples: Samples, model: BuiltModel, reference: ReferenceModel | None, runner: Runner | None = None
 ) -> Iterator[tuple[Sample, Outputs | None, Outputs]]:
     """Each sample, with the reference's outputs and the built model's."""
 

@@ -10,6 +10,20 @@ from edgetpu_pipeline.wording import few
 
 _DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
 _ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
+_COLLAPSES = {
+    None: (
+        "the source's answers vary, and these do not.",
+        "Check --mean, --std and the calibration samples, then run `diagnose`.",
+    ),
+    "activation scales": (
+        "the source's own scales give it one answer, and without them it varies.",
+        "Build with --requantize, or from the float model. `diagnose` names the layers.",
+    ),
+    "weight scales": (
+        "it has one answer, and the source's one scale for each layer has rounded most weights of some to nothing.",
+        "Build from the float model, or quantize with a scale for each channel. `diagnose` names the layers.",
+    ),
+}
 
 
 def accuracy_gates(accuracy: Accuracy | None, limits: GatesSection) -> tuple[Gate, ...]:
@@ -85,14 +99,13 @@ def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
 def _collapse_gate(accuracy: Accuracy | None) -> Gate:
     if not (accuracy and accuracy.outputs):
         return _not_compared("collapse", None, accuracy)
-    names = [output.name for output in accuracy.outputs if output.collapsed]
-    figure = Figure(value=len(names), unit="outputs", provenance=accuracy.provenance)
-    message = f"The output {few(names)} has collapsed: the source's answers vary, and these do not."
-    remedy = "Check --mean, --std and the calibration samples, then run `diagnose`."
-    if any(output.collapsed_in_source for output in accuracy.outputs):
-        message = f"The output {few(names)} has collapsed under the source's own scales; without them, it varies."
-        remedy = "Build with --requantize, or from the float model. `diagnose` names the layers."
-    return judged("collapse", not names, figure, 0, message if names else "No output has collapsed.", remedy)
+    collapsed = [output for output in accuracy.outputs if output.collapsed]
+    figure = Figure(value=len(collapsed), unit="outputs", provenance=accuracy.provenance)
+    if not collapsed:
+        return judged("collapse", True, figure, 0, "No output has collapsed.", "")
+    cause, remedy = _COLLAPSES[collapsed[0].collapsed_by]
+    message = f"The output {few(output.name for output in collapsed)} has collapsed: {cause}"
+    return judged("collapse", False, figure, 0, message, remedy)
 
 
 def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:

@@ -12,7 +12,7 @@ class OutputFidelity(Record):
     agreement_of: Literal["decisions", "values"] = "decisions"  # The same class, or a value within a tenth.
     levels: int  # Different values seen, counted up to 256.
     collapsed: bool = False
-    collapsed_in_source: bool = False  # By the scales that the source brought.
+    collapsed_by: Literal["activation scales", "weight scales"] | None = None  # Those that the source brought.
     starved_channels: tuple[int, ...] = ()  # Those whose whole range falls within a handful of steps.
     starved_levels: int | None = None  # What the widest of them is left with.
 

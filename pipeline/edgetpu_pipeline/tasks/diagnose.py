@@ -12,7 +12,7 @@ from edgetpu_pipeline.tasks.support import Flag, RecipeFlags, command
     *SOURCE_FLAGS,
     *DATA_FLAGS,
     *QUANTIZE_FLAGS,
-    Flag("quantized", "An int8 .tflite that was made from --model, by any tool.", "input_path"),
+    Flag("quantized", "A quantized model, in any format, that was made from --model.", "input_path"),
     Flag("all-layers", "List every layer, in order.", "switch"),
     Flag("json", "Print everything, as JSON.", "switch"),
 )
