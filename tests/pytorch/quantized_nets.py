@@ -61,6 +61,13 @@ def saturating():
     return eager(layer)
 
 
+def extreme_scales():
+    """QNNPACK refuses these."""
+    model = eager(nn.Conv2d(3, 2, 1))
+    model[1].scale = 1e-7
+    return model
+
+
 def trained(backend, version=1):
     block = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1))
     nn.init.uniform_(block[1].weight, -2, 2)
@@ -138,6 +145,7 @@ QUANTIZED = {
     "no_dequant_stub": lambda: eager(nn.Conv2d(3, 2, 1), dequantize=False),
     "float_island": float_island,
     "saturating": saturating,
+    "extreme_scales": extreme_scales,
     "qat_converted": lambda: quantization.convert(trained("fbgemm").eval()),
     "qat_fake": lambda: trained("qnnpack"),
     "qat_fake_reduced_range": lambda: trained("fbgemm"),

@@ -22,7 +22,8 @@ QUANTIZED = """
     add add_relu mul cat add_scalar add_scalar_new_scale add_scalar_negative mul_scalar stack
     relu relu6 relu6_in_place hardswish hardsigmoid leaky_relu elu sigmoid tanh layer_norm
     max_pool average_pool global_pool nearest bilinear called_twice no_dequant_stub float_island saturating
-    qat_converted qat_fake qat_fake_reduced_range qat_fake_unfused fx fx_reference fx_qat_fake decomposed_operators
+    extreme_scales qat_converted qat_fake qat_fake_reduced_range qat_fake_unfused
+    fx fx_reference fx_qat_fake decomposed_operators
 """
 
 

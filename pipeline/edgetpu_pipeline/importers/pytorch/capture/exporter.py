@@ -14,8 +14,8 @@ from torch.fx import Graph, Node
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_inputs
-from edgetpu_pipeline.importers.pytorch.capture.float_twins import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.folding import fold_trained_batch_norms
+from edgetpu_pipeline.importers.pytorch.capture.operators import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.model import Model

@@ -7,43 +7,20 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.nn import functional
-from torch.onnx._internal.torchscript_exporter import registration
 
-OPSET = 20
-# The exporter has these, but a model that draws random numbers is not ready to be deployed.
-RANDOM = {"bernoulli", "uniform", "normal", "rand", "randn", "rand_like", "randn_like", "randint", "randperm"}
-
-
-def is_exportable(op: Any) -> bool:
-    """The exporter has some quantized operators too, with mistakes. Their twins are exported instead."""
-    name = pure_name(op)
-    return (
-        op.namespace == "aten" and name not in RANDOM and registration.registry.is_registered_op(f"aten::{name}", OPSET)
-    )
-
-
-def pure_name(op: Any) -> str:
-    """That of the operator's form which writes to none of its arguments."""
-    name = op.overloadpacket.__name__
-    return name.replace("__i", "__") if name.startswith("__i") else name if name.endswith("__") else name.rstrip("_")
-
-
-def pure_form(op: Any) -> Callable[..., Any]:
-    if not op._schema.is_mutable:
-        return op
-    function = getattr(getattr(torch.ops, op.namespace), pure_name(op), op)
-    return lambda *arguments, out=None, **keywords: function(*arguments, **keywords)
+from edgetpu_pipeline.importers.pytorch.capture.operators import RANDOM, is_exportable, pure_form, pure_name
 
 
 def float_twin(op: Any) -> Callable[..., Any] | None:
     """A twin may return NotImplemented, for arguments with which the operator is best left as it is."""
-    if op.namespace == "aten" and pure_name(op) in _TWINS:
-        return _TWINS[pure_name(op)]
-    if is_exportable(op) or pure_name(op) in RANDOM:
+    name = pure_name(op)
+    if op.namespace != "aten" or name in RANDOM:
         return None
+    if name in _TWINS or is_exportable(op):
+        return _TWINS.get(name)
     if op._schema.is_mutable:
-        return pure_form(op) if op.overloadpacket.__name__ != pure_name(op) else None
-    if pure_name(op).endswith("_copy") and (view := getattr(torch.ops.aten, pure_name(op)[: -len("_copy")], None)):
+        return pure_form(op) if name != op.overloadpacket.__name__ and pure_form(op) is not op else None
+    if name.endswith("_copy") and (view := getattr(torch.ops.aten, name.removesuffix("_copy"), None)):
         return view
     return decomposition_table.get(op, op.decompose)
 
@@ -86,6 +63,11 @@ def _select_scatter(whole: Tensor, part: Tensor, axis: int, index: int) -> Tenso
     return result
 
 
+def _view(x: Tensor, shape: Any) -> Any:
+    """The exporter runs the recording again, and its tensors may lie otherwise in memory."""
+    return NotImplemented if isinstance(shape, torch.dtype) else x.reshape(shape)
+
+
 def _cast(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return x.to(dtype or x.dtype)
 
@@ -107,9 +89,7 @@ _TWINS: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, axis, _: x.log_softmax(axis),
     "_to_copy": _cast,
     "_unsafe_view": torch.reshape,
-    "view": lambda x, shape: (
-        NotImplemented if isinstance(shape, torch.dtype) else x.reshape(shape)
-    ),  # Strides may differ.
+    "view": _view,
     "native_group_norm": _group_norm,
     "copy": lambda x, source, *_, **__: source.to(x.dtype).expand(x.shape),
     "fill": _fill,

@@ -51,11 +51,16 @@ def grid_of_fake_quantization(name: str, arguments: tuple) -> Grid | None:
     if name == "fused_moving_avg_obs_fake_quant":
         _, _, enabled, _, _, scale, zero_point, _, low, high, axis, *flags = arguments
         return Grid.of(scale, zero_point, axis if flags[:1] == [True] else None, low, high) if enabled.item() else None
-    if "per_channel" in name:
-        return Grid.of(*arguments[1:6])
-    return Grid.of(*arguments[1:3], None, *arguments[3:5])
+    scale, zero_point, axis, low, high, *_ = _with_axis(name, arguments)
+    return Grid.of(scale, zero_point, axis, low, high)
 
 
 def grid_of_decomposed(name: str, arguments: tuple) -> Grid:
     """From one of the quantize and dequantize operators that PT2E writes."""
-    return Grid.of(*arguments[1:7]) if "per_channel" in name else Grid.of(*arguments[1:3], None, *arguments[3:6])
+    scale, zero_point, axis, low, high, dtype = _with_axis(name, arguments)
+    return Grid.of(scale, zero_point, axis, low, high, dtype)
+
+
+def _with_axis(name: str, arguments: tuple) -> tuple:
+    """What follows the input. Only an operator that works per channel has an axis there."""
+    return arguments[1:] if "per_channel" in name else (*arguments[1:3], None, *arguments[3:])

@@ -7,7 +7,7 @@ return y                          return y1
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch.fx import Node
 from edgetpu_pipeline.importers.pytorch.capture.views import Placement
 
 # A step of the recording, or a constant.
-Value = Node | Tensor
+Value: TypeAlias = Node | Tensor
 Emit = Callable[..., Node]
 
 

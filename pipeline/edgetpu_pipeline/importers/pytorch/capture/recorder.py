@@ -14,15 +14,10 @@ from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_outputs
-from edgetpu_pipeline.importers.pytorch.capture.float_twins import (
-    RANDOM,
-    float_twin,
-    is_exportable,
-    pure_form,
-    pure_name,
-)
+from edgetpu_pipeline.importers.pytorch.capture.float_twins import float_twin
 from edgetpu_pipeline.importers.pytorch.capture.grids import Grid
 from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, storage_of, tensors_in
+from edgetpu_pipeline.importers.pytorch.capture.operators import RANDOM, is_exportable, pure_form, pure_name
 from edgetpu_pipeline.importers.pytorch.capture.quantized_twins import quantized_twin
 from edgetpu_pipeline.importers.pytorch.capture.rounding import is_rounding, record_rounding, rounded
 from edgetpu_pipeline.importers.pytorch.loading.inference import Interceptor
@@ -77,13 +72,7 @@ class _Recorder(Interceptor):
             raise self._depends_on_values()
         if not any("Tensor" in str(returned.type) for returned in op._schema.returns):
             return op(*args, **kwargs)  # A size, a scale or an assertion.
-        # Recorded before it runs, since it may write over its input.
-        values = self._record_twin(op, args, kwargs)
-        step = self._record_operator(op, args, kwargs) if values is None else None
-        result = op(*args, **kwargs)
-        for tensor, value in zip(tensors_in(result), values or self._results_of(step, result), strict=False):
-            self._bind(op, args, tensor, value)
-        return result
+        return self._record(op, args, kwargs)
 
     @contextmanager
     def guarding(self, method: str) -> Iterator[None]:
@@ -98,8 +87,20 @@ class _Recorder(Interceptor):
         with patch.object(Tensor, method, guarded):
             yield
 
+    def _record(self, op: Any, args: tuple, kwargs: dict) -> Any:
+        """An operator is recorded before it runs, since it may write over its input."""
+        if (values := self._record_twin(op, args, kwargs)) is not None:
+            result = op(*args, **kwargs)
+        else:
+            step = self._record_operator(op, args, kwargs)
+            result = op(*args, **kwargs)
+            values = self._results_of(step, result)
+        for tensor, value in zip(tensors_in(result), values, strict=False):  # A twin may leave out what training needs.
+            self._bind(op, args, tensor, value)
+        return result
+
     def _record_twin(self, op: Any, args: tuple, kwargs: dict) -> list[Value] | None:
-        """The results of other operators that compute the same, if there is a need for such."""
+        """The results of other operators that compute the same, where the operator itself will not do."""
         if (twin := _twin(op, args)) is None:
             return None
         self._replacing.append(op)
@@ -116,7 +117,7 @@ class _Recorder(Interceptor):
             step.meta["unsupported"] = f"{called.namespace}::{pure_name(called)}"
         return step
 
-    def _results_of(self, step: Node | None, result: Any) -> list[Any]:
+    def _results_of(self, step: Node, result: Any) -> list[Value]:
         if isinstance(result, Tensor):
             return [step]
         return [self._emit(operator.getitem, step, place) for place, item in enumerate(result) if item is not None]

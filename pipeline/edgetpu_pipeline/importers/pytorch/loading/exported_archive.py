@@ -82,10 +82,9 @@ def _plain_container(spec: dict[str, Any]) -> dict[str, Any]:
     """Outputs may come in a class that only the exporting program knew. A dict of its fields serves as well."""
     if not spec.get("type") or spec["type"].startswith(("builtins.", "collections.OrderedDict")):
         return spec
-    context = json.loads(spec["context"]) if spec["context"].startswith("[") else None
-    names = (
-        context[0] if context and isinstance(context[0], list) else context
-    )  # A dataclass lists its empty fields too.
+    names = json.loads(spec["context"]) if str(spec["context"]).startswith('["') else []
+    if str(spec["context"]).startswith("[["):  # A dataclass lists its filled fields, and then its empty ones.
+        names, _ = json.loads(spec["context"])
     if names and len(names) == len(spec["children_spec"]):
         return spec | {"type": "builtins.dict", "context": json.dumps(names)}
     return spec | {"type": "builtins.tuple", "context": "null"}
