@@ -321,3 +321,22 @@ def padding_that_is_same(net):
         net.layer(x, kernel=kernel, stride=stride, padding="VALID"),
         net.pool("MAX_POOL_2D", x, (kernel,) * 2, stride),
     ]
+
+
+@case("layout", absent=("TRANSPOSE",))
+def map_as_sequence(net):
+    x = net.transpose(net.layer(net.image()), TO_NCHW)
+    return net.transpose(net.unary("TANH", net.reshape(x, (1, x.shape[1], x.shape[2] * x.shape[3]))), (0, 2, 1))
+
+
+@case("heads", types=SIGNED, absent=("TRANSPOSE",), decibels=18)
+def heads_in_the_channels(net):
+    count, depth = net.between(1, 3), net.between(2, 4)
+    x = net.layer(net.image(), channels=count * 3 * depth, kernel=1)
+    positions = x.shape[1] * x.shape[2]
+    packed = net.transpose(net.reshape(x, (1, positions, count, 3 * depth)), (0, 2, 1, 3))
+    q, k, v = (net.slice(packed, 3, at * depth, (at + 1) * depth) for at in range(3))
+    scores = net.emit("BATCH_MATMUL", [q, net.transpose(k, (0, 1, 3, 2))], (1, count, positions, positions))
+    weights = net.unary("SOFTMAX", net.binary("MUL", scores, 0.5), beta=1.0)
+    mixed = net.transpose(net.emit("BATCH_MATMUL", [weights, v], v.shape), (0, 2, 1, 3))
+    return net.reshape(mixed, (*x.shape[:3], count * depth))

@@ -1,6 +1,7 @@
 """Runs an ONNX model in onnxruntime. This is native code: on a user's model, use it inside `isolation.isolated`."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from edgetpu_pipeline.recipe.source import SourceSection
 
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # Before it, weights had to be listed among the inputs.
 _FATAL_ONLY = 4
+_PROVIDERS = ("CPUExecutionProvider",)
 
 
 def run_onnx(
@@ -39,14 +41,19 @@ def run_onnx(
 def _session(part: Part) -> Any:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = usable_cores()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, the fast int8 kernels saturate at 16 bits.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    content = _as_model(part).SerializeToString()
+    optimized, as_written = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
+    for options in (optimized, as_written):
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = usable_cores()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, the fast int8 kernels saturate at 16 bits. The setting against that fails on some models.
+    optimized.add_session_config_entry("session.x64quantprecision", "1")
+    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with suppress(Exception):
+        return onnxruntime.InferenceSession(content, optimized, _PROVIDERS, enable_fallback=False)
     try:
-        return onnxruntime.InferenceSession(_as_model(part).SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, as_written, _PROVIDERS, enable_fallback=False)
     except Exception as error:
         raise _runtime_error(error) from error
 

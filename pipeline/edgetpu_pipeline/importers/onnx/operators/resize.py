@@ -12,15 +12,17 @@ from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.handlers import handles
 from edgetpu_pipeline.importers.onnx.node import Node
 from edgetpu_pipeline.importers.onnx.operators.matrices import product_of
-from edgetpu_pipeline.importers.onnx.operators.sampling import Sampling, mixing_matrix, nearest_indices, source_places
+from edgetpu_pipeline.importers.onnx.operators.sampling import (
+    Sampling,
+    mixing_matrix,
+    nearest_indices,
+    source_places,
+    tflite_nearest_indices,
+)
 from edgetpu_pipeline.importers.onnx.operators.windows import from_nhwc, to_nhwc
 
-# TFLite's options, and ONNX's names for what they do to a bilinear resize and to a nearest one.
-_SETTINGS = (
-    ({}, "asymmetric", "floor"),
-    ({"half_pixel_centers": True}, "half_pixel", "round_prefer_ceil"),
-    ({"align_corners": True}, "align_corners", "round_prefer_ceil"),
-)
+# ONNX's names for TFLite's options.
+_SETTINGS = {"asymmetric": {}, "half_pixel": {"half_pixel_centers": True}, "align_corners": {"align_corners": True}}
 
 
 @handles("Resize", "Upsample")
@@ -82,9 +84,10 @@ def _as_tflite_resize(x: Tensor, changed: dict[int, Sampling], new: Emitter) -> 
     is_nhwc = x.rank == 4 and 1 in changed
     if x.rank not in (3, 4) or not changed.keys() <= ({1, 2} if is_nhwc else {2, 3}):
         return None
-    options = next((each for each, *names in _SETTINGS if all(_is_alike(s, *names) for s in changed.values())), None)
-    if options is None:
+    fitting = [name for name in _SETTINGS if all(_is_alike(sampling, name) for sampling in changed.values())]
+    if not fitting:
         return None
+    options = _SETTINGS[fitting[0]]
     lengths = [changed[axis].length if axis in changed else size for axis, size in enumerate(x.shape)]
     kind = "RESIZE_NEAREST_NEIGHBOR" if next(iter(changed.values())).mode == "nearest" else "RESIZE_BILINEAR"
     if is_nhwc:
@@ -93,11 +96,13 @@ def _as_tflite_resize(x: Tensor, changed: dict[int, Sampling], new: Emitter) -> 
     return from_nhwc(new.resize(kind, to_nhwc(x, new), size, **options), x.rank, new)
 
 
-def _is_alike(sampling: Sampling, coordinates: str, rounding: str) -> bool:
-    tflite = sampling._replace(scale=sampling.length / sampling.size, coordinates=coordinates, rounding=rounding)
+def _is_alike(sampling: Sampling, coordinates: str) -> bool:
     if sampling.mode == "nearest":
-        return np.array_equal(nearest_indices(sampling), nearest_indices(tflite))
+        return np.array_equal(
+            nearest_indices(sampling), tflite_nearest_indices(sampling.size, sampling.length, coordinates)
+        )
     if sampling.mode != "linear" or (sampling.antialias and sampling.scale < 1):
         return False
+    tflite = sampling._replace(scale=sampling.length / sampling.size, coordinates=coordinates)
     places = [source_places(each).clip(0, each.size - 1) for each in (sampling, tflite)]
     return np.allclose(*places, rtol=1e-6, atol=1e-5)

@@ -6,11 +6,12 @@ import numpy as np
 
 from edgetpu_pipeline.importers.onnx.node import UnsupportedError
 
+_TIE = 1e-6  # As near as this to a half counts as a half.
 _ROUNDINGS = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
 }
 _REACHES = {"linear": 1, "cubic": 2}
 
@@ -57,6 +58,16 @@ def nearest_indices(sampling: Sampling) -> np.ndarray:
     if sampling.rounding not in _ROUNDINGS:
         raise UnsupportedError(f"has the nearest_mode {sampling.rounding!r}")
     return _ROUNDINGS[sampling.rounding](source_places(sampling)).clip(0, sampling.size - 1).astype(int)
+
+
+def tflite_nearest_indices(size: int, length: int, coordinates: str) -> np.ndarray:
+    """What TFLite's kernel picks. It multiplies where onnxruntime divides, which can decide a tie."""
+    at = np.arange(length, dtype=np.float32)
+    if coordinates == "align_corners":
+        places = at * np.float32((size - 1) / max(length - 1, 1)) + 0.5
+    else:
+        places = (at + (0.5 if coordinates == "half_pixel" else 0)) * np.float32(size / length)
+    return places.astype(int).clip(0, size - 1)
 
 
 def mixing_matrix(sampling: Sampling) -> np.ndarray:
