@@ -13,6 +13,7 @@ from edgetpu_pipeline.records.mapping import Mapping, Placement
 from edgetpu_pipeline.wording import counted
 
 _DECODERS = ("TFLite_Detection_PostProcess", "PosenetDecoderOp")
+_MOST_CUTS_WEIGHED = 50  # Each costs a pass over the graph, and the first ones have the most to strand.
 
 
 def predict(graph: Graph, target: Target, as_quantized: bool = False, tail_operators: int = 0) -> Mapping:
@@ -85,7 +86,7 @@ def _mapping(placements: tuple[Placement, ...], target: Target, subgraphs: int, 
     cuts = [placement for placement in on_cpu.values() if not on_cpu.keys() & placement.fed_by]
     faults = [placement for placement in on_cpu.values() if not placement.expected_on_cpu]
     culprit = max(
-        (cut for cut in cuts if not cut.expected_on_cpu),
+        [cut for cut in cuts if not cut.expected_on_cpu][:_MOST_CUTS_WEIGHED],
         key=lambda cut: _weight(stranded_behind(cut, placements)),
         default=faults[0] if faults else None,
     )
