@@ -12,6 +12,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.model_file import ModelFile
 from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.evaluate.source_collapse import evaluate_build
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.load import import_model
@@ -158,14 +159,12 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
     in_nhwc = _comparable(inputs.source, channels_first(dataset.inputs))
     outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), dataset.inputs))
-    if starved := starved_layers(inputs.source.graph):
-        # Its float form has those weights too, so nothing that is measured against that can be trusted.
-        found = [*subject.notices, starvation_finding(starved)]
-    else:
-        starved = starved_layers(subject.body)
-        measured = quantization_findings(accuracy, layers, outliers, _FROM_FLOAT if starved else subject.remedy)
-        found = [*misfits, *subject.notices, *([starvation_finding(starved)] if starved else []), *measured]
-    findings = [*found, *(notice for notice in dataset.notices if notice.level == "warning")]
+    starved = starved_layers(inputs.source.graph) or starved_layers(subject.body)
+    findings = [*subject.notices, *([starvation_finding(starved)] if starved else [])]
+    if not (starved and _has_lost_its_weights(subject, inputs, recipe)):
+        remedy = _FROM_FLOAT if starved and subject.remedy == _BY_OTHERS else subject.remedy
+        findings = [*misfits, *findings, *quantization_findings(accuracy, layers, outliers, remedy)]
+    findings += [notice for notice in dataset.notices if notice.level == "warning"]
     if not conventions:
         message = "The preprocessing was not checked: that takes labelled samples, and a model with one image input."
         findings.append(Notice(code="preprocessing_not_checked", message=message, level="info"))
@@ -177,3 +176,10 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
         layers=layers,
         conventions=conventions,
     )
+
+
+def _has_lost_its_weights(subject: _Subject, inputs: Inputs, recipe: Recipe) -> bool:
+    """Then the source's float form is ruined too, and nothing that is measured against it can be trusted."""
+    source = replace(inputs.source, reference=inputs.consumer.adapt(inputs.imported.reference))
+    outputs = evaluate_build(subject.built, source, inputs.dataset, recipe).accuracy.outputs
+    return any(output.collapsed_by == "weight scales" for output in outputs)

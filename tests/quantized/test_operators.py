@@ -7,6 +7,7 @@ from tests.support.qdq import Kept, Net
 
 MAP = (1, 4, 12, 12)
 WINDOW = {"kernel_shape": [3, 3], "pads": [1] * 4}
+LAYERS = ("conv", "depthwise", "grouped", "transposed", "dense")
 CASES = {}
 
 
@@ -105,11 +106,10 @@ case(
 case(2, out=(1 / 512, 0), sigmoid_finer=lambda net, x: net("Sigmoid", x))
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @pytest.mark.parametrize("name", CASES)
-def test_an_operator_keeps_within_its_bound_with_no_data(name, dtype):
+def test_an_operator_keeps_within_its_bound_with_no_data(name):
     function, out, most_steps = CASES[name]
-    net = Net(dtype)
+    net = Net()
     kept = Kept(net.model(net.rounded(function(net, net.source(*MAP)), *out)), count=2)
 
     assert kept.source.quantized and kept.is_exact and kept.is_wholly_mapped
@@ -127,3 +127,14 @@ def test_an_operator_keeps_within_its_bound_with_no_data(name, dtype):
         kept.kinds,
     )
     assert max(kept.differences(runtime).max() for runtime in ("2.5", "xnnpack")) <= most_steps
+
+
+def test_operators_keep_their_bounds_in_uint8_where_asymmetric_weights_call_for_it():
+    net = Net()
+    x = net.source(*MAP)
+    chosen = [case for name, case in CASES.items() if case[2] <= 1 and not name.startswith(LAYERS)]
+    outputs = [net.rounded(function(net, x), *out) for function, out, _ in chosen]
+    kept = Kept(net.model(*outputs, net.rounded(net.conv(x, 4, 4, scheme="asymmetric"), 0.02)), count=1, tail="none")
+
+    assert {op.output.dtype for op in kept.body.operators if op.kind in ("ADD", "MUL", "LOGISTIC")} == {"uint8"}
+    assert kept.is_exact and kept.is_wholly_mapped and kept.differences("2.5").max() <= 1

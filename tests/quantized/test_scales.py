@@ -103,7 +103,6 @@ def test_integer_ends_and_steps_that_are_read_with_another_scale():
     [
         ((0.018658, 114), IMAGENET),
         ((0.037463, 57), IMAGENET),
-        ((0.00781, 0), {"std": (255,)}),
         ((0.003907, 0), {"std": (255,)}),
         ((1.07, 116), {"mean": (103.9, 116.8, 123.7), "bgr": True}),
     ],

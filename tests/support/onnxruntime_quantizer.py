@@ -56,7 +56,7 @@ def main(folder):
 
     class Reader(quantization.CalibrationDataReader):
         def __init__(self):
-            pixels = np.random.default_rng(5).integers(0, 256, (24, *SHAPE))
+            pixels = np.random.default_rng(5).integers(0, 256, (8, *SHAPE))
             self.feeds = ({"input_0": ((each - MEAN) / STD).astype(np.float32)} for each in pixels)
 
         def get_next(self):

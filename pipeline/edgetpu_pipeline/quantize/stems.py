@@ -19,6 +19,7 @@ from edgetpu_pipeline.rewrites.arithmetic import AFFINE
 from edgetpu_pipeline.rewrites.axes import SLICES
 
 _KINDS = (*AFFINE, *SLICES, "DIV", "GATHER", "REVERSE_V2", "SPLIT", "UNPACK", "PACK", "CONCATENATION", "RESHAPE")
+_ROUNDING = ("QUANTIZE", "MAXIMUM", "MINIMUM")  # A reduced range is clamped first.
 _TOLERANCE = 0.01  # Of a pixel's level.
 
 
@@ -40,7 +41,7 @@ def _end_of_stem(x: Tensor, graph: Graph) -> Tensor | None:
     for op in graph.operators:
         if known.isdisjoint(op.operands):
             continue
-        if op.kind == "QUANTIZE":
+        if op.kind in _ROUNDING:
             ends.add(op.input(0))
         elif op.kind in _KINDS and known.issuperset(op.computed_inputs):
             known.update(op.outputs)

@@ -72,11 +72,14 @@ def _run(rewrites: Sequence[Rewrite], target: Target, graph: Graph) -> Rewritten
 
 
 def _summarized(applied: Sequence[AppliedRewrite]) -> tuple[AppliedRewrite, ...]:
-    """To a user, the exact fusions are one thing."""
-    names = {rewrite.name for rewrite in (*_IN_ANY_LAYOUT, *_IN_NHWC)}
-    layers = dict.fromkeys(layer for each in applied if each.name in names for layer in each.layers)
-    fused = [AppliedRewrite(name=FUSED, reason=_REASON, layers=tuple(layers))] if layers else []
-    return (*fused, *(each for each in applied if each.name not in names))
+    """One entry for each rewrite, however many steps it had a part in. To a user, the exact fusions are one thing."""
+    fusions = {rewrite.name for rewrite in (*_IN_ANY_LAYOUT, *_IN_NHWC)}
+    merged: dict[str, AppliedRewrite] = {}
+    for each in applied:
+        entry = AppliedRewrite(name=FUSED, reason=_REASON) if each.name in fusions else each
+        earlier = merged.get(entry.name, entry)
+        merged[entry.name] = earlier.model_copy(update={"layers": tuple(dict.fromkeys(earlier.layers + each.layers))})
+    return tuple(merged.values())
 
 
 def _with_runnable_float_layers(graph: Graph) -> Graph:
