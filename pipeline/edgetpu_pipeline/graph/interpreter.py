@@ -8,6 +8,8 @@ import numpy as np
 from ai_edge_litert import interpreter as litert
 
 from edgetpu_pipeline.graph.model import Graph
+from edgetpu_pipeline.graph.reader import read_graph
+from edgetpu_pipeline.graph.tensor import Tensor
 from edgetpu_pipeline.graph.writer import write_graph
 
 Kernels = Literal["xnnpack", "builtin", "reference"]
@@ -17,6 +19,7 @@ _RESOLVERS = {
     "builtin": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "reference": litert.OpResolverType.BUILTIN_REF,
 }
+_SHARING_MEMORY = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
 
 
 def usable_cores() -> int:
@@ -27,17 +30,16 @@ class Interpreter:
     """Takes and gives arrays in the tensors' own types, by position. Each run starts from a clean state."""
 
     def __init__(self, model: Graph | bytes, kernels: Kernels = "xnnpack", threads: int = 1) -> None:
-        content = write_graph(model) if isinstance(model, Graph) else model
         try:
-            self._native = _prepared(content, kernels, threads)
+            self._native, shown = _prepared(model, kernels, threads)
         except RuntimeError:
             if kernels != "xnnpack":
                 raise
             # XNNPACK refuses some valid models outright, such as those with extreme ratios of scales.
-            self._native = _prepared(content, "builtin", threads)
+            self._native, shown = _prepared(model, "builtin", threads)
         # The public accessors describe each tensor in full, which is slow when there are hundreds.
         self._inputs = self._native._interpreter.InputIndices().tolist()
-        self._outputs = self._native._interpreter.OutputIndices().tolist()
+        self._outputs = self._native._interpreter.OutputIndices().tolist()[shown]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         self._invoke(inputs)
@@ -55,9 +57,28 @@ class Interpreter:
         self._native.invoke()
 
 
-def _prepared(content: bytes, kernels: Kernels, threads: int) -> litert.Interpreter:
+def _prepared(model: Graph | bytes, kernels: Kernels, threads: int) -> tuple[litert.Interpreter, slice]:
+    """The interpreter, and which of its outputs are the model's own."""
+    shown = slice(None)
+    if kernels != "xnnpack":
+        graph = model if isinstance(model, Graph) else read_graph(model)
+        if views := _views_of_live_tensors(graph):
+            model, shown = graph.but(outputs=(*graph.outputs, *views)), slice(len(graph.outputs))
+    content = write_graph(model) if isinstance(model, Graph) else model
     native = litert.Interpreter(
         model_content=content, num_threads=threads, experimental_op_resolver_type=_RESOLVERS[kernels]
     )
     native.allocate_tensors()
-    return native
+    return native, shown
+
+
+def _views_of_live_tensors(graph: Graph) -> list[Tensor]:
+    """LiteRT's own kernels may work in place on a reshape's result, and so overwrite its input while that is still
+    to be read. As outputs, such results get memory of their own. The board's runtime never works in place."""
+    views = []
+    for op in graph.operators:
+        if op.kind in _SHARING_MEMORY and op.computed_inputs and not graph.sole_consumer(op.computed_inputs[0]):
+            results = (result for reader in graph.consumers(op.output) for result in reader.outputs)
+            if any(result.size == op.output.size for result in results):
+                views.append(op.output)
+    return [view for view in views if view not in graph.outputs]
