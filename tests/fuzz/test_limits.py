@@ -239,6 +239,15 @@ def test_an_archive_of_too_many_files_is_refused(tmp_path, monkeypatch):
     assert "2 files" in refusal_of(unpack_beside, written(tmp_path / "a.zip", zipped(dict.fromkeys("abc", ""))))
 
 
+@pytest.mark.slow
+def test_a_tensorflow_constant_past_the_limit_is_refused_before_it_is_converted(tmp_path):
+    axes = " ".join(f"dim {{ size: {size} }}" for size in HUGE)
+    value = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {axes} }} float_val: 1 }}"
+    node = f'node {{ name: "c" op: "Const" attr {{ key: "value" value {{ {value} }} }} }}'
+    with pytest.raises(InputError, match=f"The constant 'c' .* {limits.TENSOR_SIZE}"):
+        build(written(tmp_path / "graph.pbtxt", node))
+
+
 def test_the_command_exits_with_2_under_a_memory_cap(tmp_path):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))

@@ -4,8 +4,8 @@ import re
 
 _CALL_SCOPES = re.compile(r"^(?:(?:Stateful)?PartitionedCall(?:_\d+)?/)+")
 _TENSORFLOW_OPERATION = re.compile(
-    r"(?:[A-Z][A-Za-z0-9]*|add|sub|mul|truediv|concat|convolution|depthwise|batchnorm|resize|conv(?:2d)?_transpose|einsum)"
-    r"_?\d*"
+    r"(?:[A-Z][A-Za-z0-9]*+|add|sub|mul|truediv|concat|convolution|depthwise|batchnorm|resize|conv(?:2d)?_transpose"
+    r"|einsum)(?:_?\d++)*+"  # The stock converter numbers int8 tensors once more, with no underscore.
 )
 
 

@@ -91,5 +91,5 @@ def _size(value: Any) -> int:
     if value is None or isinstance(value, int | float):
         return 0
     if isinstance(value, bytes | np.ndarray):
-        return memoryview(value).nbytes
+        return len(value) if isinstance(value, bytes) else value.nbytes
     return _OFFSET_BYTES + sum(map(_size, value if isinstance(value, list) else vars(value).values()))

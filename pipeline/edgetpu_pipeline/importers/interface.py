@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -56,6 +57,7 @@ def settle_shapes(
                 f"--input-shape gives {_text(asked[name])}, but the input {name!r} has the shape {_text(shape)}.",
                 "Fill in the open dimensions (?) only. For another size, export the model again with that size.",
             )
+        limits.check_shape(shapes[name], f"The input {name!r}")
     return shapes
 
 

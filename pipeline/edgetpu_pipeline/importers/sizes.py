@@ -1,8 +1,9 @@
-"""Refuses a model whose files are past the limits, from their sizes and directories alone."""
+"""Refuses a model whose files are past the limits, from what they say of themselves."""
 
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from edgetpu_pipeline import limits
 
@@ -21,6 +22,15 @@ def check_model_size(path: Path) -> None:
     elif path.is_file():
         limits.MODEL_SIZE.check_file(path)
         limits.MODEL_SIZE.check(_unpacked_size(path), f"{path}, once unpacked,")
+
+
+def check_constants(graph_def: Any, path: Path) -> None:
+    """In a TensorFlow graph one value can fill a constant of any shape, which the converter would write out."""
+    in_functions = (node for function in graph_def.library.function for node in function.node_def)
+    for node in (*graph_def.node, *in_functions):
+        if node.op == "Const" and "value" in node.attr:
+            shape = node.attr["value"].tensor.tensor_shape
+            limits.check_shape([axis.size for axis in shape.dim], f"The constant {node.name!r} in {path}")
 
 
 def _unpacked_size(path: Path) -> int:

@@ -72,7 +72,6 @@ class Writer:
         self._stored_bytes = 0
 
     def add_input(self, name: str, shape: Shape) -> Blob:
-        limits.check_shape(shape, f"The input {name!r}")
         self._graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         self._types[name] = self._graph.input[-1].type
         return Blob.plain(name, shape)
