@@ -52,7 +52,8 @@ def logging_to(log: Path) -> Iterator[None]:
 @contextmanager
 def noting_mishaps() -> Iterator[list[str]]:
     """Yield a list of the work that was killed, or short of memory or disk, in the block. It may go well next time."""
-    token = _mishaps.set(mishaps := [])
+    mishaps: list[str] = []
+    token = _mishaps.set(mishaps)
     try:
         yield mishaps
     finally:

@@ -8,7 +8,7 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -62,11 +62,9 @@ def save_report(report: Report, folder: Path) -> None:
 def remove_build(folder: Path) -> None:
     """Remove a build's own files, and the folder too if that leaves it empty."""
     with _in_sole_charge(folder):
-        if names := _files_of_build(folder):
-            for name in (*names, HTML_FILE, REPORT_FILE):
-                (folder / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.rmdir()
+        _remove((*_files_of_build(folder), HTML_FILE, REPORT_FILE), folder)
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _report_files(report: Report) -> dict[str, bytes]:
@@ -85,6 +83,11 @@ def _stored_report(folder: Path) -> Report | None:
 def _files_of_build(folder: Path) -> set[str]:
     report = _stored_report(folder)
     return {file.name for file in report.files if file.name == Path(file.name).name} if report else set()
+
+
+def _remove(names: Iterable[str], folder: Path) -> None:
+    for file in filter(Path.is_file, (folder / name for name in names)):
+        file.unlink()
 
 
 @contextmanager
@@ -119,8 +122,7 @@ def _commit(staged: Path, folder: Path) -> None:
 def _move_in(folder: Path) -> None:
     incoming = folder / _INCOMING
     if (incoming / REPORT_FILE).exists():
-        for obsolete in _files_of_build(folder) - _files_of_build(incoming):
-            (folder / obsolete).unlink(missing_ok=True)
+        _remove(_files_of_build(folder) - _files_of_build(incoming), folder)
         # report.json comes last: until it is there, its predecessor's hashes disown the new files.
         for file in sorted(incoming.iterdir(), key=lambda file: file.name == REPORT_FILE):
             file.replace(folder / file.name)

@@ -84,8 +84,8 @@ def _by_position(
     ids = sorted(found.names)
     if not found.numbered and not listed:
         if classes.count not in (None, len(ids) + (classes.offset or 0)):
-            names = few(sorted(found.names.values(), key=plain), 8)
-            cause = f"The model has {classes.count} classes, but {found.origin} names {len(ids)}: {names}."
+            found_names = few(sorted(found.names.values(), key=plain), 8)
+            cause = f"The model has {classes.count} classes, but {found.origin} names {len(ids)}: {found_names}."
             raise OtherClassesError(cause, _GIVE_NAMES)
         message = f"The model's classes are taken to be in sorted order: {few(found.names[number] for number in ids)}."
         notices.append(Notice(code="class_order_assumed", message=message, remedy=_GIVE_NAMES, level="info"))
