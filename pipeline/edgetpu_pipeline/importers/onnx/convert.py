@@ -11,7 +11,7 @@ import edgetpu_pipeline.importers.onnx.quantized.handlers  # noqa: F401
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Signature, Tensor
 from edgetpu_pipeline.importers.onnx.constants import dtype_of
-from edgetpu_pipeline.importers.onnx.emitter import Emitter
+from edgetpu_pipeline.importers.onnx.emitter import SEQUENCE, Emitter
 from edgetpu_pipeline.importers.onnx.interface import Part, select_part
 from edgetpu_pipeline.importers.onnx.refusals import refusal_error
 from edgetpu_pipeline.importers.onnx.walk import Walk
@@ -32,6 +32,8 @@ def convert_onnx(model: onnx.ModelProto, section: SourceSection) -> Graph:
     for name in part.outputs:
         outputs.append(_output(name, part, walk, taken=[*inputs, *outputs]))
     graph = Graph(tuple(inputs), tuple(outputs), tuple(walk.operators)).pruned()
+    if any(tensor.dtype == SEQUENCE for tensor in graph.tensors):
+        raise InputError("The model gives a list where a tensor is needed.", "Return the list's tensors one by one.")
     return _with_source_names(graph, part, walk)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,17 @@ from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.builder import Operand
 from edgetpu_pipeline.importers.onnx.constants import moved
 
+SEQUENCE = "sequence"  # The type of a tensor that stands for a list of others.
+
 _INT32 = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a node leaves for later ones: the source of each reshaped tensor, and the parts of each sequence."""
+
+    reshaped: dict[Tensor, Tensor] = field(default_factory=dict)
+    sequences: dict[Tensor, tuple[Tensor, ...]] = field(default_factory=dict)
 
 
 class Emitter(Builder):
@@ -19,10 +30,9 @@ class Emitter(Builder):
     Computed integers are int32, since old runtimes have few kernels for int64. Constants are narrowed as they are used.
     """
 
-    def __init__(self, origin: str, reshaped: dict[Tensor, Tensor] | None = None) -> None:
-        """`reshaped` is shared by all nodes. It leads from the result of each reshape to what was reshaped."""
+    def __init__(self, origin: str, notes: Notes | None = None) -> None:
         super().__init__(origin)
-        self.reshaped = {} if reshaped is None else reshaped
+        self.notes = notes or Notes()
 
     def append(self, kind: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], **options: Any) -> None:
         super().append(kind, [tensor and _narrowed(tensor) for tensor in inputs], outputs, **options)
@@ -38,7 +48,7 @@ class Emitter(Builder):
         if x.is_constant:
             return moved(x, lambda data: data.reshape(shape))
         result = self.reshape(x, shape)
-        self.reshaped[result] = self.reshaped.get(x, x)
+        self.notes.reshaped[result] = self.notes.reshaped.get(x, x)
         return result
 
     def permuted(self, x: Tensor, order: Sequence[int]) -> Tensor:
@@ -87,6 +97,8 @@ class Emitter(Builder):
 
     def joined(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         parts = [part for part in parts if part.size] or parts[:1]
+        if all(part.is_constant for part in parts):
+            return self.constant(np.concatenate([part.values for part in parts], axis), parts[0].dtype)
         return self.concat(parts, axis) if len(parts) > 1 else parts[0]
 
     def padded(self, x: Tensor, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:

@@ -34,7 +34,7 @@ def refusal_error(refusals: Sequence[Refusal], part: Part, computed: Collection[
         remedy = (
             f"They are at the model's end. Leave them to your application, and build with --outputs {','.join(ends)}"
         )
-    return InputError(f"The model has {count} that cannot be imported:{lines}\n", remedy)
+    return InputError(f"The model has {count} that cannot be imported:{lines}", remedy)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.importers.onnx.constants import constant, folded
 from edgetpu_pipeline.importers.onnx.definitions import definition, is_defined, stand_ins
-from edgetpu_pipeline.importers.onnx.emitter import Emitter
+from edgetpu_pipeline.importers.onnx.emitter import Emitter, Notes
 from edgetpu_pipeline.importers.onnx.handlers import HANDLERS, translate
 from edgetpu_pipeline.importers.onnx.interface import EXPORT_AGAIN, names_read, opsets_of
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError, domain_of, layer_of
@@ -38,7 +38,7 @@ class Walk:
         self._wanted = set(wanted)
         self._layer = layer
         self._unknown_constants: set[str] = set()
-        self._reshaped: dict[Tensor, Tensor] = {}
+        self._notes = Notes()
 
     def run(self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> None:
         self._wanted.update(name for node in nodes for name in names_read(node))
@@ -83,7 +83,7 @@ class Walk:
             return folded(proto, self._opsets, known)
         if handler is None and is_defined(proto, self._opsets):
             return self._by_definition(proto, known)
-        new = Emitter(self._layer or layer_of(proto), self._reshaped)
+        new = Emitter(self._layer or layer_of(proto), self._notes)
         translated = translate(node, new)
         self.operators += new.operators
         limits.OPERATORS.check(len(self.operators), "The model")
@@ -105,6 +105,7 @@ class Walk:
     ) -> list[Tensor]:
         """The outputs of a graph that stands for one node."""
         inner.values.update(known)
+        inner._notes = self._notes
         inner.run(graph, graph.node)
         if inner.refusals:
             held = dict.fromkeys(node.op_type + (f", which {why}" if why else "") for node, why in inner.refusals)

@@ -13,5 +13,6 @@ from edgetpu_pipeline.importers.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    sequences,
     shapes,
 )

@@ -27,7 +27,7 @@ def batch_norm(node: Node, new: Emitter) -> Tensor:
 @handles("InstanceNormalization")
 def instance_norm(node: Node, new: Emitter) -> Tensor:
     x = node.input(0)
-    whole = new.reshaped.get(x, x)
+    whole = new.notes.reshaped.get(x, x)
     # PyTorch writes a group norm so. As one, it keeps its channels apart, and can be turned to NHWC.
     if (
         x.rank == 3 <= whole.rank
