@@ -22,7 +22,7 @@ def first_column(heading):
 @cache
 def modules():
     files = (file for file in SOURCE.rglob("*.py") if not OF_DIAGNOSE_ALONE.search(file.relative_to(SOURCE).as_posix()))
-    return [ast.parse(file.read_text()) for file in files]
+    return [ast.parse(text) for file in files if re.search(r"Notice\(|Gate\(|judged\(", text := file.read_text())]
 
 
 def literals(function, keyword):

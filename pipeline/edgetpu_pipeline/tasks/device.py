@@ -42,15 +42,17 @@ CHECK_FLAGS = (
 
 def chosen_build(flags: RecipeFlags) -> tuple["Recipe", "Report | None"]:
     """`--out` with no recipe or model stands for the finished build in that folder, as it is."""
+    from edgetpu_pipeline.outputs import previous_report
     from edgetpu_pipeline.recipe import Recipe
     from edgetpu_pipeline.records.report import REPORT_FILE, Report
 
     folder = flags.overrides.get("output.folder")
     if flags.path or "model" in flags.overrides or folder is None:
         return flags.load(), None
+    report = previous_report(folder)  # This also finishes a publication that was cut short.
     if not (folder / REPORT_FILE).is_file():
         raise InputError(f"There is no build in {folder}.", "Check --out, or add the --recipe to build.")
-    report = Report.load(folder)
+    report = report or Report.load(folder)
     # A report never chooses a board, nor a command to run on one.
     return Recipe.model_validate(report.recipe | {"board": {}}).overridden(flags.overrides), report
 

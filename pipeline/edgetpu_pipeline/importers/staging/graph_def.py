@@ -10,6 +10,7 @@ from tensorflow.core.framework import graph_pb2, types_pb2
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers import protobufs
 from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
+from edgetpu_pipeline.importers.sizes import check_constants
 from edgetpu_pipeline.importers.staging import detection_postprocess, protos
 from edgetpu_pipeline.importers.staging.protos import needed_nodes, node_name
 from edgetpu_pipeline.importers.staging.staged import Staged
@@ -24,6 +25,7 @@ _RESULT_COUNTS = {detection_postprocess.OPERATION: len(detection_postprocess.RES
 
 def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
     graph_def = protobufs.parse(path, graph_pb2.GraphDef(), "a frozen graph")
+    check_constants(graph_def, path)
     nodes = {node.name: node for node in graph_def.node}
     _check_exist(nodes, (*options.inputs, *options.outputs))
     outputs = options.outputs or _find_outputs(nodes)

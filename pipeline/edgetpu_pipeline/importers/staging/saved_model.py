@@ -16,6 +16,7 @@ from edgetpu_pipeline.importers.interface import (
     choose_signature,
     settle_shapes,
 )
+from edgetpu_pipeline.importers.sizes import check_constants
 from edgetpu_pipeline.importers.staging import protos
 from edgetpu_pipeline.importers.staging.signature_order import SignatureOrder
 from edgetpu_pipeline.importers.staging.staged import Staged
@@ -52,6 +53,8 @@ def _read_meta_graph(source: Path) -> Any:
     saved_model = protobufs.parse(file, saved_model_pb2.SavedModel(), "a SavedModel")
     if not saved_model.meta_graphs:
         raise damaged(file, "a SavedModel")
+    for graph in saved_model.meta_graphs:
+        check_constants(graph.graph_def, file)
     serving = [graph for graph in saved_model.meta_graphs if _signatures(graph)]
     if not serving:
         raise InputError(

@@ -86,7 +86,9 @@ def _scales_unevenly(op: Operator) -> bool:
 def _joins_levels(op: Operator, graph: Graph) -> bool:
     """Whether feature maps of several sizes are flattened and joined, as a detector's are."""
     firsts = [list(lineage(part, graph))[-1] for part in op.computed_inputs]
-    return len({first.shape[1:3] for first in firsts if first.rank == 4}) > 1 and op.output.rank > 2
+    maps = [first.shape for first in firsts if first.rank == 4]
+    one_map_in_two_layouts = len({tuple(sorted(shape)) for shape in maps}) == 1
+    return len({shape[1:3] for shape in maps}) > 1 and not one_map_in_two_layouts and op.output.rank > 2
 
 
 def _mixing(joins: Sequence[Operator], graph: Graph, feeds: Feeds) -> Iterator[Operator]:
