@@ -12,7 +12,9 @@ from flatbuffers import flexbuffers
 from edgetpu_pipeline.edgetpu.compiled import read_compiled
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import read_graph, write_graph
+from edgetpu_pipeline.importers.caffe2.netdef import read_net
 from edgetpu_pipeline.isolation import isolated
+from tests.caffe2.nets import Nets
 from tests.fuzz.campaign import fuzz
 from tests.fuzz.caps import cap_memory, cpu_seconds
 from tests.fuzz.forgeries import Shared, tflite_with, zipped
@@ -102,3 +104,11 @@ def test_a_compiled_program_whose_weights_run_past_its_end_is_damaged():
     damaged = replace(op, custom_options=op.custom_options.replace(length, struct.pack("<I", 1 << 30)))
     with pytest.raises(InputError, match="cannot be read"):
         read_compiled(compiled_graph().but(operators=(damaged,)))
+
+
+def test_weights_in_text_form_are_read_exactly_and_in_little_memory(tmp_path):
+    nets = Nets()
+    weights = nets.random.choice(np.frombuffer(b"\0\xff\\\"'#\n7", np.uint8), 500_000)
+    nets.uint8s("w", weights, 0.1, 128)
+    file = nets.save(tmp_path, init="init_net.pbtxt") / "init_net.pbtxt"
+    assert capped(lambda path: read_net(path).ops[0].arguments["values"].s, file) == weights.tobytes()

@@ -7,6 +7,7 @@ from typing import Any
 
 from edgetpu_pipeline import limits
 
+_TEXT_SUFFIXES = (".pbtxt", ".prototxt")
 _SAVED_MODEL_FILE = "saved_model.pb*"
 # The folder of a SavedModel, or of an unpacked .keras file, may also hold samples and builds.
 _LOADED_FROM_A_FOLDER = (_SAVED_MODEL_FILE, "variables/*", "assets/*", "config.json", "model.weights.h5")
@@ -19,8 +20,9 @@ def check_model_size(path: Path) -> None:
     if path.is_dir():
         files = [file for pattern in _LOADED_FROM_A_FOLDER for file in path.glob(pattern) if file.is_file()]
         limits.MODEL_SIZE.check(sum(file.stat().st_size for file in files), path)
+        limits.MODEL_TEXT_SIZE.check_file(path / "saved_model.pbtxt")
     elif path.is_file():
-        limits.MODEL_SIZE.check_file(path)
+        (limits.MODEL_TEXT_SIZE if path.suffix.lower() in _TEXT_SUFFIXES else limits.MODEL_SIZE).check_file(path)
         limits.MODEL_SIZE.check(_unpacked_size(path), f"{path}, once unpacked,")
 
 
