@@ -13,8 +13,8 @@ from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import Evaluation
 from edgetpu_pipeline.evaluate.feeding import one_class_notices
+from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.evaluate.source_collapse import evaluate_build
 from edgetpu_pipeline.files import sha256, sha256_of_path
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.formats import identify

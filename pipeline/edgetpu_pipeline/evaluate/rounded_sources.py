@@ -1,0 +1,64 @@
+"""Evaluates the build of a source that rounds: its own scales may have ruined it, and agreeing with it hides that."""
+
+from dataclasses import replace
+
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate, output_watches, paired_outputs
+from edgetpu_pipeline.evaluate.fidelity import OutputWatch
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, ReferenceModel
+from edgetpu_pipeline.evaluate.unrounded import without_rounding
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.importers.source import Source
+from edgetpu_pipeline.importers.starved_weights import starved_layers
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.accuracy import OutputFidelity
+
+_LEAST_SAMPLES = 8  # Fewer may all be of one class.
+
+
+def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recipe) -> Evaluation:
+    """As `evaluate`, and a quantized source's outputs are also judged against the source without its rounding."""
+    if (unrounded := without_rounding(source)) is None:
+        return evaluate(built, source.reference, dataset, recipe)
+    if recipe.quantize.requantize:
+        evaluation = _requantized(built, source.reference, unrounded, dataset, recipe)
+    else:
+        evaluation = evaluate(built, source.reference, dataset, recipe)
+    accuracy, watches = evaluation.accuracy, _watched_until_varied(built, unrounded, dataset)
+    lost_weights = accuracy.samples >= _LEAST_SAMPLES and bool(starved_layers(source.graph))
+    outputs = tuple(_judged(*pair, dataset.task, lost_weights) for pair in zip(accuracy.outputs, watches, strict=True))
+    return replace(evaluation, accuracy=accuracy.model_copy(update={"outputs": outputs}))
+
+
+def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Dataset, recipe: Recipe) -> Evaluation:
+    """It should follow the network that it was quantized from. Its scores on labels still stand beside the source's."""
+    evaluation = evaluate(built, unrounded, dataset, recipe)
+    if not (dataset.evaluation and dataset.evaluation.labelled):
+        return evaluation
+    scored = evaluate(built, rounded, dataset, recipe)
+    accuracy = scored.accuracy.model_copy(update={"outputs": evaluation.accuracy.outputs})
+    noise = [notice for notice in evaluation.notices if notice.code == "output_is_noisy"]
+    return Evaluation(accuracy, (*(notice for notice in scored.notices if notice.code != "output_is_noisy"), *noise))
+
+
+def _watched_until_varied(built: Built, unrounded: Graph, dataset: Dataset) -> list[OutputWatch]:
+    """A healthy model takes only a few samples."""
+    assert dataset.evaluation
+    model = BuiltModel(built, dataset.inputs)
+    watches = output_watches(unrounded, model, dataset, dataset.task)
+    for _, wanted, given in paired_outputs(dataset.evaluation, model, ReferenceModel(unrounded, dataset.inputs)):
+        for watch, *pair in zip(watches, wanted or (), given, strict=True):
+            watch.add(*pair)
+        if not any(watch.may_collapse for watch in watches):
+            break
+    return watches
+
+
+def _judged(output: OutputFidelity, watch: OutputWatch, task: str, lost_weights: bool) -> OutputFidelity:
+    if output.collapsed:
+        return output
+    if watch.has_collapsed(task):
+        return output.model_copy(update={"collapsed": True, "collapsed_by": "activation scales"})
+    if lost_weights and watch.may_collapse:  # Without its weights, the unrounded source gives one answer too.
+        return output.model_copy(update={"collapsed": True, "collapsed_by": "weight scales"})
+    return output
