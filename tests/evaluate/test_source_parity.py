@@ -49,6 +49,15 @@ def test_one_wrong_value_fails_a_float_import_and_float_noise_does_not():
     assert gate(failed, limit=2).status == "passed"
 
 
+@pytest.mark.parametrize(("wrong", "status"), [(np.s_[0, 0, 0, :3], "passed"), (np.s_[:, 0, 0, 0], "failed")])
+def test_a_large_float_output_may_have_strays_but_no_wrong_corner(wrong, status):
+    theirs, *_ = roundings(0, (32, 1, 64, 64))
+    ours = theirs.copy()
+    ours[wrong] += 1
+    head = Head(0, "map", "other", 0)
+    assert gate(compare_output(Answers(theirs, ours), head, None, is_selected=False)).status == status
+
+
 @pytest.mark.parametrize("shape", [(32, 1, 10), (32, 1, 1), (4, 1, 10)])
 def test_faithful_roundings_keep_the_bound(shape):
     head = Head(0, "y", "vector", shape[-1])

@@ -15,7 +15,7 @@ class OutputParity(Record):
     identical: Figure
     top_1: Figure | None = None  # Of an output that chooses a class.
     top_5: Figure | None = None  # The framework's class is among our first five.
-    measure: Literal["largest difference", "mean difference", "share that differs"]
+    measure: Literal["largest difference", "99.99th percentile", "mean difference", "share that differs"]
     judged: Figure  # That measure,
     limit: float  # and its bound.
 

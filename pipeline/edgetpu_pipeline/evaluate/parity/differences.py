@@ -15,6 +15,7 @@ from edgetpu_pipeline.records.parity import OutputParity
 _HALF_A_STEP = 0.5
 _LEVELS = 255
 _FLOAT_NOISE = 1e-4  # Of an output's magnitude. A step is never finer, however little the output varies.
+_VALUES_FOR_A_STRAY = 10_000
 _TOP = 5
 _TIES, _TIED_SHARE = 3, 0.01
 
@@ -38,7 +39,7 @@ def compare_output(answers: Answers, head: Head, step: float | None, *, is_selec
     if is_selected:
         bound = _bound_on_share(answers, _HALF_A_STEP * step)
     elif answers.unrounded is None:
-        bound = {"measure": "largest difference", "judged": _steps(steps.max()), "limit": _HALF_A_STEP}
+        bound = _bound_on_largest(steps)
     else:
         limit = _HALF_A_STEP + _rounding_noise(answers, lambda difference: difference / step)
         bound = {"measure": "mean difference", "judged": _steps(steps.mean()), "limit": limit}
@@ -56,6 +57,14 @@ def compare_output(answers: Answers, head: Head, step: float | None, *, is_selec
 def _step_of_range(values: np.ndarray) -> float:
     """The step that 8 bits would give a float output."""
     return max(float(np.ptp(values)) / _LEVELS, _FLOAT_NOISE * float(np.abs(values).max())) or 1.0
+
+
+def _bound_on_largest(steps: np.ndarray) -> dict[str, Any]:
+    """A steep spot, such as a softmax between two near-ties, can blow float noise up in a stray value."""
+    strays = steps.size // _VALUES_FOR_A_STRAY
+    largest = np.partition(steps, -1 - strays, axis=None)[-1 - strays]
+    measure = "99.99th percentile" if strays else "largest difference"
+    return {"measure": measure, "judged": _steps(largest), "limit": _HALF_A_STEP}
 
 
 def _bound_on_share(answers: Answers, tolerance: float) -> dict[str, Any]:
