@@ -11,8 +11,8 @@ from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.model_file import ModelFile
+from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.evaluate.source_collapse import evaluate_build
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.load import import_model
