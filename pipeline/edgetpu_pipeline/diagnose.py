@@ -123,9 +123,8 @@ def _lined_up(file: ModelFile, inputs: Inputs) -> Built:
 def _by_others(path: Path, built: Built, body: Graph, inputs: Inputs) -> _Subject:
     specs = inputs.dataset.inputs
     is_as_source = all(x.shape == spec.source_shape for x, spec in zip(body.inputs, specs, strict=True))
-    twin = isolated(
-        "Rewriting the float model", _comparable, inputs.source, [] if is_as_source else channels_first(specs)
-    )
+    turned = [] if is_as_source else channels_first(specs)
+    twin = isolated("Rewriting the float model", _comparable, inputs.source, turned)
     feeds = list(Feeds(_few_samples(inputs), specs, "source" if is_as_source else "nhwc"))
     return _Subject(path.name, built, body, twin, feeds, _BY_OTHERS, input_range_notices(body, specs))
 

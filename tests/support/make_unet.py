@@ -134,7 +134,7 @@ def main(folder):
     torch.set_num_threads(1)
     write_pictures(folder / "calibration", 24, seed=1)
     write_pictures(folder / "evaluation", 8, seed=2)
-    for name, net in variants(trained(steps=30)).items():
+    for name, net in variants(trained(steps=40)).items():
         sys.modules["__main__"].make = lambda net=net: net
         recipe = recipe_for("__main__:make", input_shapes={"": (1, 3, SIDE, SIDE)})
         onnx.save(to_onnx(load_model(recipe, "torch_function"), recipe.source), folder / f"{name}.onnx")
