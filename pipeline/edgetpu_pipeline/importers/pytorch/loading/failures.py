@@ -6,9 +6,8 @@ import textwrap
 import traceback
 from pathlib import Path
 
-import edgetpu_pipeline
-
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *edgetpu_pipeline.__path__, "<")
+_OURS = str(Path(__file__).parents[3])
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), _OURS, "<")
 _ADVICE = re.compile(r"\. (?:This|Please) ")
 _LONGEST = 300
 
