@@ -1,5 +1,7 @@
 """Each operator in a tiny model, against onnxruntime, and then on the Coral's own TFLite."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -7,11 +9,13 @@ from onnx import TensorProto
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx
+from edgetpu_pipeline.importers.onnx.handlers import HANDLERS
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.rewrites.passes import legalize
 from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from tests.onnx.nets import assert_close, built, feed_for, imported
 from tests.support.old_runtimes import run_on
+from tests.support.requirements import PROJECT
 
 LAST = 2**63 - 1
 PLAIN = """Abs Neg Exp Sin Cos Floor Ceil Round Sign Reciprocal Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Elu
@@ -57,6 +61,12 @@ def slice_assignment(net):
     return net.ScatterND(image(net), places, net.input(1, 4, 6, 2))
 
 
+def lists(net):
+    chunks = net.SplitToSequence(image(net), 4, axis=2)
+    rows = net.SplitToSequence(net.SequenceAt(chunks, -1), axis=2, keepdims=0)
+    return net.ConcatFromSequence(net.SequenceInsert(rows, net.input(1, 4, 6), 1), axis=-1, new_axis=1)
+
+
 def attention(net, **settings):
     return net.Attention(*(net.input(1, 5, 8) for _ in range(3)), q_num_heads=2, kv_num_heads=2, **settings)
 
@@ -86,6 +96,7 @@ CASES = {
     "reshape that keeps sizes": (17, lambda net: net.Reshape(image(net), [0, 0, -1])),
     "computed shape": (17, computed_shape),
     "gather": (17, lambda net: net.Gather(image(net), [[3, -1], [0, 0]], axis=2)),
+    "lists": (17, lists),
     "gather one": (17, lambda net: net.Gather(image(net), -1, axis=1)),
     "gather_nd": (17, lambda net: net.GatherND(image(net), [[0, -1], [0, 2]])),
     "embedding": (17, lambda net: net.Gather(net.normal(3, 4), net.input(1, 5, dtype="int64"))),
@@ -132,3 +143,9 @@ def test_all_run_on_the_corals_runtime():
         graph = set_versions(legalize(convert_onnx(built(build, opset), SourceSection()), Target()).graph)
         feed = feed_for(graph)
         assert_close(run_on("2.5", graph, [feed])[0], Interpreter(graph, "builtin")(feed), 1e-4)
+
+
+def test_the_manual_lists_every_float_operator():
+    words = set(re.findall(r"\w+", (PROJECT / "docs/onnx.md").read_text()))
+    floats = {kind for (_, kind), handler in HANDLERS.items() if ".operators." in handler.translation.__module__}
+    assert floats - words == set()

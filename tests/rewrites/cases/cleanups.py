@@ -329,7 +329,7 @@ def map_as_sequence(net):
     return net.transpose(net.unary("TANH", net.reshape(x, (1, x.shape[1], x.shape[2] * x.shape[3]))), (0, 2, 1))
 
 
-@case("heads", types=SIGNED, absent=("TRANSPOSE",), decibels=18)
+@case("heads", types=FLOAT, absent=("TRANSPOSE",))
 def heads_in_the_channels(net):
     count, depth = net.between(1, 3), net.between(2, 4)
     x = net.layer(net.image(), channels=count * 3 * depth, kernel=1)

@@ -5,6 +5,7 @@ A constant of a quantized model holds real values, and has the grid that they li
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -61,7 +62,7 @@ def _evaluated(proto: onnx.NodeProto, opsets: Mapping[str, int], feeds: dict[str
     graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
     try:
         with warnings.catch_warnings(action="ignore"):  # Models do divide by zero, and overflow, on purpose.
-            results = ReferenceEvaluator(graph, opsets=dict(opsets)).run(None, feeds)
+            results: Any = ReferenceEvaluator(graph, opsets=dict(opsets)).run(None, feeds)
     except NotImplementedError as error:
         raise UnsupportedError("") from error
     if not all(isinstance(result, np.ndarray | np.generic) for result in results):

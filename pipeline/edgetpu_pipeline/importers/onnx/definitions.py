@@ -1,6 +1,7 @@
 """ONNX defines some operators, such as Attention, Mish and Softsign, by others. Those need no handler of their own."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -21,7 +22,6 @@ def is_defined(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
 def definition(proto: onnx.NodeProto, opsets: Mapping[str, int], known: Mapping[str, Tensor]) -> onnx.ModelProto:
     """A model of simpler nodes that computes the node's outputs from its inputs."""
     schema = _schema(proto, opsets)
-    assert schema is not None
     call = onnx.NodeProto(op_type=proto.op_type, input=proto.input, output=proto.output, attribute=proto.attribute)
     stated = {attribute.name for attribute in proto.attribute}
     defaults = (each.default_value for name, each in schema.attributes.items() if name not in stated)
@@ -61,7 +61,8 @@ def stand_ins(proto: onnx.NodeProto, opsets: Mapping[str, int], known: Mapping[s
     return results
 
 
-def _schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+def _schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Any:
+    """An OpSchema, whose type stubs lack what is used here, or None for an unknown operator."""
     domain = domain_of(proto)
     try:
         return onnx.defs.get_schema(proto.op_type, opsets.get(domain, 1), domain)

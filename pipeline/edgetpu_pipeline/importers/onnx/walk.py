@@ -78,9 +78,7 @@ class Walk:
             return self._branch(node, known)
         handler = HANDLERS.get((node.domain, node.kind))
         if all(tensor.is_constant for tensor in known.values()) and (handler is None or handler.folds):
-            for result in stand_ins(proto, self._opsets, known) if node.kind in _GROWING else ():
-                limits.check_shape(result.shape, f"The tensor {result.name!r}")
-            return folded(proto, self._opsets, known)
+            return self._folded(proto, known)
         if handler is None and is_defined(proto, self._opsets):
             return self._by_definition(proto, known)
         new = Emitter(self._layer or layer_of(proto), self._notes)
@@ -88,6 +86,12 @@ class Walk:
         self.operators += new.operators
         limits.OPERATORS.check(len(self.operators), "The model")
         return translated
+
+    def _folded(self, proto: onnx.NodeProto, known: Mapping[str, Tensor]) -> list[Tensor]:
+        if proto.op_type in _GROWING:
+            for result in stand_ins(proto, self._opsets, known):
+                limits.check_shape(result.shape, f"The tensor {result.name!r}")
+        return folded(proto, self._opsets, known)
 
     def _by_definition(self, proto: onnx.NodeProto, known: Mapping[str, Tensor]) -> list[Tensor]:
         model, outputs = definition(proto, self._opsets, known), list(filter(None, proto.output))

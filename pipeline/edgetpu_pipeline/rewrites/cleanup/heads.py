@@ -4,6 +4,7 @@
     ->   CONCATENATION of BATCH_MATMUL(SOFTMAX(BATCH_MATMUL(q, k, adj_y)), v), for the slices q, k, v of each head
 
 Frameworks spell the way from x to the heads differently, so it is run on the positions of x, and not matched.
+Attention that is already quantized stays whole.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import AFFINE, is_real, uniform, with_constant
+from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
 from edgetpu_pipeline.rewrites.axes import SLICES, along, as_feature_map, order_of, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
@@ -42,7 +43,7 @@ class _Heads(NamedTuple):
 def heads(op: Operator, graph: Draft) -> Edit | None:
     scoring, mixing = _scoring(op, graph), _mixing(op, graph)
     count = math.prod(op.output.shape[:-2])
-    if not (scoring and mixing and is_real(op.output) and count <= _MOST_HEADS):
+    if not (scoring and mixing and op.output.is_float and count <= _MOST_HEADS):
         return None
     product, (mix, is_flipped) = scoring[0], mixing
     operands = ((product, 0, False), (product, 1, True), (mix, 0, True) if is_flipped else (mix, 1, False))

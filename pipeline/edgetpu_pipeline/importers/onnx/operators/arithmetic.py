@@ -90,7 +90,8 @@ def sign(node: Node, new: Emitter) -> Tensor:
 def remainder(node: Node, new: Emitter) -> Tensor:
     if node.get("fmod"):
         raise UnsupportedError("has fmod=1")
-    return new.binary("FLOOR_MOD", *_operands(node, new))
+    a, b = _operands(node, new)
+    return new.binary("FLOOR_MOD", a, b)
 
 
 @handles("Where")

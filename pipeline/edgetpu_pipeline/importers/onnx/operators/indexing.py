@@ -18,9 +18,8 @@ def gather(node: Node, new: Emitter) -> Tensor:
         return new.constant(np.empty(shape), x.dtype)
     if indices.data is not None:
         return new.shaped(new.picked(x, axis, indices.data.ravel()), shape)
-    return new.emit(
-        "GATHER", [x, _from_the_front(indices, x.shape[axis], new)], shape, _part_of(x, shape, new), axis=axis
-    )
+    indices = _from_the_front(indices, x.shape[axis], new)
+    return new.emit("GATHER", [x, indices], shape, _part_of(x, shape, new), axis=axis)
 
 
 @handles("GatherElements")
@@ -51,16 +50,13 @@ def scatter_nd(node: Node, new: Emitter) -> Tensor:
     x, indices, updates = node.input(0), node.constant(1, "indices"), node.input(2)
     if node.get("reduction", "none") != "none":
         raise UnsupportedError("has a reduction")
-    sources = np.arange(x.size).reshape(x.shape)
-    sources[tuple(np.moveaxis(indices, -1, 0))] = x.size + np.arange(updates.size).reshape(updates.shape)
+    # Where each element of the result comes from, with the updates numbered after the elements of x.
+    sources, numbers = np.arange(x.size).reshape(x.shape), x.size + np.arange(updates.size)
+    sources[tuple(np.moveaxis(indices, -1, 0))] = numbers.reshape(updates.shape)
     for axis, size in enumerate(x.shape):
         written = np.flatnonzero(np.moveaxis(sources, axis, 0).reshape(size, -1)[:, 0] >= x.size).tolist()
         block = sources.take(written, axis)
-        if (
-            written
-            and np.array_equal(block.ravel(), x.size + np.arange(updates.size))
-            and np.ptp(written) < len(written)
-        ):
+        if written and np.ptp(written) < len(written) and np.array_equal(block.ravel(), numbers):
             before, after = (new.sliced(x, axis, kept) for kept in (range(written[0]), range(written[-1] + 1, size)))
             return new.joined([before, new.shaped(updates, block.shape), after], axis)
     both = new.joined([new.shaped(each, (each.size,)) for each in (x, updates)], 0)

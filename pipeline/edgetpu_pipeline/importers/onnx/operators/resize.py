@@ -91,9 +91,9 @@ def _as_tflite_resize(x: Tensor, changed: dict[int, Sampling], new: Emitter) -> 
     lengths = [changed[axis].length if axis in changed else size for axis, size in enumerate(x.shape)]
     kind = "RESIZE_NEAREST_NEIGHBOR" if next(iter(changed.values())).mode == "nearest" else "RESIZE_BILINEAR"
     if is_nhwc:
-        return new.resize(kind, x, (lengths[1], lengths[2]), **options)
+        return new.resize(kind, x, (lengths[1], lengths[2]), None, **options)
     size = (lengths[2] if x.rank == 4 else 1, lengths[-1])
-    return from_nhwc(new.resize(kind, to_nhwc(x, new), size, **options), x.rank, new)
+    return from_nhwc(new.resize(kind, to_nhwc(x, new), size, None, **options), x.rank, new)
 
 
 def _is_alike(sampling: Sampling, coordinates: str) -> bool:
@@ -104,5 +104,5 @@ def _is_alike(sampling: Sampling, coordinates: str) -> bool:
     if sampling.mode != "linear" or (sampling.antialias and sampling.scale < 1):
         return False
     tflite = sampling._replace(scale=sampling.length / sampling.size, coordinates=coordinates)
-    places = [source_places(each).clip(0, each.size - 1) for each in (sampling, tflite)]
-    return np.allclose(*places, rtol=1e-6, atol=1e-5)
+    wanted, offered = (source_places(each).clip(0, each.size - 1) for each in (sampling, tflite))
+    return np.allclose(wanted, offered, rtol=1e-6, atol=1e-5)

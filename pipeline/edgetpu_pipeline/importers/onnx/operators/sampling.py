@@ -1,5 +1,6 @@
 """Where a resize reads its input along one axis, and with what weights."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from edgetpu_pipeline.importers.onnx.node import UnsupportedError
 
 _TIE = 1e-6  # As near as this to a half counts as a half.
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
