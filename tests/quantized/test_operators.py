@@ -116,16 +116,6 @@ def test_an_operator_keeps_within_its_bound_with_no_data(name):
     assert "TRANSPOSE" not in kept.kinds or name == "matmul"
     assert kept.body.outputs[0].quantization.scale == np.float32(out[0])
     assert kept.body.outputs[0].quantization.zero_point == out[1]
-    print(
-        "\nFIG",
-        name,
-        dtype,
-        [
-            (float(d.max()), round(float((d > 0).mean()), 3))
-            for d in map(kept.differences, ("2.5", "xnnpack", "builtin"))
-        ],
-        kept.kinds,
-    )
     assert max(kept.differences(runtime).max() for runtime in ("2.5", "xnnpack")) <= most_steps
 
 
