@@ -13,7 +13,7 @@ from edgetpu_pipeline.evaluate.accuracy import Evaluation
 from edgetpu_pipeline.evaluate.feeding import low_score_notices
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
 from edgetpu_pipeline.files import sha256
-from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, READ_AS_ONNX, TENSORFLOW_FORMATS
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS, is_pytorch
 from edgetpu_pipeline.inputs import Inputs
 from edgetpu_pipeline.interface import describe_interface
 from edgetpu_pipeline.parity import CheckedParity
@@ -101,7 +101,7 @@ def _tools(found: Findings) -> dict[str, str]:
     versions = tools.tool_versions(
         (tools.TENSORFLOW if format in TENSORFLOW_FORMATS or len(found.climbed.attempts) > 1 else ())
         + (tools.ONNX if format in READ_AS_ONNX else ())
-        + (tools.PYTORCH if format in PYTORCH_FORMATS else ())
+        + (tools.PYTORCH if is_pytorch(format) else ())
     )
     compiler = found.compiled.record.compiler_version
     return versions | ({"edgetpu_compiler": compiler} if compiler else {})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgetpu_pipeline.data.labels.kinds import Mask
+from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Tensor

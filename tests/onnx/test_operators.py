@@ -12,7 +12,7 @@ from edgetpu_pipeline.importers.onnx.convert import convert_onnx
 from edgetpu_pipeline.importers.onnx.handlers import HANDLERS
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.rewrites.passes import legalize
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.onnx.nets import assert_close, built, feed_for, imported
 from tests.support.old_runtimes import run_on
 from tests.support.requirements import PROJECT

@@ -6,7 +6,7 @@ import pytest
 from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.quantize.kernels import COMPARISONS, KERNELS
 from edgetpu_pipeline.quantize.quantizer import UnsupportedOperatorError
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.support.quantizing import Case, kinds, normal
 
 SHAPE = (1, 4, 6, 8)

@@ -7,7 +7,7 @@ from edgetpu_pipeline.edgetpu.partition import predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.rewrites.repairs.passes import repair
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.support.integer_graphs import int8, kinds, random_bytes, run, run_old, steps_between, weights
 from tests.support.old_runtimes import OldRuntimeError
 

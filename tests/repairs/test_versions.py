@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline.graph import Builder, Tensor, load_graph
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.support.integer_graphs import int8, random_bytes, run, weights
 from tests.support.old_runtimes import OldRuntimeError, run_on
 from tests.support.requirements import shared

@@ -8,7 +8,7 @@ from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.rewrites.grids import span
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.rewrites.checks import decibels, kinds, results
 from tests.support.old_runtimes import run_on
 from tests.support.requirements import shared

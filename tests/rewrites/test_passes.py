@@ -20,7 +20,7 @@ from edgetpu_pipeline.rewrites.passes import (
     with_smaller_pieces,
     without_refused_kinds,
 )
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.rewrites.checks import Net, feed_for, kinds, quantized, results
 from tests.support.requirements import PROJECT
 

@@ -6,7 +6,7 @@ import pytest
 from edgetpu_pipeline.edgetpu.partition import predict
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, RESTATEMENTS, legalize, simplify
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.rewrites.cases import activations, cleanups, layers, movement  # noqa: F401
 from tests.rewrites.checks import CASES, decibels, feed_for, kinds, quantized, results
 from tests.support.old_runtimes import run_on

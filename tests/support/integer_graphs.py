@@ -9,7 +9,7 @@ from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites.passes import legalize
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.support.old_runtimes import run_on
 
 

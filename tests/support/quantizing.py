@@ -7,7 +7,7 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.evaluate.fidelity import sqnr_db
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.support.old_runtimes import run_on
 from tests.support.samples import samples_of
 

@@ -7,9 +7,9 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.rewrites.repairs.dequantize import DETECTION_POSTPROCESS
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 MAX_BOXES = 100
 MIN_SCORE = 0.01

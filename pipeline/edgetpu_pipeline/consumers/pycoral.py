@@ -6,8 +6,8 @@ from edgetpu_pipeline.consumers.base import Consumer, File
 from edgetpu_pipeline.consumers.box_outputs import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.graph import Graph, Quantization
 from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.rewrites.region import maker
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, with_quantized_outputs
-from edgetpu_pipeline.rewrites.tail.region import maker
 
 _EXAMPLE = '''\
 """Needs pycoral from Coral's own packages. The one on PyPI is an unrelated project."""

@@ -10,8 +10,8 @@ from edgetpu_pipeline.consumers.metadata import describing, description_in
 from edgetpu_pipeline.graph import Graph, Quantization, Tensor
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.repairs.pixel_input import with_unit_input
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, with_quantized_outputs
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 _BOX_LIMIT = 4  # Positions and scores lie in 0 to 1, or a little outside.
 _FEATURE_LIMIT = 32  # Mask coefficients, prototypes and logits.

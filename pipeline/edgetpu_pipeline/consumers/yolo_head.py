@@ -17,9 +17,9 @@ from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.eight_bits import retyped, same_grid
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites import grids
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
-from edgetpu_pipeline.rewrites.tail.region import averages_bins
+from edgetpu_pipeline.rewrites.region import averages_bins
 from edgetpu_pipeline.rewrites.tail.split import Split
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 STRIDES = (8, 16, 32)
 BINS_PER_SIDE = 16

@@ -7,9 +7,9 @@ from typing import Literal
 from edgetpu_pipeline.data.inputs import InputSpec, plain_name
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 
-_POST_PROCESS = "TFLite_Detection_PostProcess"
 _KEEP_MEANING = {"QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "TRANSPOSE", "RESIZE_BILINEAR"}
 _FORMS = {"classification": "vector", "segmentation": "map"}
 
@@ -52,7 +52,7 @@ def describe_heads(graph: Graph, inputs: Sequence[InputSpec], only: str | None =
 
 def possible_tasks(heads: Sequence[Head]) -> tuple[str, ...]:
     """The tasks whose labels could score these outputs, the likeliest first."""
-    if any(head.ending == _POST_PROCESS for head in heads):
+    if any(head.ending == DETECTION_POSTPROCESS for head in heads):
         return ("detection",)
     tasks = ["detection"] if any(head.form != "vector" and not head.dense for head in heads) else []
     if any(head.form == "map" for head in heads):
@@ -63,7 +63,7 @@ def possible_tasks(heads: Sequence[Head]) -> tuple[str, ...]:
 
 
 def task_without_labels(heads: Sequence[Head], has_class_names: bool) -> str:
-    if any(head.ending == _POST_PROCESS for head in heads):
+    if any(head.ending == DETECTION_POSTPROCESS for head in heads):
         return "detection"
     if len(heads) == 1 and heads[0].form == "vector" and (heads[0].gives_classes or has_class_names):
         return "classification"
@@ -88,7 +88,7 @@ def _head(graph: Graph, index: int, image: InputSpec | None) -> Head:
     tensor = graph.outputs[index]
     last = _last_operator(graph, tensor)
     name, ending = graph.public_name(tensor), last.label if last else ""
-    if ending == _POST_PROCESS:
+    if ending == DETECTION_POSTPROCESS:
         return Head(index, name, "other", _post_processed_classes(last), ending=ending)
     decided = not tensor.is_float and not tensor.is_quantized
     form, channels, channels_first, side = _form(tensor.shape, image)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgetpu_pipeline.data.array_meaning import Extent, Meaning, meaning_of
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, keys_by_input
-from edgetpu_pipeline.data.labels.kinds import Mask
+from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.parts import ArrayRow, ImageFile
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.errors import InputError

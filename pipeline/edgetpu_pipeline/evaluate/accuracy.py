@@ -21,7 +21,7 @@ from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
 from edgetpu_pipeline.evaluate.unrounded import rounds_activations
-from edgetpu_pipeline.evaluate.worst import Candidate, WorstSamples
+from edgetpu_pipeline.evaluate.worst import Compared, WorstSamples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.recipe import Recipe
@@ -66,7 +66,7 @@ def evaluate(
         custom.add(sample, wanted, given)
         if wanted:
             sqnr = min(watch.add(*pair) for watch, *pair in zip(watches, wanted, given, strict=True))
-            worst.offer(Candidate(index, sample, wanted, given, harm, sqnr))
+            worst.offer(Compared(index, sample, wanted, given, harm, sqnr))
     scores = scorer.scores()
     accuracy = Accuracy(
         provenance=provenance,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.detection import BoxDecoder, BoxLayout
-from edgetpu_pipeline.rewrites.repairs.dequantize import DETECTION_POSTPROCESS
-from edgetpu_pipeline.rewrites.tail.region import lineage
+from edgetpu_pipeline.rewrites.region import lineage
 
 Size = tuple[int, int]
 

@@ -1,6 +1,5 @@
 """Runs the built model and its reference, each from a sample to real-valued outputs in the source's layout."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
-from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.interpreter import PerThread
 from edgetpu_pipeline.records.detection import BoxDecoder
 
 Outputs = tuple[np.ndarray, ...]
@@ -37,8 +36,8 @@ class BuiltModel:
         self._built, self._inputs = built, inputs
         self._body = read_graph(built.model)
         self._tail = read_graph(built.tail) if built.tail else None
-        self._run_body = _PerThread(built.model, "The quantized model")
-        self._run_tail = _PerThread(built.tail, "The tail") if built.tail else None
+        self._run_body = _OnCpu(built.model, "The quantized model")
+        self._run_tail = _OnCpu(built.tail, "The tail") if built.tail else None
         self._final = self._tail or self._body
 
     def __call__(self, sample: Sample) -> Outputs:
@@ -69,7 +68,7 @@ class ReferenceModel:
 
     def __init__(self, graph: Graph, inputs: Sequence[InputSpec]) -> None:
         self._graph, self._inputs = graph, inputs
-        self._run = _PerThread(write_graph(graph), "The source model")
+        self._run = _OnCpu(write_graph(graph), "The source model")
 
     def __call__(self, sample: Sample) -> Outputs:
         return _real(self._graph, self._run(source_feed(sample, self._inputs, self._graph.inputs)))
@@ -78,17 +77,14 @@ class ReferenceModel:
         return tuple(_coarsest_step(_copies_of(self._graph, output)) for output in self._graph.outputs)
 
 
-class _PerThread:
-    """An interpreter for each thread that calls. Samples in parallel use the cores better than kernels in parallel."""
+class _OnCpu:
+    """Runs on any thread, and explains a model that does not run."""
 
     def __init__(self, model: bytes, label: str) -> None:
-        self._model, self._label = model, label
-        self._local = threading.local()
+        self._local, self._label = PerThread(model), label
 
     def __call__(self, feed: Feed) -> Outputs:
         try:
-            if not hasattr(self._local, "interpreter"):
-                self._local.interpreter = Interpreter(self._model)
             return self._local.interpreter(feed)
         except (RuntimeError, ValueError) as error:
             raise InputError(

@@ -13,7 +13,7 @@ KEPT = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Compared:
     """`harm` is what the task's scorer made of the difference. SQNR decides between equals."""
 
     index: int
@@ -26,24 +26,24 @@ class Candidate:
 
 class WorstSamples:
     def __init__(self) -> None:
-        self._kept: list[Candidate] = []
+        self._kept: list[Compared] = []
 
-    def offer(self, candidate: Candidate) -> None:
-        self._kept = sorted([*self._kept, candidate], key=lambda each: (-each.harm, each.sqnr_db))[:KEPT]
+    def offer(self, compared: Compared) -> None:
+        self._kept = sorted([*self._kept, compared], key=lambda each: (-each.harm, each.sqnr_db))[:KEPT]
 
     def described(self, samples: Samples, scorer: Scorer, provenance: Provenance) -> tuple[WorstSample, ...]:
-        return tuple(_described(candidate, samples, scorer, provenance) for candidate in self._kept)
+        return tuple(_described(compared, samples, scorer, provenance) for compared in self._kept)
 
 
-def _described(candidate: Candidate, samples: Samples, scorer: Scorer, provenance: Provenance) -> WorstSample:
-    sample, picture = candidate.sample, samples.picture(candidate.index)
+def _described(compared: Compared, samples: Samples, scorer: Scorer, provenance: Provenance) -> WorstSample:
+    sample, picture = compared.sample, samples.picture(compared.index)
     picture = picture and thumbnail(picture)
     size = picture.size if picture else (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
     return WorstSample(
         name=sample.name.encode(errors="replace").decode(),  # A file's name need not be valid text.
-        sqnr=Figure(value=candidate.sqnr_db, unit="dB", provenance=provenance),
+        sqnr=Figure(value=compared.sqnr_db, unit="dB", provenance=provenance),
         picture_jpeg=jpeg(picture) if picture else None,
-        reference=scorer.answer(sample, candidate.reference, size),
-        built=scorer.answer(sample, candidate.built, size),
+        reference=scorer.answer(sample, compared.reference, size),
+        built=scorer.answer(sample, compared.built, size),
         truth=scorer.truth(sample, size),
     )

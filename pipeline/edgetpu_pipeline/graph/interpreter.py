@@ -1,6 +1,7 @@
 """Runs a model on the CPU. This is native code: on a user's model, use it inside `isolation.isolated`."""
 
 import os
+import threading
 from collections.abc import Sequence
 from typing import Literal
 
@@ -55,6 +56,19 @@ class Interpreter:
         for index, values in zip(self._inputs, inputs, strict=True):
             self._native.set_tensor(index, values)
         self._native.invoke()
+
+
+class PerThread(threading.local):
+    """An interpreter for each thread that asks. Samples in parallel use the cores better than kernels in parallel."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._interpreter: Interpreter | None = None
+
+    @property
+    def interpreter(self) -> Interpreter:
+        self._interpreter = self._interpreter or Interpreter(self._model)
+        return self._interpreter
 
 
 def _prepared(model: Graph | bytes, kernels: Kernels, threads: int) -> tuple[litert.Interpreter, slice]:

@@ -2,6 +2,7 @@
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.importers.loops import MAX_STEPS
 from edgetpu_pipeline.records.base import Notice
 
@@ -11,7 +12,6 @@ WITHOUT_STATE = (
 )
 
 _FLEX_PREFIX = "Flex"
-_WEIGHTED_KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 
 
 def check_operators(graph: Graph) -> None:
@@ -49,9 +49,7 @@ def remaining_loops(graph: Graph) -> tuple[Notice, ...]:
         )
         remedy = "Shorten the sequence, or export one step with its state as an input and an output."
         body = graph.envelope.subgraphs[loop.options["body_subgraph_index"] - 1]
-        if any(
-            op.kind in _WEIGHTED_KINDS and op.output.is_float for op in (*body.operators, *graph.downstream([loop]))
-        ):
+        if any(op.kind in WEIGHTED and op.output.is_float for op in (*body.operators, *graph.downstream([loop]))):
             raise InputError(message, remedy)
         notices.append(Notice(code="loop_not_unrolled", message=message, remedy=remedy))
     return tuple(notices)

@@ -2,7 +2,6 @@
 
 from edgetpu_pipeline.graph import Quantization, Tensor
 
-LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 MAY_HIDE_A_RELU = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD")
 
 _LOWEST = {"int8": -128, "uint8": 0}

@@ -3,11 +3,11 @@
 from importlib.util import find_spec
 
 from edgetpu_pipeline.errors import ToolError
-from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
+from edgetpu_pipeline.importers.source import Format, is_pytorch
 
 
 def require_packages(format: Format) -> None:
-    if format in PYTORCH_FORMATS:
+    if is_pytorch(format):
         require("A PyTorch model", "torch", "onnx", "onnxruntime", extra="pytorch")
     elif format in ("onnx", "caffe2"):
         require("An ONNX model" if format == "onnx" else "A Caffe2 model", "onnx", "onnxruntime", extra="onnx")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
+from edgetpu_pipeline.importers.source import Format, is_pytorch
 from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.tools import installed_version
@@ -21,7 +21,7 @@ class FrameworkRun:
 
 def run_in_framework(recipe: Recipe, format: Format, feeds: Sequence[Arrays]) -> FrameworkRun:
     """For the formats that are read through ONNX. `feeds` are in the source's own layout."""
-    if format in PYTORCH_FORMATS:
+    if is_pytorch(format):
         from edgetpu_pipeline.importers.pytorch.runtime import run_pytorch
 
         return FrameworkRun(f"PyTorch {installed_version('torch')}", run_pytorch(recipe, format, feeds))

@@ -8,7 +8,7 @@ from edgetpu_pipeline.importers.caffe2.files import caffe2_files
 from edgetpu_pipeline.importers.extras import require_packages
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
-from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, Format
+from edgetpu_pipeline.importers.source import Format, is_pytorch
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.watch import Watch
 
@@ -43,6 +43,6 @@ def _parts(recipe: Recipe, format: Format) -> tuple[Path, ...]:
         return onnx_files(model)
     if format == "caffe2":
         return caffe2_files(model)
-    if format in PYTORCH_FORMATS:
+    if is_pytorch(format):
         return pytorch_files(recipe)
     return (model,)

@@ -11,7 +11,7 @@ from typing import Any
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.checks import WITHOUT_STATE
-from edgetpu_pipeline.importers.formats import damaged
+from edgetpu_pipeline.importers.misfits import damaged
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.recipe.source import SourceSection
 

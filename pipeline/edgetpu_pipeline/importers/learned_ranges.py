@@ -7,15 +7,15 @@ The quantizer keeps these ranges, and calibrates the tensors that have none.
 """
 
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import TYPE_CHANGES
 
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")
 
 
 def is_quantized(graph: Graph) -> bool:
     """Whether anything is computed in integers. Integer weights alone leave a model a float one."""
     return any(
-        op.kind not in _CONVERSIONS and any(tensor.is_quantized for tensor in op.computed_inputs)
+        op.kind not in TYPE_CHANGES and any(tensor.is_quantized for tensor in op.computed_inputs)
         for op in graph.operators
         if not _only_moves_weights(graph, op)
     )

@@ -15,7 +15,7 @@ from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned
 from edgetpu_pipeline.importers.loops import unroll_loops
 from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
-from edgetpu_pipeline.importers.source import PYTORCH_FORMATS, READ_AS_ONNX, Format, Source
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source, is_pytorch
 from edgetpu_pipeline.importers.staging.conversion import convert
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.importers.tflite import select_interface
@@ -32,7 +32,7 @@ __all__ = ["identify", "import_model", "read_as_onnx"]
 def import_model(recipe: Recipe) -> Source:
     """This may run the interpreter on parts of the model, so call it inside `isolation.isolated`."""
     format = identify(recipe.model)
-    if recipe.source.weights and format not in PYTORCH_FORMATS:
+    if recipe.source.weights and not is_pytorch(format):
         raise InputError(f"--weights is for a PyTorch model, and {recipe.model} holds its own.", "Leave it out.")
     progress.announce(f"Reading {recipe.model.name}")
     if format in READ_AS_ONNX:
@@ -55,17 +55,17 @@ def import_model(recipe: Recipe) -> Source:
 
 def read_as_onnx(recipe: Recipe, format: Format) -> "ModelProto":
     """ONNX, PyTorch and Caffe2 meet here, and share all that follows."""
-    if format == "onnx":
-        from edgetpu_pipeline.importers.onnx.file import load_onnx
+    if is_pytorch(format):
+        from edgetpu_pipeline.importers.pytorch.export import export_pytorch
 
-        return load_onnx(recipe.model)
+        return export_pytorch(recipe, format)
     if format == "caffe2":
         from edgetpu_pipeline.importers.caffe2.convert import read_caffe2
 
         return read_caffe2(recipe.model, recipe.source)
-    from edgetpu_pipeline.importers.pytorch.export import export_pytorch
+    from edgetpu_pipeline.importers.onnx.file import load_onnx
 
-    return export_pytorch(recipe, format)
+    return load_onnx(recipe.model)
 
 
 def _from_onnx(recipe: Recipe, format: Format) -> Source:

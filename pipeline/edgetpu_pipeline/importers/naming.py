@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 
 from edgetpu_pipeline.graph import Graph, Operator, Signature
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.layer_names import layer_name
 from edgetpu_pipeline.importers.staging.staged import Staged
 
-_WEIGHTED_KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 _WEIGHTED_NODE = re.compile(r".*/(Conv[12]D|convolution|depthwise|separable_conv2d|conv(2d)?_transpose|MatMul)\d*")
 
 
@@ -27,7 +27,7 @@ def with_source_names(graph: Graph, staged: Staged) -> Graph:
 
 def _layer_of(op: Operator) -> str:
     """A fused operator's name lists its parts, the last one first. The one with the weights says most."""
-    parts = op.output.name.split(";") if op.kind in _WEIGHTED_KINDS else []
+    parts = op.output.name.split(";") if op.kind in WEIGHTED else []
     return next((layer_name(part) for part in parts if _WEIGHTED_NODE.fullmatch(part)), op.origin)
 
 

@@ -9,7 +9,7 @@ from google.protobuf import message, text_format
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.files import read_bytes
-from edgetpu_pipeline.importers.formats import damaged
+from edgetpu_pipeline.importers.misfits import damaged
 
 _HEAD_BYTES = 4096
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")

@@ -1,7 +1,7 @@
 """What every importer returns."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeGuard, get_args
 
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.base import Notice
@@ -14,6 +14,10 @@ TENSORFLOW_FORMATS = get_args(TensorFlowFormat)
 PYTORCH_FORMATS = get_args(PyTorchFormat)
 READ_AS_ONNX = ("onnx", "caffe2", *PYTORCH_FORMATS)
 RUN_USERS_CODE = ("torch_function", "torch_pickle")
+
+
+def is_pytorch(format: Format) -> TypeGuard[PyTorchFormat]:
+    return format in PYTORCH_FORMATS
 
 
 @dataclass(frozen=True)

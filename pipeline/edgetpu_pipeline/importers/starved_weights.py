@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator
-from edgetpu_pipeline.importers.eight_bits import LAYERS
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 
 MOST_STEPS = 3  # Either way from zero.
 _LEAST_SHARE = 0.75  # Up to half of a healthy layer's channels may be dead.
@@ -20,7 +20,7 @@ class StarvedLayer:
 
 def starved_layers(graph: Graph) -> list[StarvedLayer]:
     """No new scales can mend these: what the weights were is lost."""
-    found = [layer for op in graph.operators if op.kind in LAYERS and (layer := _counted(op))]
+    found = [layer for op in graph.operators if op.kind in WEIGHTED and (layer := _counted(op))]
     return [layer for layer in found if layer.starved >= _LEAST_SHARE * layer.channels]
 
 

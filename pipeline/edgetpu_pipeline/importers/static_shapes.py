@@ -12,10 +12,9 @@ import numpy as np
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor, check_limits
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS, READ_ONLY_THE_SHAPE
 from edgetpu_pipeline.importers.interface import Shape
 
-_SSD_POSTPROCESS = "TFLite_Detection_PostProcess"
-_READS_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
 _VARIES = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "CUSTOM")
 _WIDENS_THE_BATCH = ("SPACE_TO_BATCH_ND", "TILE", "BROADCAST_TO")
 _SHAPED_BY_DATA = ("WHERE", "UNIQUE", "WHILE", "IF")
@@ -61,7 +60,7 @@ def _classify(graph: Graph) -> tuple[list[Operator], set[Tensor]]:
             unsettled.update(op.outputs)
         elif op.kind in _VARIES or any(tensor in graph.outputs for tensor in op.outputs):
             continue
-        elif op.kind in _READS_ONLY_THE_SHAPE or (op.computed_inputs and not unknown):
+        elif op.kind in READ_ONLY_THE_SHAPE or (op.computed_inputs and not unknown):
             foldable.append(op)
             from_shapes.update(op.outputs)
     return foldable, unsettled
@@ -69,7 +68,7 @@ def _classify(graph: Graph) -> tuple[list[Operator], set[Tensor]]:
 
 def _has_stale_shape(op: Operator) -> bool:
     """A file holds 1 in each open dimension, which is right only for the batch, and no shapes for SSD's results."""
-    if op.custom_code == _SSD_POSTPROCESS:
+    if op.custom_code == DETECTION_POSTPROCESS:
         return not op.output.shape
     signature = op.output.shape_signature or ()
     if -1 not in signature:

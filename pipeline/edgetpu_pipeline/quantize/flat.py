@@ -96,7 +96,8 @@ class _Walk:
 
     def _follow(self, tensor: Tensor) -> tuple[dict[Tensor, np.ndarray], set[Operator]]:
         """The tensors that are pointwise functions of `tensor` alone, along the line, and the operators between."""
-        curves, inside, pending = {tensor: _LINE}, set(), list(self._graph.consumers(tensor))
+        inside: set[Operator] = set()
+        curves, pending = {tensor: _LINE}, list(self._graph.consumers(tensor))
         while pending and len(inside) < _LONGEST_FUNCTION:
             op = pending.pop()
             if op in inside or op.kind not in _POINTWISE or op.activation not in _POINTWISE:

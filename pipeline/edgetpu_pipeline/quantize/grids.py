@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import CLAMPS, WEIGHTED
 from edgetpu_pipeline.quantize.calibration import Range
-from edgetpu_pipeline.quantize.kernels import WEIGHTED, activations, kernel_of, real_inputs, real_outputs
+from edgetpu_pipeline.quantize.kernels import activations, kernel_of, real_inputs, real_outputs
 from edgetpu_pipeline.quantize.layers import layer_of
 from edgetpu_pipeline.quantize.limits import least_scales
 
@@ -16,7 +17,6 @@ Grids = Mapping[Tensor, Quantization]
 # A tensor that other layers read too keeps a grid of its own, and is requantized, if sharing would widen it more.
 _MOST_WIDENING = 2.0
 _MOST_ROUNDS = 3
-_CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
 @dataclass(eq=False)
@@ -96,7 +96,7 @@ def _sharing(graph: Graph, op: Operator, groups: Mapping[Tensor, _Group]) -> lis
     if not inputs or not real_outputs(op):
         return []
     computed, output = [tensor for tensor in inputs if tensor in groups], groups[op.output]
-    if op.kind in _CLAMPS or ((layer := layer_of(op)) and layer.only_copies):
+    if op.kind in CLAMPS or ((layer := layer_of(op)) and layer.only_copies):
         # Equal ranges are joined so that the values are not rounded twice.
         return [tensor for tensor in computed if _are_alike(groups[tensor], output)]
     if not kernel_of(op).shares_grid:

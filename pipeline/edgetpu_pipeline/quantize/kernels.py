@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgetpu_pipeline.errors import PipelineError
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 
 
 class UnsupportedOperatorError(PipelineError):
@@ -34,7 +35,6 @@ class Kernel:
 _PROBABILITY = Quantization.of(1 / 256, -128)
 _UNIT = Quantization.of(1 / 128, 0)
 
-WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 STATEFUL = ("LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _RESCALING = """ABS ADD BATCH_MATMUL ELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_N1_TO_1 RSQRT

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.quantize.kernels import WEIGHTED
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 
 
 @dataclass(frozen=True)

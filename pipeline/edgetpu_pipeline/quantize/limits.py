@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.quantize.kernels import STATEFUL, WEIGHTED, real_inputs, real_outputs
+from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.quantize.kernels import STATEFUL, real_inputs, real_outputs
 from edgetpu_pipeline.quantize.layers import Layer
 
 _LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.

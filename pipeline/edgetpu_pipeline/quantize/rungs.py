@@ -28,8 +28,8 @@ from edgetpu_pipeline.rewrites.repairs.fusion.passes import FUSED, fuse
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.repairs.pixel_input import take_pixels
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 _SAMPLES_FOR_REWRITES = 8
 _SAMPLES_FOR_LAYER_ERRORS = 4

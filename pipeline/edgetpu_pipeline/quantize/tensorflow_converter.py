@@ -16,7 +16,8 @@ from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.source import TENSORFLOW_FORMATS, Source
 from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
 from edgetpu_pipeline.importers.staging.conversion import first_error
-from edgetpu_pipeline.importers.staging.staged import Staged, stage
+from edgetpu_pipeline.importers.staging.stage import stage
+from edgetpu_pipeline.importers.staging.staged import Staged
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe

@@ -1,6 +1,5 @@
 """Runs one model on many samples, on several cores. The results do not depend on how many there are."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from edgetpu_pipeline.data.parallel import ordered_map
 from edgetpu_pipeline.graph import Graph, write_graph
-from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.interpreter import PerThread
 
 T = TypeVar("T")
 Arrays = tuple[np.ndarray, ...]
@@ -18,11 +17,9 @@ _LEAST_VALUES_FOR_THREADS = 50_000
 
 def map_runs(graph: Graph, feeds: Sequence[Arrays], digest: Callable[[int, Arrays, Arrays], T]) -> Iterator[T]:
     """Yield `digest(index, feed, outputs)` for each feed, in order. It must keep no view of the outputs."""
-    model, local = write_graph(graph), threading.local()
+    local = PerThread(write_graph(graph))
 
     def run(index: int) -> T:
-        if not hasattr(local, "interpreter"):
-            local.interpreter = Interpreter(model)
         feed = feeds[index]
         return digest(index, feed, local.interpreter.views(feed))
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.rewrites.axes import SLICES
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, span
 
-CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 UNARY = (
     *CLAMPS,
     *("RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "ELU", "GELU", "LOGISTIC", "TANH"),

@@ -73,7 +73,7 @@ from edgetpu_pipeline.rewrites.legal.sums import sums
 from edgetpu_pipeline.rewrites.legal.unequal_dilation import unequal_dilation
 from edgetpu_pipeline.rewrites.legal.wide_dense import wide_dense
 from edgetpu_pipeline.rewrites.legal.wide_lstm import wide_lstm
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 CLEAN_UPS = (
     # Everything below expects constant weights, shapes and axes.

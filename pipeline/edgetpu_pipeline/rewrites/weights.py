@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.rewrites.axes import data_input
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-WEIGHTED = (*CONVOLUTIONS, "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
 def has_weights(op: Operator) -> bool:

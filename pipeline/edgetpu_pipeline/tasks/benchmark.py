@@ -1,9 +1,10 @@
 """`benchmark`"""
 
 from edgetpu_pipeline.errors import GateError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
 from edgetpu_pipeline.tasks.device import CHECK_FLAGS, chosen_build, show_run
-from edgetpu_pipeline.tasks.support import RecipeFlags, command
+from edgetpu_pipeline.tasks.flag import RecipeFlags
 
 
 @command("benchmark", *CHECK_FLAGS)

@@ -2,10 +2,11 @@
 
 import shlex
 
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
 from edgetpu_pipeline.tasks.device import CHECK_FLAGS, CONNECTION_FLAGS, RELEASE_FLAGS, chosen_build, show_run
+from edgetpu_pipeline.tasks.flag import RECIPE, Flag, RecipeFlags
 from edgetpu_pipeline.tasks.flags import MODEL, OUT
-from edgetpu_pipeline.tasks.support import RECIPE, Flag, RecipeFlags, command
 
 
 @command(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.tasks.console import show
+from edgetpu_pipeline.tasks.flag import Flag, RecipeFlags
 from edgetpu_pipeline.tasks.flags import COMPILER, DATA_FLAGS, MAX_ACCURACY_DROP, OUT, SOURCE_FLAGS
-from edgetpu_pipeline.tasks.support import Flag, RecipeFlags
 
 if TYPE_CHECKING:
     from edgetpu_pipeline.recipe import Recipe

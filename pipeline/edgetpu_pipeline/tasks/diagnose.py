@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
+from edgetpu_pipeline.tasks.flag import Flag, RecipeFlags
 from edgetpu_pipeline.tasks.flags import DATA_FLAGS, QUANTIZE_FLAGS, SOURCE_FLAGS
-from edgetpu_pipeline.tasks.support import Flag, RecipeFlags, command
 
 
 @command(

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetpu_pipeline.errors import ToolError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show
-from edgetpu_pipeline.tasks.support import Flag, command
+from edgetpu_pipeline.tasks.flag import Flag
 
 if TYPE_CHECKING:
     from rich.table import Table

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from edgetpu_pipeline.errors import GateError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
+from edgetpu_pipeline.tasks.flag import Flag, RecipeFlags
 from edgetpu_pipeline.tasks.flags import DATA_FLAGS, SOURCE_FLAGS
-from edgetpu_pipeline.tasks.support import Flag, RecipeFlags, command
 
 _GATE = Flag(
     "max-accuracy-drop", "Exit with 1 if more points are lost, or another gate fails.", key="gates.max_accuracy_drop"

@@ -1,7 +1,7 @@
 """The flags that stand for recipe keys, which several tasks share."""
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.tasks.support import RECIPE, Flag
+from edgetpu_pipeline.tasks.flag import RECIPE, Flag
 
 
 def _shapes_by_name(shapes: list[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from edgetpu_pipeline.progress import Step, listening
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.tasks.device import chosen_build
-from edgetpu_pipeline.tasks.support import RECIPE, Flag, RecipeFlags
+from edgetpu_pipeline.tasks.flag import RECIPE, Flag, RecipeFlags
 
 Given = Mapping[Flag, Any]
 

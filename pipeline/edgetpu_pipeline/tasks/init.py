@@ -4,9 +4,10 @@ import shlex
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
+from edgetpu_pipeline.tasks.flag import Flag, RecipeFlags
 from edgetpu_pipeline.tasks.flags import DATA_FLAGS, SOURCE_FLAGS
-from edgetpu_pipeline.tasks.support import Flag, RecipeFlags, command
 
 _OUT = Flag("out", "The recipe's folder or file. Default: models/NAME.", "output_path")
 

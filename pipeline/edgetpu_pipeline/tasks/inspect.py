@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show
+from edgetpu_pipeline.tasks.flag import Flag
 from edgetpu_pipeline.tasks.flags import TARGET_FLAGS
-from edgetpu_pipeline.tasks.support import Flag, command
 
 
 @command(

@@ -3,8 +3,9 @@
 import sys
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show
-from edgetpu_pipeline.tasks.support import Flag, command
+from edgetpu_pipeline.tasks.flag import Flag
 
 _UNATTENDED = "To accept them without being asked, add --accept-licence."
 

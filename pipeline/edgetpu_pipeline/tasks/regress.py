@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
-from edgetpu_pipeline.tasks.support import Flag, command
+from edgetpu_pipeline.tasks.flag import Flag
 
 
 def _from_one_to(most: int, flag: str) -> Callable[[int], int]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, Label, LabelledBox, numbered_by_name
 from edgetpu_pipeline.data.labels.classes import tidy
-from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label, LabelledBox, numbered_by_name
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
 from edgetpu_pipeline.errors import InputError

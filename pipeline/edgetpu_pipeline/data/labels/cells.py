@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgetpu_pipeline.data.heads import Head
+from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.classes import tidy
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.tables import Cells
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.wording import few

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from edgetpu_pipeline.data.folders import is_image_folder
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, named_labels
+from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.splits import is_split
 
 

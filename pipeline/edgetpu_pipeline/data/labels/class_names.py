@@ -13,8 +13,8 @@ from typing import Any
 
 from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.folders import contents
+from edgetpu_pipeline.data.label_kinds import FoundLabels
 from edgetpu_pipeline.data.labels.classes import tidy
-from edgetpu_pipeline.data.labels.kinds import FoundLabels
 from edgetpu_pipeline.data.labels.name_tables import read_name_table
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from edgetpu_pipeline.data.folders import image_stem, is_image, is_label_folder
+from edgetpu_pipeline.data.label_kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.boxes import read_voc, read_yolo
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at
 

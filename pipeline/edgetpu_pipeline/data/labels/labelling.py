@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgetpu_pipeline.data.heads import Head, head_for, task_without_labels
+from edgetpu_pipeline.data.label_kinds import FoundLabels, Label
 from edgetpu_pipeline.data.labels.class_names import (
     embedded_class_names,
     may_be_class_names,
@@ -13,7 +14,6 @@ from edgetpu_pipeline.data.labels.class_names import (
 )
 from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.data.labels.discovery import LabelSearch
-from edgetpu_pipeline.data.labels.kinds import FoundLabels, Label
 from edgetpu_pipeline.data.labels.numbering import OtherClassesError, renumbered
 from edgetpu_pipeline.data.labels.places import enclosing
 from edgetpu_pipeline.data.listing import Listing

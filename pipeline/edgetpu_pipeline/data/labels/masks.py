@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from edgetpu_pipeline.data.labels.kinds import Mask
+from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.parts import reading_image
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.wording import few

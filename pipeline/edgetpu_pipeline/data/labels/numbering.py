@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.data.labels.classes import Classes, plain
-from edgetpu_pipeline.data.labels.kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.wording import few

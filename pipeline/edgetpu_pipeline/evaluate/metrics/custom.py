@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.data.labels.kinds import Boxes, Mask
+from edgetpu_pipeline.data.label_kinds import Boxes, Mask
 from edgetpu_pipeline.data.labels.masks import read_mask
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.data.user_code import blaming, load_function

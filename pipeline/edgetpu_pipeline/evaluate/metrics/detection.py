@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgetpu_pipeline.data.labels.kinds import Boxes
+from edgetpu_pipeline.data.label_kinds import Boxes
 from edgetpu_pipeline.data.portable.resize import boxes_on_picture
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.intervals import BUCKETS, central_interval, resampling_weights

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.data.labels.kinds import Mask
+from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.intervals import PairedTotals

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.data.labels.kinds import Mask
+from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
 from edgetpu_pipeline.data.portable.resize import mask_on_picture
 from edgetpu_pipeline.data.samples import Sample

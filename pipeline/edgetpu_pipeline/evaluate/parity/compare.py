@@ -39,15 +39,13 @@ def compare_with_framework(
     model = BuiltModel(built, inputs) if built else None
     theirs = _by_output([_as_real(answer, imported) for answer in run.outputs])
     ours = _answers(model or reference, samples, theirs)
-    plain = _answers(ReferenceModel(unrounded, inputs), samples, theirs) if unrounded else [None] * len(theirs)
-    outputs = tuple(
-        compare_output(Answers(*arrays), head, step, is_selected=_is_selected(imported, imported.outputs[head.index]))
-        for head, step, *arrays in zip(
-            describe_heads(imported, inputs), reference.steps(), theirs, ours, plain, strict=True
-        )
-    )
+    plain = _answers(ReferenceModel(unrounded, inputs), samples, theirs) if unrounded else None
+    outputs = []
+    for at, (head, step) in enumerate(zip(describe_heads(imported, inputs), reference.steps(), strict=True)):
+        answers = Answers(theirs[at], ours[at], plain[at] if plain else None)
+        outputs.append(compare_output(answers, head, step, is_selected=_is_selected(imported, imported.outputs[at])))
     subject = "built" if built else "imported"
-    return SourceParity(framework=run.framework, subject=subject, samples=len(samples), outputs=outputs)
+    return SourceParity(framework=run.framework, subject=subject, samples=len(samples), outputs=tuple(outputs))
 
 
 def _as_real(answer: Sequence[np.ndarray], graph: Graph) -> Outputs:

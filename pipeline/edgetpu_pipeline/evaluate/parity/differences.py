@@ -105,5 +105,5 @@ def _steps(value: float) -> Figure:
     return Figure(value=float(value), unit="steps", provenance="cpu")
 
 
-def _percent(flags: np.ndarray) -> Figure:
+def _percent(flags: np.ndarray | np.bool) -> Figure:
     return Figure(value=100 * float(flags.mean()), unit="%", provenance="cpu")

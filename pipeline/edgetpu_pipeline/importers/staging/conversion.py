@@ -9,7 +9,8 @@ from edgetpu_pipeline import progress
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.importers.staging.bare_tensorflow import convert_to_float
-from edgetpu_pipeline.importers.staging.staged import Staged, stage
+from edgetpu_pipeline.importers.staging.stage import stage
+from edgetpu_pipeline.importers.staging.staged import Staged
 from edgetpu_pipeline.recipe.source import SourceSection
 
 _UNKNOWN_OPERATION = re.compile(r"Op type not registered '(\w+)'")

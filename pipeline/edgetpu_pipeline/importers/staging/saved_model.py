@@ -8,7 +8,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers import protobufs
-from edgetpu_pipeline.importers.formats import SAVED_MODEL_FILES, damaged
+from edgetpu_pipeline.importers.formats import SAVED_MODEL_FILES
 from edgetpu_pipeline.importers.interface import (
     DEFAULT_SIGNATURE,
     choose_inputs,
@@ -16,6 +16,7 @@ from edgetpu_pipeline.importers.interface import (
     choose_signature,
     settle_shapes,
 )
+from edgetpu_pipeline.importers.misfits import damaged
 from edgetpu_pipeline.importers.sizes import check_constants
 from edgetpu_pipeline.importers.staging import protos
 from edgetpu_pipeline.importers.staging.signature_order import SignatureOrder

@@ -9,7 +9,8 @@ Two clamps in a row become one, if TFLite has a name for it.
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import AFFINE, CLAMPS, uniform, with_constant
+from edgetpu_pipeline.graph.kinds import CLAMPS
+from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

@@ -6,11 +6,12 @@ That saves two operators, and their rounding in 8 bits. Weights with learned sca
 """
 
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_values, can_rescale, has_weights, output_axis, with_values
+from edgetpu_pipeline.rewrites.weights import bias_values, can_rescale, has_weights, output_axis, with_values
 
 
 @rewrite("batch-norm", "A constant scale or shift fits into the weights before it.", AFFINE)

@@ -12,18 +12,18 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.kinds import READ_ONLY_THE_SHAPE
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 
 _NEVER_CONSTANT = ("CUSTOM", "WHILE", "IF", "CALL_ONCE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
-_READ_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
 
 
 @rewrite("constants", "Weights, shapes and parameters must be constant when the model is compiled.")
 def constants(op: Operator, graph: Draft) -> Edit | None:
-    if op.computed_inputs and op.kind not in _READ_ONLY_THE_SHAPE:
+    if op.computed_inputs and op.kind not in READ_ONLY_THE_SHAPE:
         return None
     if not op.operands or not op.outputs or op.kind in _NEVER_CONSTANT:
         return None

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.kinds import TYPE_CHANGES
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, is_real, uniform
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
@@ -20,7 +21,6 @@ Function = Callable[[np.ndarray], np.ndarray]
 _INPUTS = np.linspace(-8, 8, 129, dtype=np.float32)
 _TOLERANCE = 0.004  # For each unit of input. Quantized constants are a little off, as is GELU's tanh form.
 _MOST_OPERATORS = 40
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
 class Curve(NamedTuple):
@@ -89,7 +89,7 @@ def _stretch(x: Tensor, graph: Draft) -> list[Operator]:
 
 def _values(x: Tensor, ends: Sequence[Tensor], operators: Sequence[Operator]) -> Sequence[np.ndarray]:
     """What `ends` are for a range of x, in float, whatever the graph's own types."""
-    operators = [op.but(kind="CAST", options={}) if op.kind in _CONVERSIONS else op for op in operators]
+    operators = [op.but(kind="CAST", options={}) if op.kind in TYPE_CHANGES else op for op in operators]
     part = Graph((x,), tuple(ends), tuple(op.but(version=1) for op in operators))
     floats = {}
     for tensor in part.tensors:

@@ -6,7 +6,7 @@ In a quantized graph the result's grid usually ends where the clamp does, and th
 """
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.arithmetic import CLAMPS
+from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

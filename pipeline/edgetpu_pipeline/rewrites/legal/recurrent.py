@@ -11,7 +11,7 @@ The state starts at zero for each sample. A quantized layer stays as it is, sinc
 from collections.abc import Iterator, Sequence
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.arithmetic import CLAMPS
+from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

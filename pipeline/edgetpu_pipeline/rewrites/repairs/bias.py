@@ -11,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.importers.eight_bits import is_8_bit
 from edgetpu_pipeline.rewrites.axes import data_input
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS, WEIGHTED, bias_of, with_bias
+from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS, bias_of, with_bias
 
 _LARGEST_BIAS = 2**30  # Half of int32, which leaves room for the sum of products.
 _SCALE_TOLERANCE = 0.02  # Of the output's scale, as in TFLite's own check.

@@ -11,14 +11,13 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import run
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
-
-DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 
 def dequantize(graph: Graph) -> Graph:

@@ -21,9 +21,9 @@ from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite, run
 from edgetpu_pipeline.rewrites.passes import legalize
+from edgetpu_pipeline.rewrites.region import trailing_operators
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
-from edgetpu_pipeline.rewrites.tail.region import trailing_operators
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 Probe = tuple[np.ndarray, ...]
 

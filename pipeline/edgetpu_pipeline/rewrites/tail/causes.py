@@ -8,12 +8,12 @@ import numpy as np
 from edgetpu_pipeline.edgetpu.rules import judge
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.rewrites import grids
 from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.passes import restatable
-from edgetpu_pipeline.rewrites.repairs.dequantize import DETECTION_POSTPROCESS
+from edgetpu_pipeline.rewrites.region import ARITHMETIC, JOINING, averages_bins, lineage, maker
 from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
-from edgetpu_pipeline.rewrites.tail.region import ARITHMETIC, JOINING, averages_bins, lineage, maker
 
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 # A rewrite could make these map, but they are cheap on the CPU, and 8 bits do not do them justice.

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from edgetpu_pipeline.edgetpu.loadable import load_problems
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites.repairs.dequantize import DETECTION_POSTPROCESS
-from edgetpu_pipeline.rewrites.repairs.versions import set_versions
 from edgetpu_pipeline.rewrites.tail.tuning import tune_for_board
+from edgetpu_pipeline.rewrites.versions import set_versions
 
 
 def bind_tail(tail: Graph, body: Graph) -> Graph:

@@ -12,8 +12,8 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.rewrites.region import lineage
 from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
-from edgetpu_pipeline.rewrites.tail.region import lineage
 
 _NARROW_RATIO = 24  # Such a channel has about ten levels at best.
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.

@@ -14,10 +14,10 @@ from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.rewrites.region import ARITHMETIC, JOINING, REARRANGING, SLICING, trailing_operators
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, Cause, find_causes
 from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
-from edgetpu_pipeline.rewrites.tail.region import ARITHMETIC, JOINING, REARRANGING, SLICING, trailing_operators
 
 _HEAD_KINDS = REARRANGING | SLICING | JOINING | {"LOGISTIC", "SOFTMAX", "TANH"}
 _CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")

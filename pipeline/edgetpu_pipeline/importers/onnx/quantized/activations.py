@@ -4,7 +4,8 @@ from collections import Counter
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.importers.eight_bits import LAYERS, MAY_HIDE_A_RELU, hidden_relu, is_8_bit, retyped
+from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu, is_8_bit, retyped
 from edgetpu_pipeline.importers.onnx.quantized.steps import limits_of
 
 _MOVING = ("TRANSPOSE", "RESHAPE", "STRIDED_SLICE")
@@ -49,7 +50,7 @@ def _may_hide_a_relu(x: Tensor, graph: Graph) -> bool:
 
 def in_one_type(graph: Graph) -> Graph:
     """In the 8-bit type that most layers need: uint8 for a zero point in their weights, int8 for many scales."""
-    grids = [grid for op in graph.operators if op.kind in LAYERS and (grid := op.input(1).quantization)]
+    grids = [grid for op in graph.operators if op.kind in WEIGHTED and (grid := op.input(1).quantization)]
     needs = Counter("int8" if grid.per_channel else "uint8" if grid.zero_point else "either" for grid in grids)
     dtype = "uint8" if needs["uint8"] > needs["int8"] else "int8"
     return graph.substitute({x: retyped(x, dtype) for x in graph.tensors if is_8_bit(x)})

@@ -1,7 +1,7 @@
 """Which constants keep the grids that they were stored on."""
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.importers.eight_bits import LAYERS
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 
 
 def with_usable_grids(graph: Graph) -> Graph:
@@ -15,7 +15,7 @@ def with_plain_constants(graph: Graph) -> Graph:
 
 
 def _with_usable_grids(op: Operator) -> Operator:
-    bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2) if op.kind in LAYERS else None
+    bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2) if op.kind in WEIGHTED else None
     unusable = (x for x in op.operands if _is_for_floats(x) and x is not bias and not _has_usable_grid(x, op))
     return op.substitute({x: _plain(x) for x in unusable})
 
@@ -23,7 +23,7 @@ def _with_usable_grids(op: Operator) -> Operator:
 def _has_usable_grid(constant: Tensor, op: Operator) -> bool:
     grid = constant.quantization
     assert grid
-    if op.kind in LAYERS and constant is op.input(1) and grid.per_channel:
+    if op.kind in WEIGHTED and constant is op.input(1) and grid.per_channel:
         return grid.axis == (3 if op.kind == "DEPTHWISE_CONV_2D" else 0)
     return constant.is_float and not grid.per_channel
 

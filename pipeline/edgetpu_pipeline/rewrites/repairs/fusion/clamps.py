@@ -8,8 +8,8 @@ RELU(CONV_2D(x))                  ->   CONV_2D(x, activation RELU)
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
-from edgetpu_pipeline.rewrites.arithmetic import CLAMPS
 from edgetpu_pipeline.rewrites.cleanup.activations import HOSTS, clamp_of
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit

@@ -9,6 +9,7 @@ activations have the other type, a QUANTIZE on either side changes it, and no va
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.importers.eight_bits import retyped
 from edgetpu_pipeline.rewrites.axes import data_input
 from edgetpu_pipeline.rewrites.draft import Draft
@@ -22,7 +23,7 @@ from edgetpu_pipeline.rewrites.repairs.fusion.operands import (
     steps_of,
     stored_constant,
 )
-from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_of, has_weights, output_axis
+from edgetpu_pipeline.rewrites.weights import bias_of, has_weights, output_axis
 
 _SAME_SCALE = 1e-6  # A product of two scales, rounded to float32 in one order or another.
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
 from edgetpu_pipeline.rewrites.axes import as_feature_map, inverse, order_of
 from edgetpu_pipeline.rewrites.cleanup.activations import clamp_of
@@ -22,7 +23,7 @@ from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.repairs.fusion.clamps import CLAMPING
 from edgetpu_pipeline.rewrites.repairs.fusion.operands import rounded_by, steps_of
-from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_values, has_weights, output_axis, with_bias
+from edgetpu_pipeline.rewrites.weights import bias_values, has_weights, output_axis, with_bias
 
 _SCALING = (*AFFINE, "DIV", "NEG")
 _UNBOUNDED = ACTIVATION_SPANS["NONE"]

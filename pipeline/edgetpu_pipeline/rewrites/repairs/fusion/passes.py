@@ -5,6 +5,7 @@ from functools import partial
 
 from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, run
@@ -21,7 +22,7 @@ from edgetpu_pipeline.rewrites.repairs.fusion.movements import (
 from edgetpu_pipeline.rewrites.repairs.fusion.operators import integer_operator, plain_average, rescaling_average
 from edgetpu_pipeline.rewrites.repairs.fusion.rounding import round_weights
 from edgetpu_pipeline.rewrites.repairs.passes import CONVERSIONS, TO_RUN
-from edgetpu_pipeline.rewrites.weights import WEIGHTED, bias_of
+from edgetpu_pipeline.rewrites.weights import bias_of
 
 # The conversions close in on the operators that compute, and the layers take theirs. None of this minds the layout.
 _IN_ANY_LAYOUT = (
