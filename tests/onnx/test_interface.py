@@ -146,10 +146,11 @@ def test_an_end_that_suppresses_boxes_gets_the_outputs_before_it():
     def build(net):
         x = net.input(1, 5, 4)
         boxes, scores = net.Exp(x, name="boxes"), net.Transpose(net.Sigmoid(x), perm=[0, 2, 1], name="scores")
-        return net.Gather(boxes, net.Gather(net.NonMaxSuppression(boxes, scores, [3]), 2, axis=1), axis=1)
+        kept = net.Gather(net.NonMaxSuppression(boxes, scores, [3]), 2, axis=1)
+        return [net.Gather(each, kept, axis=1) for each in (boxes, net.ArgMax(net.Tanh(x, name="classes"), axis=2))]
 
     model = built(build)
-    assert refusal(model).endswith("--outputs boxes_y0,scores_y0")
+    assert refusal(model).endswith("--outputs boxes_y0,scores_y0,classes_y0")
     imported(model, outputs=["boxes_y0", "scores_y0"])
 
 

@@ -26,8 +26,7 @@ def convert_onnx(model: onnx.ModelProto, section: SourceSection) -> Graph:
     inputs = [_input(name, part, walk) for name in part.shapes]
     walk.run(part.model.graph, part.nodes)
     if walk.refusals:
-        computed = {name for name, tensor in walk.values.items() if tensor.is_float and not tensor.is_constant}
-        raise refusal_error(walk.refusals, part, computed)
+        raise refusal_error(walk.refusals, part, walk.values)
     outputs: list[Tensor] = []
     for name in part.outputs:
         outputs.append(_output(name, part, walk, taken=[*inputs, *outputs]))
