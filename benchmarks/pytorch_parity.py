@@ -21,7 +21,7 @@ from edgetpu_pipeline.edgetpu.target import Target
 from edgetpu_pipeline.files import cache_folder
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.load import import_model
-from edgetpu_pipeline.rewrites.passes import simplify
+from edgetpu_pipeline.rewrites.passes import legalize, simplify
 
 FORMS = ("float", "per-tensor", "per-channel")
 PARITY_PHOTOS = 16
@@ -76,10 +76,10 @@ class TorchBench(Bench):
         return out
 
     def stock(self, name: str) -> Path:
-        """TensorFlow's quantizer, on our float graph as it is before any step for the Edge TPU."""
-        recipe, path = Recipe(model=self.torchscript(name, "float")), self.scratch / f"{name}.tflite"
-        graph = simplify(import_model(recipe).graph, Target.of(recipe.compiler, None), channels_first=[0]).graph
-        path.write_bytes(write_graph(graph))
+        """TensorFlow's calibrator and quantizer, on the float graph that ours starts from."""
+        path, target = self.scratch / f"{name}.tflite", Target()
+        imported = import_model(Recipe(model=self.torchscript(name, "float"))).graph
+        path.write_bytes(write_graph(legalize(simplify(imported, target, channels_first=[0]).graph, target).graph))
         model = Model(name, path.name, "data/imagenet", NETWORKS[name].size, MEAN, STD)
         return self.quantize("stock", model, path, self.data / "calibration")[1]
 
