@@ -1,4 +1,4 @@
-"""Builds six torchvision classifiers, float and quantized by PyTorch, and prints the tables of docs/pytorch.md.
+"""Builds six torchvision classifiers, float and quantized by PyTorch, and prints their tables in docs/benchmarks.md.
 
     python benchmarks/pytorch_parity.py REFERENCE_FOLDER [--models resnet18 ...] [--forms float ...] [--no-accuracy]
 
