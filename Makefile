@@ -10,9 +10,10 @@ override BOARD := $(value BOARD)
 export RECIPE BOARD EXTRAS
 RECIPE_FLAG = $${RECIPE:+--recipe="$$RECIPE"}
 BOARD_FLAG = $${BOARD:+--board="$$BOARD"}
+PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 .DEFAULT_GOAL := build
-.PHONY: build test lint deploy rollback nightly help
+.PHONY: build test test-full-size lint deploy rollback nightly help
 
 -include make/container.mk
 
@@ -28,7 +29,10 @@ build: $(INSTALLED) ## Build RECIPE=models/NAME; by default, the demo
 	@$(RUN)edgetpu-pipeline build-edgetpu $(RECIPE_FLAG) $(ARGS)
 
 test: $(INSTALLED_FOR_TESTS) ## Run the tests
-	$(RUN)pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(RUN)$(PYTEST) -m "not full_size" $(ARGS)
+
+test-full-size: $(INSTALLED_FOR_TESTS) ## Run the tests that build published architectures at their real size
+	$(RUN)$(PYTEST) -m full_size $(ARGS)
 
 lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
 	$(VENV)/bin/ruff check .

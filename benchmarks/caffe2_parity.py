@@ -1,4 +1,4 @@
-"""Writes a pretrained ResNet-50 as Caffe2's Int8 nets, builds it, and prints the table of docs/caffe2.md.
+"""Writes a pretrained ResNet-50 as Caffe2's Int8 nets, builds it, for docs/benchmarks.md.
 
     python -m benchmarks.caffe2_parity REFERENCE_FOLDER [--photos 100]
 

@@ -1,4 +1,4 @@
-"""Takes ONNX detectors to full-integer models with onnx2tf and with this project, and prints the table of docs/onnx.md.
+"""Takes ONNX detectors to full-integer models with onnx2tf and with this project, for docs/benchmarks.md.
 
     python benchmarks/onnx_import.py REFERENCE_FOLDER --onnx2tf PYTHON --ultralytics PYTHON
 
@@ -50,12 +50,13 @@ def mapping_cells(file: Path) -> list[object]:
 
 
 def theirs(bench: Bench, python: Path, model: Path, photos: Path) -> list[object]:
-    """onnx2tf's SavedModel goes through TensorFlow's converter once: its own option would quantize five times."""
-    folder = bench.scratch / f"{model.stem}_onnx2tf"
+    """TensorFlow quantizes onnx2tf's result once: its own option would do so five times."""
+    folder = Path(tempfile.mkdtemp(dir=bench.scratch), "onnx2tf")
     converting, _ = bench.run(python, PEERS / "run_onnx2tf.py", model, folder)
-    result = folder / "int8.tflite"
-    quantizing, _ = bench.run(sys.executable, PEERS / "run_stock.py", folder, photos, result, SIZES[model.stem], 0, 255)
-    error = float_error(load_graph(folder / f"{model.stem}_float32.tflite"), model, min(photos.iterdir()))
+    result, in_float = folder / "int8.tflite", folder / f"{model.stem}_float32.tflite"
+    source = folder if (folder / "saved_model.pb").exists() else in_float  # From version 2 on, it writes none.
+    quantizing, _ = bench.run(sys.executable, PEERS / "run_stock.py", source, photos, result, SIZES[model.stem], 0, 255)
+    error = float_error(load_graph(in_float), model, min(photos.iterdir()))
     return [error, *mapping_cells(result), 0, f"{converting.cpu:.1f} + {quantizing.cpu:.1f}"]
 
 
@@ -72,7 +73,7 @@ def ours(bench: Bench, model: Path, photos: Path) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("reference", type=Path, help="the folder with models/ and data/")
-    parser.add_argument("--onnx2tf", type=Path, metavar="PYTHON", help="without it, only our rows are printed")
+    parser.add_argument("--onnx2tf", type=Path, metavar="PYTHON", nargs="*", default=[], help="one for each version")
     parser.add_argument("--ultralytics", type=Path, metavar="PYTHON", default=Path(sys.executable))
     parser.add_argument("--models", nargs="+", choices=SIZES, default=list(SIZES))
     args = parser.parse_args()
@@ -86,8 +87,9 @@ def main() -> None:
         print_head(*COLUMNS)
         for name in args.models:
             model = (bench.scratch if name in yolos else bench.reference / "models") / f"{name}.onnx"
-            if args.onnx2tf:
-                print_row(name, "onnx2tf", *theirs(bench, args.onnx2tf, model, photos))
+            for python in args.onnx2tf:
+                _, version = bench.run(python, "-c", "import importlib.metadata as m; print(m.version('onnx2tf'))")
+                print_row(name, f"onnx2tf {version.strip()}", *theirs(bench, python, model, photos))
             print_row(name, "ours", *ours(bench, model, photos))
 
 

@@ -1,4 +1,4 @@
-"""Measures TensorFlow, ai-edge-quantizer and this project side by side, and prints the tables of docs/quantizer.md.
+"""Measures TensorFlow, ai-edge-quantizer and this project side by side, for docs/benchmarks.md.
 
     python benchmarks/quantizers.py REFERENCE_FOLDER [--models selfie ...] [--tools stock fast ...]
 

@@ -1,4 +1,4 @@
-"""onnx2tf, with its defaults: MODEL.onnx FOLDER. The folder then holds a SavedModel, and float .tflite files."""
+"""onnx2tf, with its defaults: MODEL.onnx FOLDER. The folder then holds float .tflite files."""
 
 import os
 import shutil

@@ -13,7 +13,7 @@ from edgetpu_pipeline.recipe import Recipe
 from tests.support.old_runtimes import run_on
 from tests.support.sources import run_maker
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
 UNETS = ("unet_425x775", "unet_transposed_relu", "unet_nearest", "unet_bilinear")
 APPLICATIONS = ("MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "ResNet50")

@@ -38,10 +38,10 @@ def keras_file(*layers):
 LAMBDA = {"module": "keras.layers", "class_name": "Lambda", "config": {"name": "rescale"}}
 FOREIGN = {"module": "my_project.blocks", "class_name": "Bottleneck", "config": {"name": "block"}}
 REFUSED = {
-    "onnx": ("net.onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1", "an ONNX model"),
-    "onnx named pb": ("net.pb", b"\x08\x07\x12\x07tf2onnx", "an ONNX model"),
-    "pytorch": ("net.pt", zipped({"net/data.pkl": b""}), "a PyTorch model"),
-    "old pytorch": ("net.h5", pickle.dumps({}, 2), "a PyTorch model"),
+    "onnx": ("net.onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1", "not a whole ONNX model"),
+    "onnx named pb": ("net.pb", b"\x08\x07\x12\x07tf2onnx", "not a whole ONNX model"),
+    "zipped pickle": ("net.pt", zipped({"net/data.pkl": b""}), "holds no PyTorch model"),
+    "pickle": ("net.h5", pickle.dumps({}, 2), "holds no PyTorch model"),
     "zip": ("net.keras", zipped({"readme": "hello"}), "a zip archive"),
     "npz": ("net.npz", zipped({"images.npy": b""}), "NumPy data"),
     "gzip": ("net.tgz", b"\x1f\x8b\x08\0", "an archive"),

@@ -6,7 +6,7 @@ from edgetpu_pipeline.build import build_edgetpu
 from edgetpu_pipeline.recipe import Recipe
 from tests.support.requirements import shared
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
 
 def accuracy_of(model, data, mean, std, out):

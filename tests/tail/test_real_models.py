@@ -13,7 +13,7 @@ from tests.support import frigate
 from tests.support.integer_graphs import kinds, random_bytes, run, run_old
 from tests.support.requirements import shared
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
 FLOAT_YOLO = "models/yolov8n_320_float.tflite"
 STOCK_YOLO = "compiler/pairs/yolov8n_320.tflite"
