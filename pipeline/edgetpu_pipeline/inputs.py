@@ -13,7 +13,7 @@ from edgetpu_pipeline.downloads import fetch_downloads
 from edgetpu_pipeline.evaluate.boxes import find_decoder
 from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.graph import write_graph
-from edgetpu_pipeline.importers.identity import watched_model_hash
+from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
 from edgetpu_pipeline.isolation import isolated, logging_to
@@ -45,7 +45,7 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     """The samples can be read inside the block, where the noise of child processes goes to a log."""
     cache = cache or StageCache()
     fetch_downloads(recipe)
-    source_hash = watched_model_hash(recipe, cache.watch)
+    source_hash = model_hash(recipe, cache.watch)
     check_data(recipe)
     log = new_log(f"{recipe.name}-{fingerprint(recipe.out)[:8]}")  # A failure leaves the build folder as it was.
     with scratch_folder() as scratch, logging_to(log or scratch / "build.log"):

@@ -15,17 +15,15 @@ from edgetpu_pipeline.watch import Watch
 _SAVED_MODEL_PARTS = ("saved_model.pb", "saved_model.pbtxt", "variables", "assets")
 
 
-def watched_model_hash(recipe: Recipe, watch: Watch) -> str:
-    format = identify(recipe.model)
-    require_packages(format)
-    return watch.hashed(_parts(recipe, format), lambda: model_hash(recipe))
-
-
-def model_hash(recipe: Recipe) -> str:
+def model_hash(recipe: Recipe, watch: Watch | None = None) -> str:
     """Of a model in one file, that file's SHA-256. Anything that is not a model is an error here."""
     format = identify(recipe.model)
     require_packages(format)
     parts = _parts(recipe, format)
+    return watch.hashed(parts, lambda: _digest(parts, format)) if watch else _digest(parts, format)
+
+
+def _digest(parts: tuple[Path, ...], format: Format) -> str:
     if len(parts) == 1 and format != "saved_model":
         return sha256_of_path(parts[0])
     return fingerprint([(part.name, sha256_of_path(part)) for part in parts])
