@@ -22,8 +22,8 @@ from edgetpu_pipeline.data.presets import PRESETS
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.caffe2.convert import read_caffe2
-from tests.caffe2.nets import run_as_read, run_in_caffe2, shaped
-from tests.caffe2.resnet import quantized_resnet
+from tests.importers.caffe2.nets import run_as_read, run_in_caffe2, shaped
+from tests.importers.caffe2.resnet import quantized_resnet
 
 SHAPE = (1, 3, 224, 224)
 CALIBRATION_PHOTOS = 16

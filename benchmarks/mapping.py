@@ -16,14 +16,14 @@ import pytest
 from PIL import Image
 
 from edgetpu_pipeline import Recipe, build_edgetpu
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import PipelineError
 from edgetpu_pipeline.graph import Graph, load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
-from tests.support.old_runtimes import OldRuntimeError, run_on
+from edgetpu_pipeline.support.isolation import isolated
+from tests.helpers.old_runtimes import OldRuntimeError, run_on
 
 APPLICATIONS = ("MobileNetV2", "MobileNetV3Small", "MobileNetV3Large", "EfficientNetB0", "ResNet50")
 UNETS = ("unet_transposed", "unet_transposed_relu", "unet_nearest", "unet_bilinear")
@@ -47,7 +47,7 @@ def export_and_convert(names: list[str], work: Path) -> None:
     """Write each model as a SavedModel, and as the converter's guide to full-integer models makes it."""
     import tensorflow as tf
 
-    from tests.support import keras_zoo
+    from tests.helpers import keras_zoo
 
     for name in names:
         tf.keras.utils.set_random_seed(0)

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 from quantizers import COMMAND, PEERS, Bench, print_head, print_row
 
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx

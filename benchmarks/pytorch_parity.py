@@ -17,11 +17,11 @@ from quantizers import COMMAND, PEERS, Bench, Model, print_head, print_row
 
 from edgetpu_pipeline import Recipe, Report
 from edgetpu_pipeline.data.presets import PRESETS
-from edgetpu_pipeline.edgetpu.target import Target
-from edgetpu_pipeline.files import cache_folder
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
+from edgetpu_pipeline.support.files import cache_folder
 
 FORMS = ("float", "per-tensor", "per-channel")
 PARITY_PHOTOS = 16

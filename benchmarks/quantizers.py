@@ -18,8 +18,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import edgetpu_pipeline
-from edgetpu_pipeline.files import CACHE_VARIABLE, cache_folder
 from edgetpu_pipeline.graph import Signature, load_graph, write_graph
+from edgetpu_pipeline.support.files import CACHE_VARIABLE, cache_folder
 
 PEERS = Path(__file__).parent / "peers"
 COMMAND = Path(sys.executable).parent / "edgetpu-pipeline"

@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from edgetpu_pipeline.files import CACHE_VARIABLE
+from edgetpu_pipeline.support.files import CACHE_VARIABLE
 from edgetpu_pipeline.tasks.collection import namespace
 from edgetpu_pipeline.tasks.program import PipelineProgram
-from tests.support.small_project import write_project
+from tests.helpers.small_project import write_project
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -2,34 +2,34 @@
 
 from pathlib import Path
 
-from edgetpu_pipeline import outputs
-from edgetpu_pipeline.cache import StageCache, fingerprint
 from edgetpu_pipeline.consumers.base import Delivery, File
 from edgetpu_pipeline.data.audit import audit
-from edgetpu_pipeline.edgetpu.compiler import Compiler, find_compiler
-from edgetpu_pipeline.edgetpu.compiling import Compiled, check_co_compiled, compile_model
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, check_co_compiled, compile_model
+from edgetpu_pipeline.edgetpu.compiler.run import Compiler, find_compiler
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import Evaluation
 from edgetpu_pipeline.evaluate.feeding import one_class_notices
 from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.files import sha256, sha256_of_path
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS
-from edgetpu_pipeline.inputs import Inputs, open_inputs
-from edgetpu_pipeline.isolation import isolated
-from edgetpu_pipeline.parity import CheckedParity, check_parity
-from edgetpu_pipeline.progress import announce, warn
-from edgetpu_pipeline.quantize.ladder import Climbed, climb
-from edgetpu_pipeline.quantize.rungs import Job
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
-from edgetpu_pipeline.summing_up import Findings, compiler_is_missed, sum_up
+from edgetpu_pipeline.stages import publish as outputs
+from edgetpu_pipeline.stages.fallback import Climbed, climb
+from edgetpu_pipeline.stages.load import Inputs, open_inputs
+from edgetpu_pipeline.stages.lower import Job
+from edgetpu_pipeline.stages.source_parity import CheckedParity, check_parity
+from edgetpu_pipeline.stages.summarize import Findings, compiler_is_missed, summarize
+from edgetpu_pipeline.support.cache import StageCache, fingerprint
+from edgetpu_pipeline.support.files import sha256, sha256_of_path
+from edgetpu_pipeline.support.isolation import isolated
+from edgetpu_pipeline.support.progress import announce, warn
 
 
 class NotCompiledError(ToolError):
@@ -76,7 +76,7 @@ def build_edgetpu(recipe: Recipe | str | Path, *, use_cache: bool = True) -> Rep
         parity = _parity(recipe, inputs, climbed, built, cache)
 
     files = _files(recipe, inputs, built, delivery, compiled)
-    report = sum_up(recipe, Findings(inputs, warnings, climbed, delivery, compiled, evaluation, parity), files)
+    report = summarize(recipe, Findings(inputs, warnings, climbed, delivery, compiled, evaluation, parity), files)
     folder = outputs.folder_for(recipe.out, compiler_is_missed=compiler_is_missed(recipe, compiled))
     outputs.publish(report, {name: content for _, name, content in files}, folder)
     if compiler_is_missed(recipe, compiled):

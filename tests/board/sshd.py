@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.requirements import program
+from tests.helpers.requirements import program
 
 CORAL_DOUBLE = Path(__file__).with_name("coral_double")
 LOOPBACK = "127.0.0.1"

@@ -16,8 +16,8 @@ from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.report import Report
 from tests.board.sshd import CORAL_DOUBLE, wait_until
-from tests.support import fake_compiler
-from tests.support.requirements import missing, old_python
+from tests.helpers import fake_compiler
+from tests.helpers.requirements import missing, old_python
 
 COLOURS = ("0_red", "1_green", "2_blue")
 RECIPE = """

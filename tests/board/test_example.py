@@ -14,9 +14,9 @@ from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.interface import Interface, TensorInfo
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from tests.board.sshd import CORAL_DOUBLE
-from tests.support import reports
-from tests.support.fake_compiler import wrap
-from tests.support.requirements import old_python
+from tests.helpers import reports
+from tests.helpers.fake_compiler import wrap
+from tests.helpers.requirements import old_python
 
 pytestmark = pytest.mark.slow
 

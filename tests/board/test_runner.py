@@ -8,8 +8,8 @@ import pytest
 
 from edgetpu_pipeline.board import survey
 from edgetpu_pipeline.board.local import probe
-from edgetpu_pipeline.board.portable import runner, wire
 from edgetpu_pipeline.errors import ToolError
+from edgetpu_pipeline.runtime import runner, wire
 from tests.board.sshd import CORAL_DOUBLE
 
 

@@ -13,7 +13,7 @@ from edgetpu_pipeline.board.ssh import connect
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.recipe.board import BoardSection
 from tests.board.sshd import LOOPBACK, make_key, public, wait_until
-from tests.support.requirements import program
+from tests.helpers.requirements import program
 
 
 def log_in(address, **settings):

@@ -10,18 +10,18 @@ import pytest
 import yaml
 
 from edgetpu_pipeline.consumers.registry import consumer_for
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.evaluate.portable.boxes import decode
 from edgetpu_pipeline.graph import Quantization, read_graph, write_graph
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
-from tests.support import detectors, frigate
-from tests.support.detectors import HEIGHT, INPUTS, WIDTH, Net, decoder_of, feeds, pictures, recipe_with, samples
-from tests.support.integer_graphs import finished_body, real, run, run_old
+from edgetpu_pipeline.runtime.boxes import decode
+from tests.helpers import detectors, frigate
+from tests.helpers.detectors import HEIGHT, INPUTS, WIDTH, Net, decoder_of, feeds, pictures, recipe_with, samples
+from tests.helpers.integer_graphs import finished_body, real, run, run_old
 
 TARGET = Target()
 NAMES = ("7 up", "cat", "dog: small", "émeu", "traffic light")

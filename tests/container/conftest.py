@@ -13,7 +13,7 @@ import docker
 import pytest
 
 from tests.board.sshd import wait_until
-from tests.support.requirements import missing, program
+from tests.helpers.requirements import missing, program
 
 BASE = "localhost/tiny-base:latest"
 

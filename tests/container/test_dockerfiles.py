@@ -7,7 +7,7 @@ import pytest
 
 from edgetpu_pipeline.container.compiler import DOCKERFILE
 from edgetpu_pipeline.container.toolchain import image_context
-from tests.support.requirements import PROJECT, program
+from tests.helpers.requirements import PROJECT, program
 
 
 @pytest.mark.parametrize("dockerfile", [PROJECT / "Dockerfile", DOCKERFILE], ids=lambda path: path.name)

@@ -13,7 +13,7 @@ from edgetpu_pipeline.container.compiler import containerized_compiler
 from edgetpu_pipeline.errors import ToolError
 from tests.container.conftest import BASE
 
-JOB = engine.Job(BASE, ["/no/such/program"], "/")
+JOB = engine.ContainerCommand(BASE, ["/no/such/program"], "/")
 
 
 def test_no_engine_is_a_clear_error(tmp_path, monkeypatch):

@@ -8,11 +8,11 @@ import pytest
 
 from edgetpu_pipeline.container import engine, host, toolchain
 from edgetpu_pipeline.container.mounts import inside, plan_mounts
-from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.support.demo import demo_recipe
 from edgetpu_pipeline.tasks.program import main
 from tests.container.conftest import BASE, access
-from tests.support.requirements import PROJECT, program
+from tests.helpers.requirements import PROJECT, program
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Tensor
-from tests.support.datasets import codes, labels_of, noise, opened, shaped_model, write_text
+from tests.helpers.datasets import codes, labels_of, noise, opened, shaped_model, write_text
 
 PIXELS = noise(0, (5, 8, 8, 3))
 IMAGENET = (PIXELS - np.array([123.675, 116.28, 103.53])) / [58.395, 57.12, 57.375]

@@ -6,7 +6,7 @@ import pytest
 
 from edgetpu_pipeline.data.labels.class_names import read_class_names
 from edgetpu_pipeline.errors import InputError
-from tests.support.datasets import codes, labels_of, opened, shaped_model, write_images, write_text
+from tests.helpers.datasets import codes, labels_of, opened, shaped_model, write_images, write_text
 
 FILES = ["a one.jpg", "b.jpg", "c.jpg"]
 NAMES = ("tea pot", "no", "café")

@@ -8,8 +8,8 @@ from PIL import Image
 from edgetpu_pipeline.data.audit import audit
 from edgetpu_pipeline.data.dataset import check_data
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.isolation import isolated
-from tests.support.datasets import codes, noise, opened, recipe_of, shaped_model, write_image, write_images, write_text
+from edgetpu_pipeline.support.isolation import isolated
+from tests.helpers.datasets import codes, noise, opened, recipe_of, shaped_model, write_image, write_images, write_text
 
 
 def names(samples):

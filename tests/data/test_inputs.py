@@ -6,7 +6,7 @@ from edgetpu_pipeline.data.inputs import describe_inputs
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Quantization, Tensor
-from tests.support.datasets import codes, noise, opened, recipe_of, shaped_model, write_images
+from tests.helpers.datasets import codes, noise, opened, recipe_of, shaped_model, write_images
 
 PIXELS = noise(0, (1, 8, 8, 3))
 

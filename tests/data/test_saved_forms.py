@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from edgetpu_pipeline import InputError, Recipe
-from tests.support.datasets import labels_of, opened, shaped_model, write_images, write_text
+from tests.helpers.datasets import labels_of, opened, shaped_model, write_images, write_text
 
 NAMES = ("crème brûlée", "hot dog", "tea, green")
 COCO = {

@@ -8,7 +8,7 @@ from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Tensor
-from tests.support.datasets import codes, labels_of, opened, shaped_model, write_image, write_images, write_text
+from tests.helpers.datasets import codes, labels_of, opened, shaped_model, write_image, write_images, write_text
 
 SEGMENTER = shaped_model(outputs=(1, 8, 8, 1), ending="LOGISTIC")
 DETECTOR = shaped_model(outputs=(1, 7, 100))

@@ -1,8 +1,8 @@
 """Writes docs/operators.md from the rules: python -m tests.edgetpu.operator_page"""
 
-from edgetpu_pipeline.edgetpu.kinds import KINDS, OTHER_KINDS
-from edgetpu_pipeline.edgetpu.rules import RULES
-from tests.support.requirements import PROJECT
+from edgetpu_pipeline.edgetpu.target.kinds import KINDS, OTHER_KINDS
+from edgetpu_pipeline.edgetpu.target.rules import RULES
+from tests.helpers.requirements import PROJECT
 
 PAGE = PROJECT / "docs" / "operators.md"
 

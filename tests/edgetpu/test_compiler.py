@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from edgetpu_pipeline.edgetpu import compiler as compiler_module
-from edgetpu_pipeline.edgetpu.compiler import COMPILER_VARIABLE, find_compiler, installed_folder
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.compiler import run as compiler_module
+from edgetpu_pipeline.edgetpu.compiler.run import COMPILER_VARIABLE, find_compiler, installed_folder
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import ToolError
-from edgetpu_pipeline.files import CACHE_VARIABLE
 from edgetpu_pipeline.recipe.compiler import CompilerSection
+from edgetpu_pipeline.support.files import CACHE_VARIABLE
 from tests.edgetpu.packages import write_package
-from tests.support import fake_compiler
+from tests.helpers import fake_compiler
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +103,8 @@ def is_running(pid):
 def test_the_compiler_and_its_child_never_outlive_the_call(tmp_path, ending):
     program = fake_compiler.install(tmp_path / "bin", "hang")
     script = (
-        "import signal, sys; from pathlib import Path; from edgetpu_pipeline.edgetpu.compiler import find_compiler\n"
+        "import signal, sys; from pathlib import Path\n"
+        "from edgetpu_pipeline.edgetpu.compiler.run import find_compiler\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "assert find_compiler(Path(sys.argv[1])).run(['m.tflite'], Path(), float(sys.argv[2]))[0] is None"
     )

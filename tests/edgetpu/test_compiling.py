@@ -4,17 +4,17 @@ import subprocess
 
 import pytest
 
-from edgetpu_pipeline.edgetpu.compiled import read_compiled
-from edgetpu_pipeline.edgetpu.compiler import find_compiler
-from edgetpu_pipeline.edgetpu.compiling import compile_model
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.compiler.compiled import read_compiled
+from edgetpu_pipeline.edgetpu.compiler.compiling import compile_model
+from edgetpu_pipeline.edgetpu.compiler.run import find_compiler
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.graph import load_graph, read_graph, write_graph
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from tests.edgetpu.graphs import chain, two_outputs
-from tests.support import fake_compiler
-from tests.support.requirements import shared
+from tests.helpers import fake_compiler
+from tests.helpers.requirements import shared
 
 PLAIN = chain("CONV_2D", "RELU", "CONV_2D", "TANH")
 

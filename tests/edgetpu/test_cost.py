@@ -3,15 +3,15 @@ import statistics
 
 import pytest
 
-from edgetpu_pipeline.edgetpu.cost import CACHE_BYTES, estimate_cost, macs
-from edgetpu_pipeline.edgetpu.latency import Workload, estimate_latency
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.cost import CACHE_BYTES, estimate_cost, macs
+from edgetpu_pipeline.edgetpu.target.latency import Workload, estimate_latency
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, load_graph
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
 from tests.edgetpu.graphs import activation, chain, weights
-from tests.support.requirements import shared
+from tests.helpers.requirements import shared
 
 
 def cost_of(graph, compilation=None):

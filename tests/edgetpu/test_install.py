@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from edgetpu_pipeline.edgetpu.compiler import installed_folder, probe_compiler
-from edgetpu_pipeline.files import CACHE_VARIABLE, sha256_of_path
+from edgetpu_pipeline.edgetpu.compiler.run import installed_folder, probe_compiler
+from edgetpu_pipeline.support.files import CACHE_VARIABLE, sha256_of_path
 from tests.edgetpu.packages import NOTICE, write_package
-from tests.support.requirements import program
+from tests.helpers.requirements import program
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,9 @@
 import pytest
 
-from edgetpu_pipeline.edgetpu.loadable import load_problems
+from edgetpu_pipeline.edgetpu.target.loadable import load_problems
 from edgetpu_pipeline.graph import Envelope, schema
 from tests.edgetpu.graphs import chain
-from tests.support.old_runtimes import OldRuntimeError, run_on
+from tests.helpers.old_runtimes import OldRuntimeError, run_on
 
 BUILTINS = [kind for kind in schema.KINDS.values() if kind != "CUSTOM"]
 

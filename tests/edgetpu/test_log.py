@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgetpu_pipeline.edgetpu.log import decode_log, is_recognized, parse_log
-from edgetpu_pipeline.edgetpu.messages import STATUSES
-from tests.support.requirements import SHARED
-from tests.support.saved_logs import LOSSLESS, WITH_NOISE
+from edgetpu_pipeline.edgetpu.compiler.log import decode_log, is_recognized, parse_log
+from edgetpu_pipeline.edgetpu.compiler.messages import STATUSES
+from tests.helpers.requirements import SHARED
+from tests.helpers.saved_logs import LOSSLESS, WITH_NOISE
 
 REAL_LOGS = sorted((SHARED / "compiler" / "logs").glob("*.log"))
 FIELDS = {"compiler_version", "succeeded", "failure", "models"}

@@ -1,7 +1,7 @@
 import numpy as np
 
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Tensor
 from tests.edgetpu.graphs import activation, chain, weights
 

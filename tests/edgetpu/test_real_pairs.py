@@ -6,14 +6,14 @@ from functools import cache
 
 import pytest
 
-from edgetpu_pipeline.edgetpu.compiled import read_compiled
-from edgetpu_pipeline.edgetpu.log import parse_log
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.compiler.compiled import read_compiled
+from edgetpu_pipeline.edgetpu.compiler.log import parse_log
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.recipe.compiler import major_version
 from edgetpu_pipeline.records.compiler_log import MAPPED, STRANDED
-from tests.support.requirements import SHARED
+from tests.helpers.requirements import SHARED
 
 FOLDER = SHARED / "compiler" / "pairs"
 LISTED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else []

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.edgetpu.rules import RULES, judge
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.rules import RULES, judge
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from tests.edgetpu.graphs import GRID, weights
 from tests.edgetpu.graphs import activation as x

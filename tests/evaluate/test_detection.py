@@ -12,8 +12,8 @@ from edgetpu_pipeline.evaluate.metrics.coco import CocoMatches
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from edgetpu_pipeline.records.detection import BoxDecoder
-from tests.support.datasets import codes, opened, recipe_of, write_image, write_text
-from tests.support.scoring import figures, replaying
+from tests.helpers.datasets import codes, opened, recipe_of, write_image, write_text
+from tests.helpers.scoring import figures, replaying
 
 NAMES = ("zebra", "ant", "moth")
 WIDTH, HEIGHT = 200, 100

@@ -7,7 +7,7 @@ from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Latency
 from edgetpu_pipeline.records.mapping import Cost, Mapping, Placement
-from tests.support.scoring import scored
+from tests.helpers.scoring import scored
 
 RANDOM = np.random.default_rng(0)
 HUNDRED = np.tile(np.eye(4), (25, 1))

@@ -7,8 +7,8 @@ from edgetpu_pipeline.evaluate.fidelity import sqnr_db
 from edgetpu_pipeline.evaluate.intervals import PairedTotals, central_interval, proportion_interval
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
-from tests.support.datasets import codes, opened, recipe_of, write_image, write_text
-from tests.support.scoring import echo_model, figures, scored
+from tests.helpers.datasets import codes, opened, recipe_of, write_image, write_text
+from tests.helpers.scoring import echo_model, figures, scored
 
 TEN = np.eye(10)
 

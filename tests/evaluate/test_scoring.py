@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline.build import build_edgetpu
+from edgetpu_pipeline.commands.evaluate import score_file
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.scoring import score_file
 from edgetpu_pipeline.tasks.collection import namespace
 from edgetpu_pipeline.tasks.program import PipelineProgram
-from tests.support.datasets import noise, write_image
-from tests.support.requirements import shared
+from tests.helpers.datasets import noise, write_image
+from tests.helpers.requirements import shared
 
 COLOURS = ("red", "green", "blue")
 # Green is bright in every picture, so only the right normalization tells the classes apart.

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Operator, Signature, Sparsity, Tensor, read_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from tests.support.old_runtimes import run_on
-from tests.support.requirements import SHARED, shared
+from tests.helpers.old_runtimes import run_on
+from tests.helpers.requirements import SHARED, shared
 
 PAIRS = sorted(path.name for path in (SHARED / "compiler/pairs").glob("*.tflite")) or ["dummy.tflite"]
 

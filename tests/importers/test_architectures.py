@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 from edgetpu_pipeline.build import build_edgetpu
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.recipe import Recipe
-from tests.support.old_runtimes import run_on
-from tests.support.sources import run_maker
+from tests.helpers.old_runtimes import run_on
+from tests.helpers.sources import run_maker
 
 pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
@@ -22,7 +22,7 @@ ARCHITECTURES = ("conv_dense", *UNETS, *APPLICATIONS)
 
 @pytest.fixture(scope="module")
 def zoo():
-    return run_maker("tests.support.keras_zoo", *ARCHITECTURES)
+    return run_maker("tests.helpers.keras_zoo", *ARCHITECTURES)
 
 
 @pytest.fixture(scope="module")

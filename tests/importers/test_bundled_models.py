@@ -1,8 +1,8 @@
 import pytest
 
-from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.recipe import Recipe
-from tests.support.requirements import PROJECT
+from edgetpu_pipeline.support.demo import demo_recipe
+from tests.helpers.requirements import PROJECT
 
 FOLDERS = sorted(file.parent for file in (PROJECT / "models").glob("*/recipe.toml"))
 

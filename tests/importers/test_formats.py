@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.formats import identify
-from tests.support.sources import imported, zipped
+from edgetpu_pipeline.support.demo import demo_recipe
+from tests.helpers.sources import imported, zipped
 
 
 def picture(format):

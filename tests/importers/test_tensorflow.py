@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline.build import build_edgetpu
-from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import load_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from tests.support.requirements import missing
-from tests.support.sources import imported, recipe_for, recorded, sources
+from edgetpu_pipeline.support.demo import demo_recipe
+from tests.helpers.requirements import missing
+from tests.helpers.sources import imported, recipe_for, recorded, sources
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import pytest
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from tests.support.requirements import shared
-from tests.support.sources import imported
+from tests.helpers.requirements import shared
+from tests.helpers.sources import imported
 
 RANDOM = np.random.default_rng(0)
 GRID = Quantization.of(0.05, 3)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Tensor
-from tests.support.quantizing import Case, normal
+from tests.helpers.quantizing import Case, normal
 
 SHAPE = (1, 6, 6, 4)
 

@@ -7,7 +7,7 @@ from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.quantize.kernels import COMPARISONS, KERNELS
 from edgetpu_pipeline.quantize.quantizer import UnsupportedOperatorError
 from edgetpu_pipeline.rewrites.versions import set_versions
-from tests.support.quantizing import Case, kinds, normal
+from tests.helpers.quantizing import Case, kinds, normal
 
 SHAPE = (1, 4, 6, 8)
 SPACE = [[0, 0], [1, 1], [2, 0], [0, 0]]

@@ -8,7 +8,7 @@ from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.records.preprocessing import Preprocessing
-from tests.support.quantizing import Case, closeness, kinds, normal, stacked
+from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 
 IMAGENET = {"mean": (123.7, 116.3, 103.5), "std": (58.4, 57.1, 57.4)}
 FAR_APART = {"mean": (30.0, 120.0, 220.0), "std": (20.0, 50.0, 90.0), "bgr": True}

@@ -4,7 +4,7 @@ import pytest
 
 from edgetpu_pipeline.build import build_edgetpu
 from edgetpu_pipeline.recipe import Recipe
-from tests.support.requirements import shared
+from tests.helpers.requirements import shared
 
 pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 

@@ -8,9 +8,9 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import Attempt, MethodChoice, QuantizationSummary
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.report.html import render_report
-from tests.support import reports
-from tests.support.browser import chromium, scrolls_sideways, visiting
-from tests.support.reports import changed, report
+from tests.helpers import reports
+from tests.helpers.browser import chromium, scrolls_sideways, visiting
+from tests.helpers.reports import changed, report
 
 HOSTILE = "</script><script>alert(1)</script>\"'><img src=x onerror=alert(2)>"
 

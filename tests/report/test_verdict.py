@@ -3,13 +3,13 @@ import sys
 
 import pytest
 
-from edgetpu_pipeline import wording
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Parity
 from edgetpu_pipeline.report.html import render_report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline
-from tests.support.reports import COMMAND, changed, compiled, device_run, figure, gate, report
+from edgetpu_pipeline.support import wording
+from tests.helpers.reports import COMMAND, changed, compiled, device_run, figure, gate, report
 
 CRASHED = Compilation(status="failed", command=COMMAND, cause="It crashed.", remedy="Try a smaller input.")
 INACCURATE = gate("accuracy_drop", "failed", remedy="Run diagnose.")

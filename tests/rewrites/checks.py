@@ -8,7 +8,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, data_input, resized
 from edgetpu_pipeline.rewrites.weights import bias_of, output_axis
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC
 from edgetpu_pipeline.rewrites.cleanup.transposes import transposes

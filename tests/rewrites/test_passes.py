@@ -5,24 +5,24 @@ import re
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC
 from edgetpu_pipeline.rewrites.passes import (
     CLEAN_UPS,
     COMPILER_REMEDIES,
-    RESTATEMENTS,
+    LEGALIZATIONS,
+    legalizable,
     legalize,
-    restatable,
     simplify,
     with_smaller_pieces,
     without_refused_kinds,
 )
 from edgetpu_pipeline.rewrites.versions import set_versions
+from tests.helpers.requirements import PROJECT
 from tests.rewrites.checks import Net, feed_for, kinds, quantized, results
-from tests.support.requirements import PROJECT
 
 
 def _all_map(graph, target=None):
@@ -72,7 +72,7 @@ def test_restatable_tells_what_can_be_mended_from_what_cannot():
     x = net.unary("HARD_SWISH", net.layer(net.image()))
     x = net.unary("SIN", net.unary("LOG", net.binary("ADD", net.unary("EXP", x), 1.0)))
     graph = net.graph(net.inputs, [x])
-    assert {op.kind for op in restatable(graph, Target())} == {"HARD_SWISH", "EXP", "LOG"}
+    assert {op.kind for op in legalizable(graph, Target())} == {"HARD_SWISH", "EXP", "LOG"}
 
 
 def test_compiler_15_gets_forms_that_it_maps():
@@ -172,4 +172,4 @@ def test_a_remedy_with_nothing_to_offer_says_so(remedy, log):
 
 def test_the_manual_lists_every_rewrite():
     listed = re.findall(r"^\| `([a-z-]+)`", (PROJECT / "docs" / "rewrites.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(each.name for each in (*CLEAN_UPS, *RESTATEMENTS))
+    assert sorted(listed) == sorted(each.name for each in (*CLEAN_UPS, *LEGALIZATIONS))

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.edgetpu.partition import predict
-from edgetpu_pipeline.edgetpu.target import Target
-from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, RESTATEMENTS, legalize, simplify
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
+from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, LEGALIZATIONS, legalize, simplify
 from edgetpu_pipeline.rewrites.versions import set_versions
+from tests.helpers.old_runtimes import run_on
 from tests.rewrites.cases import activations, cleanups, layers, movement  # noqa: F401
 from tests.rewrites.checks import CASES, decibels, feed_for, kinds, quantized, results
-from tests.support.old_runtimes import run_on
 
 _QUANTIZED = [(each, dtype) for each in CASES for dtype in each.types if dtype != "float32"]
 
@@ -33,7 +33,7 @@ def _rewritten(each, graph):
 
 
 def test_every_rewrite_has_a_case():
-    assert {each.name for each in (*CLEAN_UPS, *RESTATEMENTS)} == {each.rewrite for each in CASES}
+    assert {each.name for each in (*CLEAN_UPS, *LEGALIZATIONS)} == {each.rewrite for each in CASES}
 
 
 @pytest.mark.parametrize("each", CASES, ids=_name)

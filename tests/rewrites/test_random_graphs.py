@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, resized
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
 from tests.rewrites.checks import Net, feed_for, results

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgetpu_pipeline import InputError, Recipe, Report, ToolError, build_edgetpu, outputs, progress
+from edgetpu_pipeline import InputError, Recipe, Report, ToolError, build_edgetpu
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from tests.support import fake_compiler
-from tests.support.old_runtimes import run_on
-from tests.support.requirements import shared
-from tests.support.small_project import COMMAND, classifier, run, snapshot
+from edgetpu_pipeline.stages import publish as outputs
+from edgetpu_pipeline.support import progress
+from tests.helpers import fake_compiler
+from tests.helpers.old_runtimes import run_on
+from tests.helpers.requirements import shared
+from tests.helpers.small_project import COMMAND, classifier, run, snapshot
 
 BUILD = ("build-edgetpu", "--recipe", ".")
 

@@ -8,8 +8,8 @@ import pytest
 
 from edgetpu_pipeline import Recipe, Report
 from edgetpu_pipeline.tasks.collection import namespace
-from tests.support.requirements import PROJECT, program
-from tests.support.small_project import run
+from tests.helpers.requirements import PROJECT, program
+from tests.helpers.small_project import run
 
 
 def test_the_tasks_have_their_promised_names():

@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 
 from edgetpu_pipeline import Recipe
-from edgetpu_pipeline.diagnose import diagnose
+from edgetpu_pipeline.commands.diagnose import diagnose
+from edgetpu_pipeline.debug.comparison import Comparison
+from edgetpu_pipeline.debug.layers import layer_errors
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.quantize.diagnosis.comparison import Comparison
-from edgetpu_pipeline.quantize.diagnosis.layers import layer_errors
-from tests.support.small_project import classifier, run, write_labels
+from tests.helpers.small_project import classifier, run, write_labels
 
 
 def by_min_and_max(graph, *, stretch=1.0):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from edgetpu_pipeline import Report
-from tests.support.requirements import PROJECT
+from tests.helpers.requirements import PROJECT
 
 PAGE = (PROJECT / "docs/first-model.md").read_text()
 

@@ -5,7 +5,7 @@ import pytest
 
 from edgetpu_pipeline import InputError, Recipe, Report, ToolError, build_edgetpu
 from edgetpu_pipeline.importers import extras
-from tests.support.small_project import run
+from tests.helpers.small_project import run
 
 onnx = pytest.importorskip("onnx", reason="the extra `onnx` is not installed")
 

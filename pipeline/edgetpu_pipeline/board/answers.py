@@ -11,7 +11,7 @@ import numpy as np
 from edgetpu_pipeline.board.link import Link
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.progress import track
+from edgetpu_pipeline.support.progress import track
 
 # The board holds a few copies of a batch at once, which leaves nearly all of its 1 GB alone.
 BATCH_BYTES = 4 << 20
@@ -19,7 +19,7 @@ _BATCH_MILLISECONDS = 2000
 
 
 @dataclass(frozen=True)
-class Answers:
+class DeviceAnswers:
     """A device's raw outputs, in the order of the samples. Called, it stands in for running the model on them."""
 
     file: Path
@@ -40,10 +40,12 @@ def batch_size(model: Graph, milliseconds_each: float) -> int:
     return max(1, min(BATCH_BYTES // sample_bytes, int(_BATCH_MILLISECONDS / max(milliseconds_each, 1))))
 
 
-def collect_answers(runner: Link, feeds: Iterable[Sequence[np.ndarray]], count: int, size: int, file: Path) -> Answers:
+def collect_answers(
+    runner: Link, feeds: Iterable[Sequence[np.ndarray]], count: int, size: int, file: Path
+) -> DeviceAnswers:
     remaining = track(feeds, "Running the samples on the device", count)
     with file.open("wb") as stream:
         while batch := list(islice(remaining, size)):
             for outputs in runner.call("run", feeds=batch):
                 pickle.dump(tuple(outputs), stream, pickle.HIGHEST_PROTOCOL)
-    return Answers(file, count)
+    return DeviceAnswers(file, count)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.board import miscompilation, parity, survey
-from edgetpu_pipeline.board.answers import Answers, batch_size, collect_answers
+from edgetpu_pipeline.board import device_parity as parity
+from edgetpu_pipeline.board import miscompilation, survey
+from edgetpu_pipeline.board.answers import DeviceAnswers, batch_size, collect_answers
 from edgetpu_pipeline.board.link import Link, Machine
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.feeds import Feed, built_feed
@@ -16,13 +17,13 @@ from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Graph, read_graph
-from edgetpu_pipeline.isolation import isolated
-from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Figure, Notice, Provenance
 from edgetpu_pipeline.records.device import DeviceRun, Latency, Parity
-from edgetpu_pipeline.scratch import scratch_folder
+from edgetpu_pipeline.support.isolation import isolated
+from edgetpu_pipeline.support.progress import announce
+from edgetpu_pipeline.support.scratch import scratch_folder
 
 _TIMING_SECONDS = 20
 _TAIL_RUNS = 20
@@ -31,7 +32,7 @@ _BYTES_PER_SECOND = 100_000  # The slowest link that a model is waited for.
 
 
 @dataclass(frozen=True)
-class Subject:
+class DeviceModel:
     """A build as the host knows it. Without a dataset, only latency and parity are checked."""
 
     recipe: Recipe
@@ -64,7 +65,7 @@ def preflight(machine: Machine, recipe: Recipe, min_runtime_version: int | None,
 
 
 def run_checks(
-    machine: Machine, subject: Subject, models: Sequence[str | bytes], tail: str | bytes | None
+    machine: Machine, subject: DeviceModel, models: Sequence[str | bytes], tail: str | bytes | None
 ) -> DeviceRun:
     """`models` (one, or its segments) and `tail` are paths on the machine, or the files' contents."""
     recipe, graph = subject.recipe, read_graph(subject.built.model)
@@ -104,7 +105,7 @@ def run_checks(
     )
 
 
-def with_difference_traced(run: DeviceRun, machine: Machine, subject: Subject) -> DeviceRun:
+def with_difference_traced(run: DeviceRun, machine: Machine, subject: DeviceModel) -> DeviceRun:
     """After a failed parity gate. It compiles several times, which a deploy cannot wait for."""
     if run.provenance != "edgetpu" or not any(gate.name == "parity" and gate.status == "failed" for gate in run.gates):
         return run
@@ -152,7 +153,7 @@ def _hottest(heat: Sequence[Mapping[str, Any]], provenance: Provenance) -> Figur
 
 
 def _score(
-    subject: Subject, answers: Answers, provenance: Provenance
+    subject: DeviceModel, answers: DeviceAnswers, provenance: Provenance
 ) -> tuple[Accuracy | None, tuple[Parity, ...], tuple[Notice, ...]]:
     announce("Comparing with the CPU")
     feeds, limit = islice(subject.feeds(), parity.SAMPLES), subject.recipe.gates.max_parity_steps

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from edgetpu_pipeline.board.portable import wire
 from edgetpu_pipeline.errors import ToolError
+from edgetpu_pipeline.runtime import wire
 
-PORTABLE = Path(__file__).with_name("portable")
+RUNTIME = Path(__file__).parents[1] / "runtime"
 SILENCE_SECONDS = 30
 _CLOSING_SECONDS = 5
 _NOT_FOUND = 127
@@ -56,7 +56,7 @@ class LinkError(ToolError):
 
 
 class Link:
-    """`call` runs a method of the `Service` in portable/NAME.py. After a lost link, that has `grace` seconds to end."""
+    """`call` runs a method of the `Service` in runtime/NAME.py. After a lost link, that has `grace` seconds to end."""
 
     def __init__(self, machine: Machine, name: Literal["runner", "releases"], timeout: float, grace: int = 2) -> None:
         self._where, self._timeout = machine.name, timeout
@@ -64,7 +64,7 @@ class Link:
         self._inbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._errors: deque[bytes] = deque(maxlen=50)
         self._failure: LinkError | None = None
-        sources = {"wire": (PORTABLE / "wire.py").read_bytes(), "service": (PORTABLE / f"{name}.py").read_bytes()}
+        sources = {"wire": (RUNTIME / "wire.py").read_bytes(), "service": (RUNTIME / f"{name}.py").read_bytes()}
         program = _PROGRAM.format(**sources, name=name, silence=SILENCE_SECONDS, grace=grace).encode()
         self._process = machine.start_python(_BOOTSTRAP.format(size=len(program)))
         self._greeted = threading.Event()

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from edgetpu_pipeline.board import parity
+from edgetpu_pipeline.board import device_parity as parity
 from edgetpu_pipeline.data.feeds import Feed
-from edgetpu_pipeline.edgetpu.attempt import attempt
-from edgetpu_pipeline.edgetpu.compiler import INSTALL_REMEDY, find_compiler
-from edgetpu_pipeline.edgetpu.diagnosis import bisect_prefixes, described
-from edgetpu_pipeline.edgetpu.job import Job
+from edgetpu_pipeline.edgetpu.compiler.attempt import attempt
+from edgetpu_pipeline.edgetpu.compiler.bisect import bisect_prefixes, described
+from edgetpu_pipeline.edgetpu.compiler.call import CompilerCall
+from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, find_compiler
 from edgetpu_pipeline.graph import Graph, write_graph
-from edgetpu_pipeline.isolation import isolated
-from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.support.isolation import isolated
+from edgetpu_pipeline.support.progress import announce
 
 SAMPLES = 4
 RunOnDevice = Callable[[bytes, Graph, list[Feed]], list[Feed]]  # Takes a compiled file, and what it was made from.
@@ -28,7 +28,7 @@ def trace_difference(graph: Graph, feeds: Sequence[Feed], run: RunOnDevice, reci
 
     def agrees(part: Graph) -> bool | None:
         announce("Looking for the operator at which the device parts from the CPU")
-        compiled = attempt(Job(part, "prefix", settings, compiler.release), compiler, settings.timeout_seconds)
+        compiled = attempt(CompilerCall(part, "prefix", settings, compiler.release), compiler, settings.timeout_seconds)
         if compiled.fault:
             return True if compiled.fault.failure == "nothing_mapped" else None
         fed = [tuple(feed[graph.inputs.index(x)] for x in part.inputs) for feed in feeds]

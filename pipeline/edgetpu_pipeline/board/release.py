@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edgetpu_pipeline.errors import GateError, InputError, ToolError
-from edgetpu_pipeline.files import read_bytes, sha256
 from edgetpu_pipeline.graph import read_graph
 from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.support.files import read_bytes, sha256
 
 MANIFEST = "model.json"
 _INSTALL_COMPILER = "Get the compiler with `edgetpu-pipeline install-compiler`, and build again."
 _PACKAGE = Path(__file__).parents[1]
 # Shipped as they are, so that an application prepares pixels and decodes boxes as the evaluation did.
 _PROGRAMS = (
-    "board/portable/example.py",
-    "board/portable/runner.py",
-    "data/portable/resize.py",
-    "evaluate/portable/boxes.py",
+    "runtime/example.py",
+    "runtime/runner.py",
+    "runtime/resize.py",
+    "runtime/boxes.py",
 )
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from edgetpu_pipeline.board.link import Link, LinkError, Machine
 from edgetpu_pipeline.errors import PipelineError, ToolError
-from edgetpu_pipeline.files import sha256
-from edgetpu_pipeline.progress import announce, track
 from edgetpu_pipeline.recipe.board import BoardSection
+from edgetpu_pipeline.support.files import sha256
+from edgetpu_pipeline.support.progress import announce, track
 
 CHUNK_BYTES = 1 << 20
 _REPORT_BYTES = 4 << 20  # Room for the report, which is not written yet when the space is checked.

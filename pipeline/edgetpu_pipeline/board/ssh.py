@@ -15,8 +15,8 @@ from edgetpu_pipeline.board.host_keys import HostKeyPolicy
 from edgetpu_pipeline.board.link import LinkError, Process
 from edgetpu_pipeline.board.ssh_config import load_ssh_config
 from edgetpu_pipeline.errors import InputError, ToolError
-from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe.board import BoardSection
+from edgetpu_pipeline.support.progress import announce
 
 MDT_KEY = Path("~/.config/mdt/keys/mdt.key")
 _CONNECT_SECONDS = 15

@@ -7,7 +7,7 @@ from typing import Any
 from edgetpu_pipeline.errors import ToolError
 from edgetpu_pipeline.records.base import Figure, Notice
 
-Survey = Mapping[str, Any]  # As `survey` in portable/runner.py returns it.
+Survey = Mapping[str, Any]  # As `survey` in runtime/runner.py returns it.
 _USB_3_MBIT_PER_SECOND = 5000
 _PCIE_MEGAHERTZ = 500
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from edgetpu_pipeline.consumers.base import Consumer, Delivery, File, Subject, sole_image, unreadable
-from edgetpu_pipeline.consumers.box_outputs import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.consumers.yolo_head import flatten_head, has_standard_head, with_safe_logits
+from edgetpu_pipeline.detection.operators import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe.model import OutputSection
 from edgetpu_pipeline.records.base import Notice

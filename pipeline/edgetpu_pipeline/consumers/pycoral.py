@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edgetpu_pipeline.consumers.base import Consumer, File
-from edgetpu_pipeline.consumers.box_outputs import ssd_decoder, with_ssd_outputs
+from edgetpu_pipeline.detection.operators import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.graph import Graph, Quantization
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.region import maker

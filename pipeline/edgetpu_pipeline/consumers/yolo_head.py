@@ -16,7 +16,7 @@ from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.eight_bits import retyped, same_grid
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.region import averages_bins
 from edgetpu_pipeline.rewrites.tail.split import Split
 from edgetpu_pipeline.rewrites.versions import set_versions

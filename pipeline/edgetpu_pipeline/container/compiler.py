@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgetpu_pipeline.files import sha256, sha256_of_path
+from edgetpu_pipeline.support.files import sha256, sha256_of_path
 
 DOCKERFILE = Path(__file__).with_name("compiler.Dockerfile")
 PLATFORM = "linux/amd64"
@@ -37,7 +37,7 @@ class ContainerizedCompiler:
         output = bytearray()
         with engine.open_engine(_PURPOSE) as client:
             user = host.user_options(host.is_rootless(client.info()))
-            job = engine.Job(
+            job = engine.ContainerCommand(
                 self.image,
                 arguments,
                 _FOLDER,

@@ -16,14 +16,14 @@ from docker.errors import DockerException, ImageNotFound
 
 from edgetpu_pipeline.container.mounts import Mount
 from edgetpu_pipeline.errors import ToolError
-from edgetpu_pipeline.progress import announce
+from edgetpu_pipeline.support.progress import announce
 
 _FAILURES = (DockerException, requests.RequestException)
 _STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Job:
+class ContainerCommand:
     """One run of a container. `options` are further arguments of the SDK's `containers.create`."""
 
     image: str
@@ -82,7 +82,7 @@ def build_image(
             raise ToolError(f"The image {tag} did not build: {event['error'].strip()}", f"Its last output:\n{output}")
 
 
-def create_container(client: docker.DockerClient, job: Job) -> Any:
+def create_container(client: docker.DockerClient, job: ContainerCommand) -> Any:
     return client.containers.create(
         job.image,
         list(job.command),
@@ -96,7 +96,7 @@ def create_container(client: docker.DockerClient, job: Job) -> Any:
 
 def run_container(
     client: docker.DockerClient,
-    job: Job,
+    job: ContainerCommand,
     on_output: Callable[[bytes], object],
     on_errors: Callable[[bytes], object],
     timeout: float | None = None,

@@ -9,9 +9,9 @@ from typing import Any
 from edgetpu_pipeline.container import engine, host
 from edgetpu_pipeline.container.compiler import base_image_argument
 from edgetpu_pipeline.container.mounts import Mount, inside, plan_mounts
-from edgetpu_pipeline.demo import demo_recipe, project_root
 from edgetpu_pipeline.errors import ToolError
-from edgetpu_pipeline.files import CACHE_VARIABLE, cache_folder
+from edgetpu_pipeline.support.demo import demo_recipe, project_root
+from edgetpu_pipeline.support.files import CACHE_VARIABLE, cache_folder
 
 IMAGE_VARIABLE = "EDGETPU_PIPELINE_IMAGE"
 DEFAULT_IMAGE = "edgetpu-pipeline:local"
@@ -29,7 +29,7 @@ def image_context() -> dict[str, Path]:
 
 def toolchain_job(
     arguments: Sequence[str], inputs: Iterable[Path], outputs: Iterable[Path], rootless: bool
-) -> engine.Job:
+) -> engine.ContainerCommand:
     writable = [*outputs, cache_folder()]
     for folder in writable:
         folder.mkdir(parents=True, exist_ok=True)  # The engine would make it, as root's.
@@ -39,7 +39,7 @@ def toolchain_job(
     code = Mount(_PACKAGE, _PACKAGE_IN_IMAGE)
     mounts = {m.target: m for m in (*ssh_mounts, *coral_mounts, code, *plan_mounts(inputs, writable))}
     network: dict[str, Any] = {"network_mode": "host"} if sys.platform == "linux" else {}
-    return engine.Job(
+    return engine.ContainerCommand(
         os.environ.get(IMAGE_VARIABLE) or DEFAULT_IMAGE,
         ["edgetpu-pipeline", *arguments],
         inside(Path.cwd()),

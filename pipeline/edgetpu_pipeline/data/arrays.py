@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import reading
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import reading
 
 _PICTURE_CHANNELS = (1, 3, 4)
 _MIN_PICTURE_SIDE = 5  # So that a side is never taken for the channels.

@@ -9,10 +9,10 @@ from PIL import Image
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.parts import ImageFile, reading_image
 from edgetpu_pipeline.data.samples import Sample, Samples
-from edgetpu_pipeline.files import sha256
-from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.files import sha256
+from edgetpu_pipeline.support.progress import track
+from edgetpu_pipeline.support.wording import few
 
 FEW_SAMPLES = 50
 

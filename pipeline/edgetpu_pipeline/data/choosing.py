@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from edgetpu_pipeline.data.listing import capped_notice
 from edgetpu_pipeline.data.roles import Role
 from edgetpu_pipeline.data.samples import Entry
-from edgetpu_pipeline.files import sha256
 from edgetpu_pipeline.recipe.data import DataSection
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.files import sha256
+from edgetpu_pipeline.support.wording import few
 
 
 def sample_limits(data: DataSection, sets_aside: bool) -> dict[Role, int]:

@@ -15,12 +15,12 @@ from edgetpu_pipeline.data.sources import check_source, list_samples
 from edgetpu_pipeline.data.survey import settle_inputs, survey
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.watch import Watch
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.progress import announce
+from edgetpu_pipeline.support.watch import Watch
+from edgetpu_pipeline.support.wording import few
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgetpu_pipeline import limits
-from edgetpu_pipeline.files import reading
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import reading
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}

@@ -11,12 +11,12 @@ from PIL import Image
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, capped_notice, keys_for_inputs
 from edgetpu_pipeline.data.parts import ArrayRow
-from edgetpu_pipeline.data.portable.resize import upright
 from edgetpu_pipeline.data.user_code import blaming, load_function
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.isolation import isolated
-from edgetpu_pipeline.progress import announce
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.runtime.resize import upright
+from edgetpu_pipeline.support.isolation import isolated
+from edgetpu_pipeline.support.progress import announce
 
 
 def list_yielded(reference: Path, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:

@@ -11,7 +11,7 @@ from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.portable.resize import read_pixels, to_pixels, upright
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.runtime.resize import read_pixels, to_pixels, upright
+from edgetpu_pipeline.support import limits
 
 Size = tuple[int, int]  # Width and height.
 

@@ -15,7 +15,7 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.label_kinds import Label, Mask, label_digest
 from edgetpu_pipeline.data.parallel import ordered_map
 from edgetpu_pipeline.data.parts import ImageFile, Part, Size
-from edgetpu_pipeline.files import readable, sha256
+from edgetpu_pipeline.support.files import readable, sha256
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,17 +15,17 @@ from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import read_text
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import as_on_disk
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.files import as_on_disk
+from edgetpu_pipeline.support.wording import few
 
 _SAMPLE_SUFFIXES = folders.IMAGE_SUFFIXES | folders.ARRAY_SUFFIXES
 _KINDS = "Give a folder of images, an .npy or .npz file, a YOLO data.yaml, or file.py:function."
 
 
 @dataclass(frozen=True)
-class Source:
+class SampleSource:
     """`leave_out` is a folder inside `path` that belongs to the other set. `suffix` picks keys such as `x_test`."""
 
     path: Path
@@ -57,7 +57,7 @@ def check_source(path: Path) -> None:
         raise InputError(f"{path} is not a kind of file that holds samples.", _KINDS)
 
 
-def list_samples(source: Source, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
+def list_samples(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
     """`limit` stops a function, which may be endless. Files are listed in full."""
     path = source.path
     if split_function(path):
@@ -74,7 +74,7 @@ def list_samples(source: Source, inputs: Sequence[InputSpec], scratch: Path, lim
     return listing
 
 
-def _list_folder(source: Source, inputs: Sequence[InputSpec], scratch: Path) -> Listing:
+def _list_folder(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path) -> Listing:
     root = source.path
     files = [file for file, is_label in folders.walk(root, source.leave_out) if not is_label]
     images = [file for file in files if folders.is_image(file)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgetpu_pipeline.data.folders import contents, is_image_folder
 from edgetpu_pipeline.data.text import read_yaml
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import as_on_disk
+from edgetpu_pipeline.support.files import as_on_disk
 
 YAML_SUFFIXES = (".yaml", ".yml")
 

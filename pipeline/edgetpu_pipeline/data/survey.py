@@ -10,10 +10,10 @@ from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.parts import ArrayRow, ImageFile
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import sha256, sha256_of_path
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.support.files import sha256, sha256_of_path
 
 
 @dataclass(frozen=True)

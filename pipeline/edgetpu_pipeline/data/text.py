@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import decode_text, read_bytes
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import decode_text, read_bytes
 
 
 class UnreadableTextError(InputError):

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from edgetpu_pipeline import limits
-from edgetpu_pipeline.edgetpu.compiled import CompiledModel, read_compiled
-from edgetpu_pipeline.edgetpu.cost import estimate_cost, macs
-from edgetpu_pipeline.edgetpu.loadable import load_problems
-from edgetpu_pipeline.edgetpu.log import decode_log, is_recognized, parse_log
-from edgetpu_pipeline.edgetpu.partition import expected_on_cpu, predict
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.compiler.compiled import CompiledModel, read_compiled
+from edgetpu_pipeline.edgetpu.compiler.log import decode_log, is_recognized, parse_log
+from edgetpu_pipeline.edgetpu.target.cost import estimate_cost, macs
+from edgetpu_pipeline.edgetpu.target.loadable import load_problems
+from edgetpu_pipeline.edgetpu.target.partition import expected_on_cpu, predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import reading
 from edgetpu_pipeline.graph import Graph, Tensor, is_tflite, read_graph
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.records.inspection import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import reading
 
 Inspection = CompilerLog | ModelInspection | CompiledInspection
 

@@ -23,10 +23,10 @@ from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, Refere
 from edgetpu_pipeline.evaluate.unrounded import rounds_activations
 from edgetpu_pipeline.evaluate.worst import Compared, WorstSamples
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.progress import track
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice, Provenance
+from edgetpu_pipeline.support.progress import track
 
 _MOSTLY_NOISE_DB = 3.0
 _SCORERS: dict[str, Callable[[Scoring, Head], Scorer]] = {

@@ -6,7 +6,7 @@ from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Proven
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Latency
 from edgetpu_pipeline.records.mapping import Cost, Mapping
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 _DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
 _ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.

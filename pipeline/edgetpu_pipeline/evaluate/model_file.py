@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.data.inputs import plain_name
-from edgetpu_pipeline.edgetpu.compiled import is_compiled
+from edgetpu_pipeline.edgetpu.compiler.compiled import is_compiled
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.files import read_bytes, sha256
 from edgetpu_pipeline.graph import Graph, Tensor, load_graph, read_graph, write_graph
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.rewrites.tail.join import inline_tail
+from edgetpu_pipeline.support.files import read_bytes, sha256
 
 OUR_MARK = "edgetpu-pipeline"  # How the description of a model that we built begins.
 

@@ -5,7 +5,7 @@ import struct
 import zipfile
 import zlib
 
-from edgetpu_pipeline import limits
+from edgetpu_pipeline.support import limits
 
 # zipfile can stop these at a given size, but not bzip2 or LZMA, which TFLite's own tools do not read either.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph.model import Graph
+from edgetpu_pipeline.support import limits
 
 
 def check_limits(graph: Graph, label: str = "The model") -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.graph import schema
 from edgetpu_pipeline.graph.attachments import attached_archive
 from edgetpu_pipeline.graph.bounds import check_limits
@@ -18,6 +16,8 @@ from edgetpu_pipeline.graph.model import Envelope, Graph, Operator, Signature
 from edgetpu_pipeline.graph.schema import tflite
 from edgetpu_pipeline.graph.tensor import Quantization, Sparsity, Tensor
 from edgetpu_pipeline.graph.unpacking import unpack_model
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import read_bytes
 
 _Code = tuple[str, str | None, int]
 _WIDEST_NUMBER = 8  # In bytes.

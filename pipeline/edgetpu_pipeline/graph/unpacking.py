@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph.schema import tflite
+from edgetpu_pipeline.support import limits
 
 _MOST_REUSE = 4  # Some writers do share equal names and shapes.
 _FREE_BYTES = 1 << 20
@@ -23,7 +23,7 @@ def unpack_model(content: bytes, label: str) -> Any:
     subgraphs = [root.Subgraphs(index) for index in range(root.SubgraphsLength())]
     limits.OPERATORS.check(sum(_count(subgraph, "Operators", content) for subgraph in subgraphs), label)
     limits.TENSORS.check(sum(_count(subgraph, "Tensors", content) for subgraph in subgraphs), label)
-    budget = Budget(content)
+    budget = UnpackingBudget(content)
     model = tflite.ModelT()
     model.description = root.Description()
     model.operatorCodes = budget.tables(root, "OperatorCodes")
@@ -39,7 +39,7 @@ def unpack_model(content: bytes, label: str) -> Any:
     return model
 
 
-class Budget:
+class UnpackingBudget:
     """How many more bytes may come out of a flatbuffer."""
 
     def __init__(self, content: bytes) -> None:
@@ -71,7 +71,7 @@ def _count(owner: Any, field: str, content: bytes) -> int:
     return count
 
 
-def _subgraph(raw: Any, budget: Budget) -> Any:
+def _subgraph(raw: Any, budget: UnpackingBudget) -> Any:
     subgraph = tflite.SubGraphT()
     subgraph.name = budget.paid(raw.Name())
     subgraph.inputs = list(budget.each(raw, "Inputs"))
@@ -81,7 +81,7 @@ def _subgraph(raw: Any, budget: Budget) -> Any:
     return subgraph
 
 
-def _signature(raw: Any, budget: Budget) -> Any:
+def _signature(raw: Any, budget: UnpackingBudget) -> Any:
     inputs, outputs = budget.tables(raw, "Inputs"), budget.tables(raw, "Outputs")
     return tflite.SignatureDefT(inputs, outputs, budget.paid(raw.SignatureKey()), raw.SubgraphIndex())
 

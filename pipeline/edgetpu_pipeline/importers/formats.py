@@ -6,7 +6,10 @@ from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.caffe2.files import find_nets
-from edgetpu_pipeline.importers.misfits import (
+from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
+from edgetpu_pipeline.importers.sizes import check_model_size
+from edgetpu_pipeline.importers.source import Format
+from edgetpu_pipeline.importers.wrong_format import (
     ARRAYS,
     CHECKPOINT,
     COPY_AGAIN,
@@ -18,9 +21,6 @@ from edgetpu_pipeline.importers.misfits import (
     explain,
     wrong_kind,
 )
-from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
-from edgetpu_pipeline.importers.sizes import check_model_size
-from edgetpu_pipeline.importers.source import Format
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

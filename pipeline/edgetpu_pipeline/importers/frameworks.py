@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.importers.source import Format, is_pytorch
-from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.tools import installed_version
+from edgetpu_pipeline.support.isolation import isolated
+from edgetpu_pipeline.support.tools import installed_version
 
 Arrays = tuple[np.ndarray, ...]
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from edgetpu_pipeline.cache import fingerprint
-from edgetpu_pipeline.files import sha256_of_path
 from edgetpu_pipeline.importers.caffe2.files import caffe2_files
 from edgetpu_pipeline.importers.extras import require_packages
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
 from edgetpu_pipeline.importers.source import Format, is_pytorch
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.watch import Watch
+from edgetpu_pipeline.support.cache import fingerprint
+from edgetpu_pipeline.support.files import sha256_of_path
+from edgetpu_pipeline.support.watch import Watch
 
 _SAVED_MODEL_PARTS = ("saved_model.pb", "saved_model.pbtxt", "variables", "assets")
 

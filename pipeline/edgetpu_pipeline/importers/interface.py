@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.support import limits
 
 DEFAULT_SIGNATURE = "serving_default"
 

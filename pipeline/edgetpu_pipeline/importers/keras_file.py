@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.checks import WITHOUT_STATE
-from edgetpu_pipeline.importers.misfits import damaged
 from edgetpu_pipeline.importers.source import Format
+from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.recipe.source import SourceSection
+from edgetpu_pipeline.support import limits
 
 _KNOWN_PACKAGES = ("keras", "tf_keras", "tensorflow", "tensorflow_model_optimization")
 _EXPORT_INSTEAD = "Or export a SavedModel where the model was trained, which needs no code."

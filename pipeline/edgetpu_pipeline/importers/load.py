@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgetpu_pipeline import progress
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, check_limits, load_graph, read_graph
 from edgetpu_pipeline.importers.checks import check_operators, remaining_loops
@@ -16,12 +15,13 @@ from edgetpu_pipeline.importers.loops import unroll_loops
 from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source, is_pytorch
-from edgetpu_pipeline.importers.staging.conversion import convert
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
+from edgetpu_pipeline.importers.tensorflow.conversion import convert
 from edgetpu_pipeline.importers.tflite import select_interface
-from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.support import progress
+from edgetpu_pipeline.support.isolation import isolated
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -9,11 +9,11 @@ concatenation.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.stacks import with_plain_stacks
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
+from edgetpu_pipeline.support import limits
 
 MAX_STEPS = 256
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from edgetpu_pipeline.graph import Graph, Operator, Signature
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.layer_names import layer_name
-from edgetpu_pipeline.importers.staging.staged import Staged
+from edgetpu_pipeline.importers.tensorflow.staged import Staged
 
 _WEIGHTED_NODE = re.compile(r".*/(Conv[12]D|convolution|depthwise|separable_conv2d|conv(2d)?_transpose|MatMul)\d*")
 

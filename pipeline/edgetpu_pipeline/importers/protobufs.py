@@ -6,10 +6,10 @@ from typing import Any
 
 from google.protobuf import message, text_format
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
-from edgetpu_pipeline.importers.misfits import damaged
+from edgetpu_pipeline.importers.wrong_format import damaged
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import read_bytes
 
 _HEAD_BYTES = 4096
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edgetpu_pipeline import limits
+from edgetpu_pipeline.support import limits
 
 _TEXT_SUFFIXES = (".pbtxt", ".prototxt")
 _SAVED_MODEL_FILE = "saved_model.pb*"

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.quantize.calibration import Observed
 from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.quantize.observers import ActivationStatistics
 from edgetpu_pipeline.quantize.weights import IntegerWeights
 
 
-def correct_bias(layer: Layer, weights: IntegerWeights, seen: Observed) -> IntegerWeights:
+def correct_bias(layer: Layer, weights: IntegerWeights, seen: ActivationStatistics) -> IntegerWeights:
     """`seen` is the layer's input. Nothing is run, so errors that come from earlier layers stay."""
     means = seen.rows.mean(0)
     if layer.depth % len(means):

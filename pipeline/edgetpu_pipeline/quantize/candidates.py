@@ -6,13 +6,13 @@ from functools import lru_cache
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.quantize.bias_correction import correct_bias
-from edgetpu_pipeline.quantize.calibration import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.equalization import equalize
-from edgetpu_pipeline.quantize.fitting import Budget, fit_layers
 from edgetpu_pipeline.quantize.flat import clip_flat, live_ranges, with_tamed_masks
-from edgetpu_pipeline.quantize.grids import Grids, assign_grids
+from edgetpu_pipeline.quantize.gptq import Budget, fit_layers
 from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.lowering import lower
+from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
+from edgetpu_pipeline.quantize.qparams import Grids, assign_grids
 from edgetpu_pipeline.quantize.range_search import final_tensors, least_error_range
 from edgetpu_pipeline.quantize.spare_channels import use_spare_channels
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights

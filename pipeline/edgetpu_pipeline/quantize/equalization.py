@@ -13,12 +13,12 @@ from collections.abc import Collection
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.quantize.calibration import Observations, Observed
 from edgetpu_pipeline.quantize.channels import PINNED, channel_ties
-from edgetpu_pipeline.quantize.grids import assign_grids, span
 from edgetpu_pipeline.quantize.kernels import kernel_of
 from edgetpu_pipeline.quantize.layers import layers_of
+from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 from edgetpu_pipeline.quantize.peaks import Peaks
+from edgetpu_pipeline.quantize.qparams import assign_grids, span
 
 Factors = dict[Tensor, np.ndarray]
 
@@ -86,7 +86,7 @@ def _rooms(graph: Graph, observed: Observations, caution: float) -> Factors:
     return rooms
 
 
-def _room(seen: Observed, low: float, high: float, caution: float) -> np.ndarray:
+def _room(seen: ActivationStatistics, low: float, high: float, caution: float) -> np.ndarray:
     """Where one side of the range is short, as after a swish, it pays to lengthen that side for the others' sake."""
     values, cost = seen.batch_size * seen.rounded_share, caution * seen.clipping_cost
     lows = np.maximum(-Peaks.of(-seen.lows).reach(values, cost), low)

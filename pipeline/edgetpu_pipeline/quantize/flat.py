@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.quantize.calibration import Observations, Observed, Range
 from edgetpu_pipeline.quantize.kernels import kernel_of, real_outputs
+from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations, Range
 
 EVERYTHING = (-math.inf, math.inf)
 
@@ -63,7 +63,7 @@ def with_tamed_masks(graph: Graph, observed: Observations, live: dict[Tensor, Ra
     return graph.splice(replacements)
 
 
-def _clipped(seen: Observed, live: Range) -> Observed:
+def _clipped(seen: ActivationStatistics, live: Range) -> ActivationStatistics:
     low, high = max(live[0], min(seen.range[0], 0)), min(live[1], max(seen.range[1], 0))
     if live[0] <= seen.range[0] and seen.range[1] <= live[1]:
         return seen

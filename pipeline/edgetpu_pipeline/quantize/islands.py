@@ -24,8 +24,8 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten
-from edgetpu_pipeline.rewrites.repairs.fusion.passes import computes_in_float
-from edgetpu_pipeline.wording import counted, few
+from edgetpu_pipeline.rewrites.qdq.passes import computes_in_float
+from edgetpu_pipeline.support.wording import counted, few
 
 _REASON = "What the source left in float is calibrated on the samples, between the source's own scales."
 

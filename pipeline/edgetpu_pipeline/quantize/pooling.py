@@ -5,8 +5,8 @@
 A pool must keep its input's scale, though an average spans a small part of that range. A mean may rescale.
 """
 
-from edgetpu_pipeline.edgetpu.rules import judge
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.rules import judge
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Graph, Operator
 
 _LEAST_POSITIONS = 16  # An average of fewer is nearly as wide as its input.

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.quantize.calibration import Observations, check_constants
 from edgetpu_pipeline.quantize.candidates import Candidates
 from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.normalization import fold_normalization
+from edgetpu_pipeline.quantize.observers import Observations, check_constants
 from edgetpu_pipeline.quantize.pooling import with_finer_averages
-from edgetpu_pipeline.quantize.scoring import Scorer
+from edgetpu_pipeline.quantize.scoring import HoldoutScorer
 from edgetpu_pipeline.quantize.selection import select
 from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds
 from edgetpu_pipeline.recipe.model import Effort
@@ -54,7 +54,7 @@ def quantize_on(
     check_supported(graph)
     check_constants(graph)
     candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))
-    scorer = Scorer(graph, inputs, held_out, candidates.live)
+    scorer = HoldoutScorer(graph, inputs, held_out, candidates.live)
     is_split = len(calibration) > len(held_out)
     judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"
     chosen, choices = select(candidates, scorer, effort, judged_on)

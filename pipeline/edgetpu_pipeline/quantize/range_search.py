@@ -3,8 +3,8 @@
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Tensor
-from edgetpu_pipeline.quantize.calibration import Observed, Range
 from edgetpu_pipeline.quantize.kernels import kernel_of
+from edgetpu_pipeline.quantize.observers import ActivationStatistics, Range
 from edgetpu_pipeline.quantize.peaks import Peaks
 
 _SHARES = 2.0 ** (np.arange(5, -20, -1) / 8)  # Of the range that was seen: from 1.5 down to 0.2.
@@ -21,7 +21,7 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     return found
 
 
-def least_error_range(seen: Observed, caution: float, may_narrow: bool = True) -> Range:
+def least_error_range(seen: ActivationStatistics, caution: float, may_narrow: bool = True) -> Range:
     """`caution` multiplies the cost of clipping."""
     low, high = min(seen.range[0], 0.0), max(seen.range[1], 0.0)
     shares = _SHARES if may_narrow else _SHARES[_SHARES >= 1]
@@ -35,7 +35,9 @@ def least_error_range(seen: Observed, caution: float, may_narrow: bool = True) -
     return float(lows[best_low]), float(highs[best_high])
 
 
-def _clipping_errors(sample: np.ndarray, peaks: np.ndarray, limits: np.ndarray, seen: Observed) -> np.ndarray:
+def _clipping_errors(
+    sample: np.ndarray, peaks: np.ndarray, limits: np.ndarray, seen: ActivationStatistics
+) -> np.ndarray:
     """The mean squared error of clipping at each limit. The sample knows the bulk, and the peaks the rarest values."""
     ordered = -np.sort(-sample[sample > float(limits[-1])]).astype(np.float64)
     clipped = np.searchsorted(-ordered, -limits)

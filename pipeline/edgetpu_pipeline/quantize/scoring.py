@@ -11,8 +11,8 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.fidelity import energy, sqnr_db
 from edgetpu_pipeline.graph import Graph, Tensor
-from edgetpu_pipeline.quantize.calibration import Range
 from edgetpu_pipeline.quantize.flat import EVERYTHING
+from edgetpu_pipeline.quantize.observers import Range
 from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.quantize.workers import Arrays, map_runs, run_all
 
@@ -48,7 +48,7 @@ class Score:
         return Gain(float(gains.mean()), float(gains.std() / math.sqrt(max(len(gains) - 1, 1))))
 
 
-class Scorer:
+class HoldoutScorer:
     """Outputs are compared within `live`: an error where the tail is flat is no error."""
 
     def __init__(

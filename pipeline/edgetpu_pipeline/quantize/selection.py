@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from edgetpu_pipeline import progress
 from edgetpu_pipeline.quantize.candidates import Candidate, Candidates, Methods
-from edgetpu_pipeline.quantize.fitting import Budget
-from edgetpu_pipeline.quantize.scoring import Gain, Score, Scorer
+from edgetpu_pipeline.quantize.gptq import Budget
+from edgetpu_pipeline.quantize.scoring import Gain, HoldoutScorer, Score
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.quantization import MethodChoice
+from edgetpu_pipeline.support import progress
 
 _STANDARD_ERRORS = 1.5
 _MOST_LOSS_DB = 1.5  # Over all samples together. More means that a few are harmed badly, which is not noise.
@@ -68,7 +68,7 @@ class _Measured:
 
 
 def select(
-    candidates: Candidates, scorer: Scorer, effort: Effort, judged_on: str
+    candidates: Candidates, scorer: HoldoutScorer, effort: Effort, judged_on: str
 ) -> tuple[Candidate, tuple[MethodChoice, ...]]:
     """`judged_on` describes the scorer's samples, for the record."""
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator
-from edgetpu_pipeline.quantize.calibration import Observations, Observed
 from edgetpu_pipeline.quantize.layers import Layer, layer_of, layers_of
+from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 
 _NEGLIGIBLE_STEPS = 0.01
 
@@ -46,7 +46,7 @@ def _chain(graph: Graph, first: Layer) -> list[Layer] | None:
     return chain if is_free and chain[0].channels == chain[1].channels else None
 
 
-def _step(seen: Observed) -> float:
+def _step(seen: ActivationStatistics) -> float:
     return (max(seen.range[1], 0) - min(seen.range[0], 0)) / 255
 
 
@@ -90,5 +90,5 @@ def _repeating(
     ]
 
 
-def _reordered(seen: Observed, sources: np.ndarray) -> Observed:
+def _reordered(seen: ActivationStatistics, sources: np.ndarray) -> ActivationStatistics:
     return replace(seen, lows=seen.lows[:, sources], highs=seen.highs[:, sources], rows=seen.rows[:, sources])

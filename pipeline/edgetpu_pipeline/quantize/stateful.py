@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.quantize.grids import span
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.quantize.qparams import span
 
 # Positions among an LSTM's inputs. Each range is in the order of the gates.
 _INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetpu_pipeline import progress
 from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.errors import PipelineError, ToolError
 from edgetpu_pipeline.graph import Graph, read_graph
 from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.source import TENSORFLOW_FORMATS, Source
-from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
-from edgetpu_pipeline.importers.staging.conversion import first_error
-from edgetpu_pipeline.importers.staging.stage import stage
-from edgetpu_pipeline.importers.staging.staged import Staged
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
-from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.importers.tensorflow.bare_tensorflow import start_tensorflow
+from edgetpu_pipeline.importers.tensorflow.conversion import first_error
+from edgetpu_pipeline.importers.tensorflow.stage import stage
+from edgetpu_pipeline.importers.tensorflow.staged import Staged
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.support import progress
+from edgetpu_pipeline.support.isolation import isolated
 
 
 @dataclass(frozen=True)

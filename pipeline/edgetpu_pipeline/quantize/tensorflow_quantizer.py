@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline import progress
 from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
-from edgetpu_pipeline.importers.staging.bare_tensorflow import start_tensorflow
-from edgetpu_pipeline.isolation import isolated
+from edgetpu_pipeline.importers.tensorflow.bare_tensorflow import start_tensorflow
+from edgetpu_pipeline.support import progress
+from edgetpu_pipeline.support.isolation import isolated
 
 
 def quantize_with_tensorflow(graph: Graph, feeds: Feeds) -> Graph:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.quantize.grids import Grids
 from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.quantize.qparams import Grids
 
 MOST_STEPS = 127
 MOST_BIAS_STEPS = 2**30  # Half the accumulator; the other half is for the products.

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-from edgetpu_pipeline.files import as_on_disk
+from edgetpu_pipeline.support.files import as_on_disk
 
 DOWNLOAD_PREFIX = "download:"
 _FUNCTION = re.compile(r"(?P<module>.+\.py|[A-Za-z_][\w.]+):(?P<name>[A-Za-z_]\w*)")

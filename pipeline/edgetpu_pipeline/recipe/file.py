@@ -6,9 +6,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import decode_text, read_bytes, sha256
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import decode_text, read_bytes, sha256
 
 # tomllib takes quadratic time and memory over one dotted key, so that kind of nesting is refused beforehand.
 _KEY_PART = r"""\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*"""

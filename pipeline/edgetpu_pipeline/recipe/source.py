@@ -7,8 +7,8 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import cache_folder, read_bytes, sha256
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+from edgetpu_pipeline.support.files import cache_folder, read_bytes, sha256
 
 Shape = Annotated[tuple[PositiveInt, ...], Listed]
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from edgetpu_pipeline.support.wording import amount
+
 Provenance = Literal["edgetpu", "cpu", "compiler", "predicted"]
 
 PROVENANCE_WORDS: dict[Provenance, str] = {
@@ -46,3 +48,13 @@ class Gate(Record):
     limit: float | None = None
     message: str
     remedy: str = ""
+
+
+def figure_text(figure: Figure) -> str:
+    return amount(figure.value, figure.unit)
+
+
+def rough_span(low: Figure, high: Figure) -> str:
+    """An estimate's range, without digits that it cannot vouch for."""
+    ends = (f"{end.value:,.{0 if end.value >= 10 else 1}f}" for end in (low, high))
+    return "\N{EN DASH}".join(ends) + f" {high.unit}"

@@ -8,7 +8,7 @@ BoxLayout = Literal["yolov8", "yolov5", "nms_free", "ssd", "fastestdet"]
 
 
 class BoxDecoder(Record):
-    """Describes a model's final outputs, after any tail. `evaluate/portable/boxes.py` has each layout's arithmetic."""
+    """Describes a model's final outputs, after any tail. `runtime/boxes.py` has each layout's arithmetic."""
 
     layout: BoxLayout
     height: int  # Of the model's input.

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Gate, Notice, Record
 from edgetpu_pipeline.records.compilation import Compilation
@@ -17,6 +16,7 @@ from edgetpu_pipeline.records.mapping import Cost, Mapping
 from edgetpu_pipeline.records.parity import SourceParity
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.support.files import read_bytes
 
 REPORT_FILE = "report.json"
 FORMAT_VERSION = 1

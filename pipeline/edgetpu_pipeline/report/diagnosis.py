@@ -6,11 +6,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from edgetpu_pipeline.quantize.diagnosis.findings import culprits
+from edgetpu_pipeline.debug.findings import culprits
+from edgetpu_pipeline.records.base import figure_text
 from edgetpu_pipeline.records.diagnosis import ConventionScore, Diagnosis
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.report.terminal import accuracy_table, notice_lines, sections
-from edgetpu_pipeline.wording import counted, figure_text
+from edgetpu_pipeline.support.wording import counted
 
 _MOST_LAYERS, _MOST_CONVENTIONS = 8, 4
 

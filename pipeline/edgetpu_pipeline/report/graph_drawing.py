@@ -29,7 +29,7 @@ _MAP_BANDS = 8
 _MAP_BAND_HEIGHT = 160
 
 
-class Node(NamedTuple):
+class DrawnNode(NamedTuple):
     operator: Placement
     place: Place
     is_cut: bool
@@ -38,7 +38,7 @@ class Node(NamedTuple):
 
 
 class Dot(NamedTuple):
-    node: Node
+    node: DrawnNode
     x: float
     y: float
     radius: float
@@ -51,7 +51,7 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Drawing:
-    nodes: list[Node]
+    nodes: list[DrawnNode]
     counts: dict[Place, int]  # Of the file's operators, without the node that stands for a split tail.
     cuts: list[Placement]  # The one that strands the most comes first.
     tail: Placement | None
@@ -78,7 +78,7 @@ def draw_graph(report: Report) -> Drawing:
     cells = lay_out(producers)
     cuts = sorted(report.mapping.cut_op_indices, key=lambda index: index != report.mapping.culprit_index)
     nodes = [
-        Node(operator, place_of(operator), operator.index in cuts, cell.lane * _BOX_LANE, cell.row * _BOX_ROW)
+        DrawnNode(operator, place_of(operator), operator.index in cuts, cell.lane * _BOX_LANE, cell.row * _BOX_ROW)
         for operator, cell in zip(operators, cells, strict=True)
     ]
     counts = Counter(node.place for node in nodes[: len(report.mapping.operators)])
@@ -140,7 +140,7 @@ def _map_edge(start: Cell, end: Cell, lane_step: float) -> str:
     return f"M{left} {from_y}H{right - _MAP_STEP}C{middle} {from_y} {middle} {to_y} {right} {to_y}"
 
 
-def _bands(nodes: Sequence[Node], cells: Sequence[Cell], lane_step: float) -> list[Band]:
+def _bands(nodes: Sequence[DrawnNode], cells: Sequence[Cell], lane_step: float) -> list[Band]:
     rows = max((cell.row for cell in cells), default=0) + 1
     band_count = min(math.ceil(rows / _MAP_BAND_ROWS), _MAP_BANDS)
     band_rows = max(math.ceil(rows / band_count), _MAP_BAND_ROWS // 2)

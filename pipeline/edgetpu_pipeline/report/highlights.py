@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
-from edgetpu_pipeline.records.base import Provenance
+from edgetpu_pipeline.records.base import Provenance, figure_text, rough_span
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.wording import amount, byte_size, counted, figure_text, number, rough_span
+from edgetpu_pipeline.support.wording import amount, byte_size, counted, number
 
 
 class Highlight(NamedTuple):

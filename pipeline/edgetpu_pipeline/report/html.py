@@ -9,7 +9,7 @@ from edgetpu_pipeline.report import graph_drawing, highlights, verdict
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.pages import render_page
 from edgetpu_pipeline.report.sample_panels import panels
-from edgetpu_pipeline.wording import amount, shape_text
+from edgetpu_pipeline.support.wording import amount, shape_text
 
 _WORST_LAYERS = 6
 
@@ -41,7 +41,7 @@ def _harm(layer: LayerError) -> tuple[float, float]:
     return layer.loss_share or 0, -(layer.sqnr_db if layer.own_sqnr_db is None else layer.own_sqnr_db)
 
 
-def _facts(node: graph_drawing.Node) -> dict[str, str]:
+def _facts(node: graph_drawing.DrawnNode) -> dict[str, str]:
     """What the panel beside the graph says of an operator."""
     operator = node.operator
     facts = {

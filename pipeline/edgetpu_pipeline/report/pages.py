@@ -10,9 +10,9 @@ from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, Stric
 from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
-from edgetpu_pipeline import wording
-from edgetpu_pipeline.records.base import PROVENANCE_WORDS
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, figure_text, rough_span
 from edgetpu_pipeline.report.charts import Axis
+from edgetpu_pipeline.support import wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _COMMAND_OR_FLAG = re.compile(r"`([^`]+)`|(?<![^ (])(--[a-z][a-z-]+)")
@@ -51,10 +51,10 @@ def _environment() -> Environment:
         amount=wording.amount,
         byte_size=wording.byte_size,
         counted=wording.counted,
-        figure_text=wording.figure_text,
+        figure_text=figure_text,
         listed=wording.listed,
         number=wording.number,
-        rough_span=wording.rough_span,
+        rough_span=rough_span,
         shape_text=wording.shape_text,
         spaced=wording.spaced,
         sentence=lambda text: text[:1].upper() + text[1:],

@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgetpu_pipeline.records.accuracy import Accuracy, FileScore
-from edgetpu_pipeline.records.base import PROVENANCE_WORDS
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, figure_text
 from edgetpu_pipeline.report.terminal import accuracy_table, gate_table, notice_lines, sections, short_path
-from edgetpu_pipeline.wording import counted, figure_text
+from edgetpu_pipeline.support.wording import counted
 
 
 def score_summary(score: FileScore) -> RenderableType:

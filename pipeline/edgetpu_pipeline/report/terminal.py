@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
-from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, figure_text
 from edgetpu_pipeline.records.interface import TensorInfo
 from edgetpu_pipeline.records.parity import OutputParity, SourceParity
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline, outcome
-from edgetpu_pipeline.wording import byte_size, counted, figure_text, listed, number, shape_text, spaced
+from edgetpu_pipeline.support.wording import byte_size, counted, listed, number, shape_text, spaced
 
 _OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from edgetpu_pipeline.records.base import Gate
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.wording import listed, spaced
+from edgetpu_pipeline.support.wording import listed, spaced
 
 Outcome = Literal["failed", "not_compiled", "passed"]
 

@@ -9,7 +9,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.rewrites.axes import SLICES
 from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, span
+from edgetpu_pipeline.rewrites.qparams import ACTIVATION_SPANS, span
 
 UNARY = (
     *CLAMPS,

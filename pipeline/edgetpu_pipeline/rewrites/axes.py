@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from edgetpu_pipeline.edgetpu import limits
+from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.graph import Operator, Tensor
 
 Order = tuple[int, ...]

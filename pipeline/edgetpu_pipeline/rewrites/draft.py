@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 
 import numpy as np
 
-from edgetpu_pipeline.edgetpu.rules import judge
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.rules import judge
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.rewrites.edit import Edit
 

@@ -8,7 +8,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Operator, Tensor
 from edgetpu_pipeline.graph.builder import Operand
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.axes import moves_data, resized
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.records.compiler_log import CompilerLog
 from edgetpu_pipeline.rewrites.cleanup.activations import activations
@@ -35,44 +35,44 @@ from edgetpu_pipeline.rewrites.cleanup.upsampling import upsampling
 from edgetpu_pipeline.rewrites.draft import Draft, Feeds
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, Rule, run
-from edgetpu_pipeline.rewrites.legal.bilinear import bilinear
-from edgetpu_pipeline.rewrites.legal.channel_affine import channel_affine
-from edgetpu_pipeline.rewrites.legal.clamps import clamps
-from edgetpu_pipeline.rewrites.legal.constant_parts import constant_parts
-from edgetpu_pipeline.rewrites.legal.copies import copies
-from edgetpu_pipeline.rewrites.legal.deep_transposes import deep_transposes
-from edgetpu_pipeline.rewrites.legal.dense import dense
-from edgetpu_pipeline.rewrites.legal.division import division
-from edgetpu_pipeline.rewrites.legal.elu import elu
-from edgetpu_pipeline.rewrites.legal.feature_maps import feature_maps
-from edgetpu_pipeline.rewrites.legal.fused_activations import fused_activations
-from edgetpu_pipeline.rewrites.legal.gather import gather
-from edgetpu_pipeline.rewrites.legal.gelu import gelu
-from edgetpu_pipeline.rewrites.legal.grouped_convolution import grouped_convolution
-from edgetpu_pipeline.rewrites.legal.hard_swish import hard_swish
-from edgetpu_pipeline.rewrites.legal.joins import joins
-from edgetpu_pipeline.rewrites.legal.large_average import large_average
-from edgetpu_pipeline.rewrites.legal.leaky_relu import leaky_relu
-from edgetpu_pipeline.rewrites.legal.masks import masks
-from edgetpu_pipeline.rewrites.legal.matmul import matmul
-from edgetpu_pipeline.rewrites.legal.mish import mish
-from edgetpu_pipeline.rewrites.legal.nearest import nearest
-from edgetpu_pipeline.rewrites.legal.padding import padding
-from edgetpu_pipeline.rewrites.legal.pieces import pieces
-from edgetpu_pipeline.rewrites.legal.pixel_shuffle import pixel_shuffle
-from edgetpu_pipeline.rewrites.legal.powers import powers
-from edgetpu_pipeline.rewrites.legal.recurrent import recurrent
-from edgetpu_pipeline.rewrites.legal.reductions import reductions
-from edgetpu_pipeline.rewrites.legal.sequences import sequences
-from edgetpu_pipeline.rewrites.legal.signs import signs
-from edgetpu_pipeline.rewrites.legal.slices import slices
-from edgetpu_pipeline.rewrites.legal.softplus import softplus
-from edgetpu_pipeline.rewrites.legal.splits import splits
-from edgetpu_pipeline.rewrites.legal.square_root import square_root
-from edgetpu_pipeline.rewrites.legal.sums import sums
-from edgetpu_pipeline.rewrites.legal.unequal_dilation import unequal_dilation
-from edgetpu_pipeline.rewrites.legal.wide_dense import wide_dense
-from edgetpu_pipeline.rewrites.legal.wide_lstm import wide_lstm
+from edgetpu_pipeline.rewrites.legalize.bilinear import bilinear
+from edgetpu_pipeline.rewrites.legalize.channel_affine import channel_affine
+from edgetpu_pipeline.rewrites.legalize.clamps import clamps
+from edgetpu_pipeline.rewrites.legalize.constant_parts import constant_parts
+from edgetpu_pipeline.rewrites.legalize.copies import copies
+from edgetpu_pipeline.rewrites.legalize.deep_transposes import deep_transposes
+from edgetpu_pipeline.rewrites.legalize.dense import dense
+from edgetpu_pipeline.rewrites.legalize.division import division
+from edgetpu_pipeline.rewrites.legalize.elu import elu
+from edgetpu_pipeline.rewrites.legalize.feature_maps import feature_maps
+from edgetpu_pipeline.rewrites.legalize.fused_activations import fused_activations
+from edgetpu_pipeline.rewrites.legalize.gather import gather
+from edgetpu_pipeline.rewrites.legalize.gelu import gelu
+from edgetpu_pipeline.rewrites.legalize.grouped_convolution import grouped_convolution
+from edgetpu_pipeline.rewrites.legalize.hard_swish import hard_swish
+from edgetpu_pipeline.rewrites.legalize.joins import joins
+from edgetpu_pipeline.rewrites.legalize.large_average import large_average
+from edgetpu_pipeline.rewrites.legalize.leaky_relu import leaky_relu
+from edgetpu_pipeline.rewrites.legalize.masks import masks
+from edgetpu_pipeline.rewrites.legalize.matmul import matmul
+from edgetpu_pipeline.rewrites.legalize.mish import mish
+from edgetpu_pipeline.rewrites.legalize.nearest import nearest
+from edgetpu_pipeline.rewrites.legalize.padding import padding
+from edgetpu_pipeline.rewrites.legalize.pieces import pieces
+from edgetpu_pipeline.rewrites.legalize.pixel_shuffle import pixel_shuffle
+from edgetpu_pipeline.rewrites.legalize.powers import powers
+from edgetpu_pipeline.rewrites.legalize.recurrent import recurrent
+from edgetpu_pipeline.rewrites.legalize.reductions import reductions
+from edgetpu_pipeline.rewrites.legalize.sequences import sequences
+from edgetpu_pipeline.rewrites.legalize.signs import signs
+from edgetpu_pipeline.rewrites.legalize.slices import slices
+from edgetpu_pipeline.rewrites.legalize.softplus import softplus
+from edgetpu_pipeline.rewrites.legalize.splits import splits
+from edgetpu_pipeline.rewrites.legalize.square_root import square_root
+from edgetpu_pipeline.rewrites.legalize.sums import sums
+from edgetpu_pipeline.rewrites.legalize.unequal_dilation import unequal_dilation
+from edgetpu_pipeline.rewrites.legalize.wide_dense import wide_dense
+from edgetpu_pipeline.rewrites.legalize.wide_lstm import wide_lstm
 from edgetpu_pipeline.rewrites.versions import set_versions
 
 CLEAN_UPS = (
@@ -106,7 +106,7 @@ CLEAN_UPS = (
     pads,
 )
 
-RESTATEMENTS = (
+LEGALIZATIONS = (
     # Whole activation functions come first, before the rules below take their parts. Mish holds a softplus.
     gelu,
     mish,
@@ -165,15 +165,15 @@ def simplify(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -
 
 def legalize(graph: Graph, target: Target, feeds: Feeds = ()) -> Rewritten:
     """Restate what does not map. `feeds` are a few samples in real values, to measure the approximate rewrites."""
-    return run(Draft(graph, target, feeds), (*CLEAN_UPS, *RESTATEMENTS))
+    return run(Draft(graph, target, feeds), (*CLEAN_UPS, *LEGALIZATIONS))
 
 
-def restatable(graph: Graph, target: Target) -> frozenset[Operator]:
+def legalizable(graph: Graph, target: Target) -> frozenset[Operator]:
     """The operators that are not known to map, and that `legalize` leaves nothing refused of."""
     draft = Draft(graph, target)
     doubtful = {place: op for place, op in enumerate(graph.operators) if not draft.maps(op)}
     if doubtful:
-        run(draft, (*CLEAN_UPS, *RESTATEMENTS))
+        run(draft, (*CLEAN_UPS, *LEGALIZATIONS))
     stuck = {place for op, place in draft.places.items() if draft.status(op) == "refused" or op is doubtful.get(place)}
     return frozenset(op for place, op in doubtful.items() if place not in stuck)
 
@@ -181,7 +181,7 @@ def restatable(graph: Graph, target: Target) -> frozenset[Operator]:
 def without_refused_kinds(graph: Graph, log: CompilerLog) -> Graph | None:
     """Restate each operator of a kind that the compiler refused. Its log does not say which of them it was."""
     kinds = log.refused_kinds
-    return _after_refusal(graph, lambda op: op.kind in kinds, (*CLEAN_UPS, *RESTATEMENTS))
+    return _after_refusal(graph, lambda op: op.kind in kinds, (*CLEAN_UPS, *LEGALIZATIONS))
 
 
 def with_smaller_pieces(graph: Graph, log: CompilerLog) -> Graph | None:

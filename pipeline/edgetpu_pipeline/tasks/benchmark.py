@@ -10,7 +10,7 @@ from edgetpu_pipeline.tasks.flag import RecipeFlags
 @command("benchmark", *CHECK_FLAGS)
 def benchmark(recipe: RecipeFlags) -> int:
     """Run a deploy's checks without deploying: on a board, else on a Coral here, else on the CPU."""
-    from edgetpu_pipeline import deploy
+    from edgetpu_pipeline.commands import deploy
 
     chosen, finished = chosen_build(recipe)
     with showing_progress():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from edgetpu_pipeline.progress import Step, listening
+from edgetpu_pipeline.support.progress import Step, listening
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -18,7 +18,7 @@ from edgetpu_pipeline.tasks.flags import MODEL, OUT
 )
 def deploy(recipe: RecipeFlags) -> None:
     """Check a compiled build on a board, and make it live there if it passes."""
-    from edgetpu_pipeline import deploy as deploying
+    from edgetpu_pipeline.commands import deploy as deploying
 
     chosen, finished = chosen_build(recipe)
     try:
@@ -37,7 +37,7 @@ def deploy(recipe: RecipeFlags) -> None:
 @command("rollback", RECIPE, MODEL, OUT, *CONNECTION_FLAGS, *RELEASE_FLAGS)
 def rollback(recipe: RecipeFlags) -> None:
     """Return a board to the release that was live before the current one."""
-    from edgetpu_pipeline import deploy as deploying
+    from edgetpu_pipeline.commands import deploy as deploying
 
     with showing_progress():
         switch = deploying.rollback(chosen_build(recipe)[0])

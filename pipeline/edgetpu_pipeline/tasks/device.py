@@ -42,9 +42,9 @@ CHECK_FLAGS = (
 
 def chosen_build(flags: RecipeFlags) -> tuple["Recipe", "Report | None"]:
     """`--out` with no recipe or model stands for the finished build in that folder, as it is."""
-    from edgetpu_pipeline.outputs import previous_report
     from edgetpu_pipeline.recipe import Recipe
     from edgetpu_pipeline.records.report import REPORT_FILE, Report
+    from edgetpu_pipeline.stages.publish import previous_report
 
     folder = flags.overrides.get("output.folder")
     if flags.path or "model" in flags.overrides or folder is None:
@@ -58,9 +58,8 @@ def chosen_build(flags: RecipeFlags) -> tuple["Recipe", "Report | None"]:
 
 
 def show_run(run: "DeviceRun") -> None:
-    from edgetpu_pipeline.records.base import PROVENANCE_WORDS
+    from edgetpu_pipeline.records.base import PROVENANCE_WORDS, figure_text
     from edgetpu_pipeline.report.terminal import accuracy_table, gate_table, notice_lines
-    from edgetpu_pipeline.wording import figure_text
 
     show(
         f"Device       {run.device}",
@@ -81,7 +80,7 @@ def show_run(run: "DeviceRun") -> None:
 
 
 def _latency_text(latency: "Latency") -> str:
-    from edgetpu_pipeline.wording import figure_text
+    from edgetpu_pipeline.records.base import figure_text
 
     percentiles = ", ".join(f"{name} {figure_text(getattr(latency, name))}" for name in ("p50", "p90", "p99"))
     return f"first {figure_text(latency.first)}; {percentiles} over {latency.runs} runs"

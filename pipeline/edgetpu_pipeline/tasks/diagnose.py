@@ -22,7 +22,7 @@ def diagnose(recipe: RecipeFlags, quantized: Path | None = None, all_layers: boo
 
     With labelled samples, it also checks the preprocessing and the label offset on the float model.
     """
-    from edgetpu_pipeline import diagnose as work
+    from edgetpu_pipeline.commands import diagnose as work
     from edgetpu_pipeline.report.diagnosis import diagnosis_summary
 
     with showing_progress():

@@ -11,7 +11,7 @@ from edgetpu_pipeline.tasks.flag import Flag
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from edgetpu_pipeline.doctor import Finding
+    from edgetpu_pipeline.commands.doctor import Finding
 
 
 @command("doctor", Flag("compiler", "The path of edgetpu_compiler.", "input_path"))
@@ -20,7 +20,7 @@ def doctor(compiler: Path | None = None) -> int:
 
     Exits with 3 only if no model could be built.
     """
-    from edgetpu_pipeline.doctor import examine
+    from edgetpu_pipeline.commands.doctor import examine
 
     findings = list(examine(compiler))
     show(_table(findings))

@@ -27,7 +27,7 @@ def evaluate(file: Path, recipe: RecipeFlags, feed: str | None = None, json: boo
 
     Give labelled samples with --eval. With --recipe or --model, the file is also compared with that source.
     """
-    from edgetpu_pipeline.scoring import score_file
+    from edgetpu_pipeline.commands.evaluate import score_file
 
     with showing_progress():
         score = score_file(file, recipe.path, recipe.overrides, feed)

@@ -51,8 +51,8 @@ class RecipeFlags:
 
     def load(self) -> "Recipe":
         """The recipe named, else the one that the flags make up, else the demo."""
-        from edgetpu_pipeline.demo import demo_recipe
         from edgetpu_pipeline.recipe import Recipe
+        from edgetpu_pipeline.support.demo import demo_recipe
 
         if self.path is None and "model" in self.overrides:
             return Recipe.from_keys(self.overrides)

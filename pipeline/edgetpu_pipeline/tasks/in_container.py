@@ -9,12 +9,12 @@ from typing import Any, TextIO
 
 from edgetpu_pipeline.container.mounts import inside
 from edgetpu_pipeline.container.toolchain import run_task
-from edgetpu_pipeline.demo import demo_recipe
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import cache_folder
-from edgetpu_pipeline.progress import Step, listening
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
 from edgetpu_pipeline.recipe.base import split_function
+from edgetpu_pipeline.support.demo import demo_recipe
+from edgetpu_pipeline.support.files import cache_folder
+from edgetpu_pipeline.support.progress import Step, listening
 from edgetpu_pipeline.tasks.device import chosen_build
 from edgetpu_pipeline.tasks.flag import RECIPE, Flag, RecipeFlags
 

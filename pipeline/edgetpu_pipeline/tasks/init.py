@@ -15,12 +15,12 @@ _OUT = Flag("out", "The recipe's folder or file. Default: models/NAME.", "output
 @command("init", *SOURCE_FLAGS, *DATA_FLAGS, _OUT)
 def init(recipe: RecipeFlags, out: Path | None = None) -> None:
     """Write a commented recipe for a model."""
+    from edgetpu_pipeline.commands.init import write_initial_recipe
     from edgetpu_pipeline.report.terminal import short_path
-    from edgetpu_pipeline.starter import write_starter_recipe
 
     if recipe.path or "model" not in recipe.overrides:
         raise InputError("init makes a new recipe from a model.", "Give --model PATH, and no --recipe.")
     with showing_progress():
-        file = short_path(write_starter_recipe(recipe.load(), out))
+        file = short_path(write_initial_recipe(recipe.load(), out))
     show(f"Wrote {file}. Check its [data] and [preprocess], then run:")
     show(f"  edgetpu-pipeline build-edgetpu --recipe {shlex.quote(file)}")

@@ -29,7 +29,7 @@ def inspect(
     An uncompiled model gets a prediction, which needs no compiler. A compiled model or a log is read and explained.
     """
     from edgetpu_pipeline.edgetpu.inspection import inspect_file
-    from edgetpu_pipeline.edgetpu.target import Target
+    from edgetpu_pipeline.edgetpu.target.settings import Target
     from edgetpu_pipeline.recipe.compiler import LAST_COMPILER, major_version
 
     try:
@@ -40,6 +40,6 @@ def inspect(
     if json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        from edgetpu_pipeline.edgetpu.views.inspection import inspection_view
+        from edgetpu_pipeline.report.inspect.inspection import inspection_view
 
         show(inspection_view(found, file, operators))

@@ -21,8 +21,8 @@ def install_compiler(source: str | None = None, sha256: str | None = None, accep
 
     The archive's checksum is checked and its licence terms are shown first. It needs no root.
     """
-    from edgetpu_pipeline.edgetpu import install
-    from edgetpu_pipeline.edgetpu.compiler import locate_compiler
+    from edgetpu_pipeline.edgetpu.compiler import install
+    from edgetpu_pipeline.edgetpu.compiler.run import locate_compiler
     from edgetpu_pipeline.edgetpu.wording import printable
 
     def accept(terms: str) -> None:

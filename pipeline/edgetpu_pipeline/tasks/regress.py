@@ -38,10 +38,10 @@ def _from_one_to(most: int, flag: str) -> Callable[[int], int]:
 )
 def regress(merge: list[str] | None = None, **flags: Any) -> int:
     """Build every recipe in a folder, and compare each with the baseline.json beside it."""
-    from edgetpu_pipeline.regress import merge as merging
-    from edgetpu_pipeline.regress import run as running
-    from edgetpu_pipeline.regress.options import Options
-    from edgetpu_pipeline.regress.terminal import summary
+    from edgetpu_pipeline.commands.regress import merge as merging
+    from edgetpu_pipeline.commands.regress import run as running
+    from edgetpu_pipeline.commands.regress.options import Options
+    from edgetpu_pipeline.commands.regress.terminal import summary
 
     options = Options.from_flags(flags, merging=bool(merge))
     with showing_progress():

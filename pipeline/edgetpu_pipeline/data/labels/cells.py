@@ -11,7 +11,7 @@ from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.tables import Cells
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 Numbers = tuple[float, ...]
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.data.folders import contents
 from edgetpu_pipeline.data.label_kinds import FoundLabels
 from edgetpu_pipeline.data.labels.classes import tidy
@@ -20,6 +19,7 @@ from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.support import limits
 
 _USUAL_FILE = re.compile(
     r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.(names|ya?ml)|class(es|[_-]?names)\.json",

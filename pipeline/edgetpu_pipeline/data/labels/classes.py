@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import readable
+from edgetpu_pipeline.support.files import readable
 
 _BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
 

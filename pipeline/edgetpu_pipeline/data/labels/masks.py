@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.parts import reading_image
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 IGNORED = -1
 

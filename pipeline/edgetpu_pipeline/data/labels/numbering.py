@@ -8,7 +8,7 @@ from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.data.labels.classes import Classes, plain
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 _IMAGENET_CLASSES = 1000
 # COCO's 80 classes have ids from 1 to 90. YOLO closes the gaps, and SSD keeps them.

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import UnreadableTextError, read_json, read_text
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 Cells = tuple[str, ...]
 Row = list[str]

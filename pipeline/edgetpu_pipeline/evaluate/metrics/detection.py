@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.data.label_kinds import Boxes
-from edgetpu_pipeline.data.portable.resize import boxes_on_picture
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.intervals import BUCKETS, central_interval, resampling_weights
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import MAX_BOXES, CocoMatches
-from edgetpu_pipeline.evaluate.portable.boxes import decode
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer, Box
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.runtime.boxes import decode
+from edgetpu_pipeline.runtime.resize import boxes_on_picture
 
 # The name, the range of areas, and which of the IoU thresholds from 0.5 to 0.95 are averaged.
 _METRICS = (("mAP50-95", "all", slice(None)), ("mAP50", "all", slice(1)), ("mAP50-95 small", "small", slice(None)))

@@ -5,7 +5,6 @@ import numpy as np
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
-from edgetpu_pipeline.data.portable.resize import mask_on_picture
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.decisions import decide
@@ -15,6 +14,7 @@ from edgetpu_pipeline.evaluate.pictures import mask_png
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.runtime.resize import mask_on_picture
 
 _CLASSES_IF_UNKNOWN = 256
 

@@ -15,7 +15,7 @@ from edgetpu_pipeline.importers.caffe2.netdef import Op, read_net
 from edgetpu_pipeline.importers.caffe2.operators import HANDLERS, relu
 from edgetpu_pipeline.importers.caffe2.writer import Blob, Writer
 from edgetpu_pipeline.recipe.source import SourceSection
-from edgetpu_pipeline.wording import counted, few
+from edgetpu_pipeline.support.wording import counted, few
 
 _MISFITS = (ValueError, LookupError, ArithmeticError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 

@@ -10,7 +10,7 @@ from edgetpu_pipeline.importers.caffe2.fills import is_blank, is_fill
 from edgetpu_pipeline.importers.caffe2.netdef import Net, Op
 from edgetpu_pipeline.importers.interface import Shape, choose_inputs, choose_outputs, settle_shapes
 from edgetpu_pipeline.recipe.source import SourceSection
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 _JOINS = ("Sum", "Add", "Sub", "Mul", "Div", "Concat")
 _MIXED_UP = "Check that it is the right file, and that the two nets have not changed places."

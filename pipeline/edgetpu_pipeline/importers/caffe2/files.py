@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.wording import listed
+from edgetpu_pipeline.support.wording import listed
 
 SHAPES_FILE = "value_info.json"  # Caffe2's model zoo gives the inputs' shapes in it.
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Quantization
 from edgetpu_pipeline.importers.caffe2.netdef import Op
 from edgetpu_pipeline.importers.caffe2.writer import Blob
+from edgetpu_pipeline.support import limits
 
 _FLOAT_FILLS = ("GivenTensorFill", "GivenTensorFp16Fill", "GivenTensorDoubleFill")
 _INTEGER_FILLS = ("GivenTensorIntFill", "GivenTensorInt64Fill")

@@ -9,9 +9,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers import protobufs
+from edgetpu_pipeline.support import limits
 
 _Field = descriptor_pb2.FieldDescriptorProto
 

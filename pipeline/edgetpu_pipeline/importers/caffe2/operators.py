@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Quantization
 from edgetpu_pipeline.importers.caffe2 import layers
 from edgetpu_pipeline.importers.caffe2.netdef import Op
 from edgetpu_pipeline.importers.caffe2.writer import TO_NCHW, TO_NHWC, Blob, Writer
+from edgetpu_pipeline.support import limits
 
 _PROBABILITIES = Quantization.of(1 / 256)
 

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Quantization
 from edgetpu_pipeline.importers.interface import Shape
+from edgetpu_pipeline.support import limits
 
 OPSET = 13
 _IR_VERSION = 7

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.files import read_bytes
 from edgetpu_pipeline.importers.extras import require
+from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import read_bytes
 
 if TYPE_CHECKING:
     import onnx

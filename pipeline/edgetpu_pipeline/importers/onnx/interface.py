@@ -7,7 +7,6 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 import onnx.inliner
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import (
     DeclaredShape,
@@ -19,6 +18,7 @@ from edgetpu_pipeline.importers.interface import (
 )
 from edgetpu_pipeline.importers.onnx.node import domain_of, layer_of
 from edgetpu_pipeline.recipe.source import SourceSection
+from edgetpu_pipeline.support import limits
 
 EXPORT_AGAIN = "Export the model again. onnx.checker.check_model says more about what is wrong with it."
 

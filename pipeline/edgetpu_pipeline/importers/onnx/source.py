@@ -10,7 +10,7 @@ from edgetpu_pipeline.importers.onnx.convert import convert_onnx
 from edgetpu_pipeline.importers.onnx.quantized.activations import in_one_type, with_grids_on_inputs, with_hidden_relus
 from edgetpu_pipeline.importers.onnx.quantized.constants import with_plain_constants, with_usable_grids
 from edgetpu_pipeline.importers.onnx.quantized.dynamic import DYNAMIC
-from edgetpu_pipeline.importers.onnx.quantized.odd_grids import (
+from edgetpu_pipeline.importers.onnx.quantized.unsupported_qparams import (
     is_on_odd_grid,
     with_odd_rounding_in_float,
     without_odd_rounding,
@@ -19,7 +19,7 @@ from edgetpu_pipeline.importers.pixel_casts import without_input_casts
 from edgetpu_pipeline.importers.source import Format, Source
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.wording import counted, few
+from edgetpu_pipeline.support.wording import counted, few
 
 
 def source_from_onnx(model: onnx.ModelProto, section: SourceSection, format: Format) -> Source:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.importers.onnx.constants import constant, folded
@@ -17,6 +16,7 @@ from edgetpu_pipeline.importers.onnx.handlers import HANDLERS, translate
 from edgetpu_pipeline.importers.onnx.interface import EXPORT_AGAIN, names_read, opsets_of
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError, domain_of, layer_of
 from edgetpu_pipeline.importers.onnx.refusals import Refusal
+from edgetpu_pipeline.support import limits
 
 # What NumPy and onnx raise for shapes, types and attributes that do not fit together.
 _MISFITS = (

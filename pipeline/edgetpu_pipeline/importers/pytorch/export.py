@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from edgetpu_pipeline.importers.extras import require
 from edgetpu_pipeline.importers.pytorch.formats import check_code_is_allowed
 from edgetpu_pipeline.importers.source import PyTorchFormat
-from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.support.isolation import isolated
 
 if TYPE_CHECKING:
     from onnx import ModelProto

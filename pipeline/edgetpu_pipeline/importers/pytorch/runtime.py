@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgetpu_pipeline import progress
 from edgetpu_pipeline.importers.extras import require
 from edgetpu_pipeline.importers.interface import choose_inputs
 from edgetpu_pipeline.importers.pytorch.formats import check_code_is_allowed
 from edgetpu_pipeline.importers.source import PyTorchFormat
-from edgetpu_pipeline.isolation import isolated
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.support import progress
+from edgetpu_pipeline.support.isolation import isolated
 
 Feeds = Sequence[Sequence[np.ndarray]]
 

@@ -14,7 +14,7 @@ from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.grids import ACTIVATION_SPANS, Span
+from edgetpu_pipeline.rewrites.qparams import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS
 
 # Pools, concatenations and transposed convolutions can hold an activation too, but then they do not map.

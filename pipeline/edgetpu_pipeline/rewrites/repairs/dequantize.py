@@ -13,7 +13,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import run
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input

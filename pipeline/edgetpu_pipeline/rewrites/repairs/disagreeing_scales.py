@@ -11,7 +11,7 @@ A few kernels dictate the grid of their result, and are mended in the second way
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

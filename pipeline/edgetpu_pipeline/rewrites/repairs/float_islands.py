@@ -15,7 +15,7 @@ from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, REDUCTIONS
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.edgetpu.rules import judge
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.rules import judge
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
-from edgetpu_pipeline.rewrites import grids
+from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.draft import Feeds
-from edgetpu_pipeline.rewrites.passes import restatable
+from edgetpu_pipeline.rewrites.passes import legalizable
 from edgetpu_pipeline.rewrites.region import ARITHMETIC, JOINING, averages_bins, lineage, maker
 from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
 
@@ -59,7 +59,7 @@ def _left_in_float(graph: Graph, trailing: Sequence[Operator]) -> list[Operator]
 def _unmappable(graph: Graph, trailing: Sequence[Operator], target: Target) -> list[Operator]:
     statuses = {op: judge(op, target, as_quantized=True).status for op in trailing}
     refused = [op for op in trailing if statuses[op] == "refused" or (statuses[op] == "unknown" and _enlarges(op))]
-    mendable = restatable(graph, target) if any(op.kind not in _BETTER_IN_FLOAT for op in refused) else frozenset()
+    mendable = legalizable(graph, target) if any(op.kind not in _BETTER_IN_FLOAT for op in refused) else frozenset()
     return [op for op in refused if op.kind in _BETTER_IN_FLOAT or op not in mendable]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from edgetpu_pipeline.edgetpu.loadable import load_problems
+from edgetpu_pipeline.edgetpu.target.loadable import load_problems
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.base import Notice

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edgetpu_pipeline.edgetpu.target import Target
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite

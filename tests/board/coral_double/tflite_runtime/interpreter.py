@@ -14,7 +14,7 @@ import numpy as np
 from tflite_runtime import note, settings
 
 CUSTOM_OP = b"edgetpu-custom-op"
-unwrap = runpy.run_path(str(Path(__file__).resolve().parents[3] / "support" / "fake_compiler.py"))["unwrap"]
+unwrap = runpy.run_path(str(Path(__file__).resolve().parents[3] / "helpers" / "fake_compiler.py"))["unwrap"]
 
 
 def _real_interpreter():

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.constants import moved
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
@@ -17,6 +16,7 @@ from edgetpu_pipeline.importers.onnx.operators.windows import (
     to_nhwc,
     windows_of,
 )
+from edgetpu_pipeline.support import limits
 
 
 @handles("Conv")

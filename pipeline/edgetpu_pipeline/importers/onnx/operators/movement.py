@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.handlers import handles
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
+from edgetpu_pipeline.support import limits
 
 _BORDERS_OF_OWN_ELEMENTS = ("reflect", "edge", "wrap")
 

@@ -6,7 +6,6 @@ mixed by a matrix.
 
 import numpy as np
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.handlers import handles
@@ -20,6 +19,7 @@ from edgetpu_pipeline.importers.onnx.operators.sampling import (
     tflite_nearest_indices,
 )
 from edgetpu_pipeline.importers.onnx.operators.windows import from_nhwc, to_nhwc
+from edgetpu_pipeline.support import limits
 
 # ONNX's names for TFLite's options.
 _SETTINGS = {"asymmetric": {}, "half_pixel": {"half_pixel_centers": True}, "align_corners": {"align_corners": True}}

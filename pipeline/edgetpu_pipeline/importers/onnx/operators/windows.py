@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from edgetpu_pipeline import limits
 from edgetpu_pipeline.graph import Tensor
 from edgetpu_pipeline.importers.onnx.emitter import Emitter
 from edgetpu_pipeline.importers.onnx.node import Node, UnsupportedError
+from edgetpu_pipeline.support import limits
 
 
 class Window(NamedTuple):

@@ -18,15 +18,15 @@ from edgetpu_pipeline.importers.pytorch.capture.folding import fold_trained_batc
 from edgetpu_pipeline.importers.pytorch.capture.operators import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.importers.pytorch.loading.model import Model
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.recipe.source import SourceSection
-from edgetpu_pipeline.wording import few
+from edgetpu_pipeline.support.wording import few
 
 _SCOPE = "Module::"
 _REPLACE = "Replace that in the model, or end the model before it and do the rest in your own code."
 
 
-def to_onnx(model: Model, section: SourceSection) -> onnx.ModelProto:
+def to_onnx(model: LoadedModel, section: SourceSection) -> onnx.ModelProto:
     choose_inputs(list(model.examples), section.inputs)
     recording = record(model, section.outputs)
     _check_operators(recording.graph)
@@ -93,7 +93,7 @@ def _check_operators(graph: Graph) -> None:
         raise InputError(f"The model uses operators that cannot be exported to ONNX: {listing}.", remedy)
 
 
-def _declare_unused_inputs(exported: onnx.ModelProto, model: Model) -> None:
+def _declare_unused_inputs(exported: onnx.ModelProto, model: LoadedModel) -> None:
     """The exporter drops an input that nothing reads, though --input-shape may name it."""
     kept = {value.name for value in exported.graph.input}
     for name, example in model.examples.items():

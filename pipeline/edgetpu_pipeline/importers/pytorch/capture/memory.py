@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from edgetpu_pipeline.importers.pytorch.capture.views import Placement
+from edgetpu_pipeline.importers.pytorch.capture.views import ViewLayout
 
 # A step of the recording, or a constant.
 Value: TypeAlias = Node | Tensor
@@ -45,7 +45,7 @@ class Memory:
         buffer = self._buffers[storage_of(tensor)]
         if _geometry_of(tensor) not in buffer.values:
             whole = buffer.values[_geometry_of(buffer.whole)]
-            buffer.values[_geometry_of(tensor)] = self._emit(Placement(tensor, buffer.whole).cut, whole)
+            buffer.values[_geometry_of(tensor)] = self._emit(ViewLayout(tensor, buffer.whole).cut, whole)
         return buffer.values[_geometry_of(tensor)]
 
     def note_constant(self, tensor: Tensor) -> None:
@@ -65,7 +65,7 @@ class Memory:
         buffer = self._buffers[storage_of(tensor)]
         values = {_geometry_of(tensor): value}
         if _geometry_of(buffer.whole) not in values:
-            pasted = self._emit(Placement(tensor, buffer.whole).paste, self.read(buffer.whole), value)
+            pasted = self._emit(ViewLayout(tensor, buffer.whole).paste, self.read(buffer.whole), value)
             values[_geometry_of(buffer.whole)] = pasted
         buffer.values = values
 

@@ -14,14 +14,14 @@ from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_outputs
-from edgetpu_pipeline.importers.pytorch.capture.float_twins import float_twin
-from edgetpu_pipeline.importers.pytorch.capture.grids import Grid
+from edgetpu_pipeline.importers.pytorch.capture.decompositions import float_twin
 from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, storage_of, tensors_in
 from edgetpu_pipeline.importers.pytorch.capture.operators import RANDOM, is_exportable, pure_form, pure_name
-from edgetpu_pipeline.importers.pytorch.capture.quantized_twins import quantized_twin
+from edgetpu_pipeline.importers.pytorch.capture.qparams import Grid
+from edgetpu_pipeline.importers.pytorch.capture.quantized_decompositions import quantized_twin
 from edgetpu_pipeline.importers.pytorch.capture.rounding import is_rounding, record_rounding, rounded
 from edgetpu_pipeline.importers.pytorch.loading.inference import Interceptor
-from edgetpu_pipeline.importers.pytorch.loading.model import Model
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 
 _READS_VALUES = {"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"}
@@ -38,7 +38,7 @@ class Recording:
     outputs: tuple[str, ...]
 
 
-def record(model: Model, wanted_outputs: Sequence[str]) -> Recording:
+def record(model: LoadedModel, wanted_outputs: Sequence[str]) -> Recording:
     recorder = _Recorder(model.origins)
     inputs = {name: example.clone() for name, example in model.examples.items()}
     placeholders = {name: recorder.graph.placeholder("input") for name in inputs}

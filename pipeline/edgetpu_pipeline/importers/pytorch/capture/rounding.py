@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from edgetpu_pipeline.importers.pytorch.capture.grids import Grid, grid_of_decomposed, grid_of_fake_quantization
 from edgetpu_pipeline.importers.pytorch.capture.memory import Emit, Value
+from edgetpu_pipeline.importers.pytorch.capture.qparams import Grid, grid_of_decomposed, grid_of_fake_quantization
 
 _FAKE = ("fake_quantize_per", "_fake_quantize_learnable", "fused_moving_avg_obs_fake_quant")
 _DECOMPOSED = ("quantize_per_tensor", "quantize_per_channel", "dequantize_per_tensor", "dequantize_per_channel")

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 
-class Placement:
+class ViewLayout:
     """Where a view lies in the whole. Nearly always that is a box, for which slices and joins serve."""
 
     def __init__(self, view: Tensor, whole: Tensor) -> None:

@@ -9,12 +9,12 @@ from torch.utils._pytree import tree_unflatten
 
 from edgetpu_pipeline.importers.pytorch.loading.exported_archive import read_program
 from edgetpu_pipeline.importers.pytorch.loading.inference import stop_observers
-from edgetpu_pipeline.importers.pytorch.loading.model import Model, Tensors, make_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, make_examples
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
 
 
-def load_exported(recipe: Recipe) -> Model:
+def load_exported(recipe: Recipe) -> LoadedModel:
     program = read_program(recipe.model, trusted=recipe.source.trust_code)
     interpreter = _Interpreter(program)
     arguments = {node.target: node.meta.get("val") for node in interpreter.graph.find_nodes(op="placeholder")}
@@ -27,7 +27,7 @@ def load_exported(recipe: Recipe) -> Model:
     # An open size is as in the export's example, unless the user gives another.
     asked = recipe.source.input_shapes
     declared = {name: _shape(tensor, left_open=name in asked or "" in asked) for name, tensor in tensors.items()}
-    return Model(forward, make_examples(declared, tensors, recipe.source, resizable=False), interpreter.origins)
+    return LoadedModel(forward, make_examples(declared, tensors, recipe.source, resizable=False), interpreter.origins)
 
 
 class _Interpreter(torch.fx.Interpreter):

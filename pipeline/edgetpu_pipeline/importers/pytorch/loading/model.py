@@ -14,15 +14,15 @@ from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.inference import Inference, working_type
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
-from edgetpu_pipeline.limits import check_shape
 from edgetpu_pipeline.recipe.source import SourceSection
-from edgetpu_pipeline.wording import listed
+from edgetpu_pipeline.support.limits import check_shape
+from edgetpu_pipeline.support.wording import listed
 
 Tensors = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     """`forward` takes tensors like `examples`, by name, and returns whatever the user's model does."""
 
     forward: Callable[[Tensors], Any]

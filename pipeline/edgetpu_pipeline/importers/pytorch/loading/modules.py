@@ -14,7 +14,7 @@ from edgetpu_pipeline.importers.pytorch.loading.checkpoints import unpickle
 from edgetpu_pipeline.importers.pytorch.loading.engines import repack_weights
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
-from edgetpu_pipeline.importers.pytorch.loading.model import Model
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.importers.pytorch.loading.signature import with_examples, without_examples
 from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights
 from edgetpu_pipeline.recipe import Recipe
@@ -22,7 +22,7 @@ from edgetpu_pipeline.recipe import Recipe
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
-def load_from_function(recipe: Recipe) -> Model:
+def load_from_function(recipe: Recipe) -> LoadedModel:
     """The function returns a module, or a module and a tuple of example inputs."""
     engine = torch.backends.quantized.engine
     function = load_function(recipe.model)
@@ -39,7 +39,7 @@ def load_from_function(recipe: Recipe) -> Model:
     return with_examples(module, tuple(examples) if isinstance(examples, tuple | list) else (examples,), recipe)
 
 
-def load_pickled(recipe: Recipe) -> Model:
+def load_pickled(recipe: Recipe) -> LoadedModel:
     engine = torch.backends.quantized.engine
     _offer_classes(recipe)
     try:

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from edgetpu_pipeline.importers.pytorch.loading.model import Model, Tensors, make_examples, named_tensors
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, make_examples, named_tensors
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
 
 
-def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> Model:
+def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> LoadedModel:
     """`arguments` show how the module is called. Their tensors, also those in lists and dicts, are its inputs."""
     arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)  # One tensor may be given twice.
     names = _argument_names(module, len(arguments))
@@ -23,10 +23,10 @@ def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> 
 
     # A scalar stands for a tensor whose shape is unknown.
     declared = {name: tuple(tensor.shape) or None for name, tensor in given.items()}
-    return Model(forward, make_examples(declared, given, recipe.source, resizable=True), Origins.watching(module))
+    return LoadedModel(forward, make_examples(declared, given, recipe.source, resizable=True), Origins.watching(module))
 
 
-def without_examples(module: torch.nn.Module, recipe: Recipe) -> Model:
+def without_examples(module: torch.nn.Module, recipe: Recipe) -> LoadedModel:
     """Its inputs are the arguments with no default, and those that --input-shape names."""
     asked = recipe.source.input_shapes
     parameters = _parameters(module)

@@ -9,7 +9,7 @@ import torch
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.checkpoints import StateDict, read_state_dicts
-from edgetpu_pipeline.wording import counted, few, shape_text
+from edgetpu_pipeline.support.wording import counted, few, shape_text
 
 # Where a checkpoint holds several sets of weights that fit, the first of these wins.
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "net")

@@ -12,14 +12,14 @@ import torch
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.importers.pytorch.formats import ultralytics_export
 from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.importers.pytorch.loading.model import Model, Tensors, make_examples, named_tensors
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, make_examples, named_tensors
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
 
 _DEFAULT_SIZE = 640
 
 
-def load_ultralytics(recipe: Recipe) -> Model:
+def load_ultralytics(recipe: Recipe) -> LoadedModel:
     yolo = _read(recipe.model)
     network = yolo.model.float().eval().fuse()
     for module in network.modules():
@@ -39,7 +39,7 @@ def load_ultralytics(recipe: Recipe) -> Model:
         "names": yolo.names,
         "imgsz": [*examples["images"].shape[2:]],
     }
-    return Model(forward, examples, Origins.watching(network), {key: str(item) for key, item in metadata.items()})
+    return LoadedModel(forward, examples, Origins.watching(network), {key: str(item) for key, item in metadata.items()})
 
 
 def _read(checkpoint: Path) -> Any:

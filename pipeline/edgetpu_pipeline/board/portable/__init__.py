@@ -1,1 +1,0 @@
-"""Files that run on a board: Python 3.7, NumPy 1.16, Pillow 5.4, and no import from the rest of the package."""

@@ -1,0 +1,1 @@
+"""What each task does, apart from the build."""

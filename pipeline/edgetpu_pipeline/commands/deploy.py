@@ -1,0 +1,146 @@
+"""Puts a build on a board, takes it back, or only measures it: the steps in order."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from edgetpu_pipeline.board import release
+from edgetpu_pipeline.board.checks import DeviceModel, preflight, run_checks, with_difference_traced
+from edgetpu_pipeline.board.link import Machine
+from edgetpu_pipeline.board.local import LocalMachine, probe
+from edgetpu_pipeline.board.rollout import Switch, rolling_out
+from edgetpu_pipeline.commands.reuse import as_built, ensure_built, source_is_there
+from edgetpu_pipeline.errors import GateError, InputError
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.device import DeviceRun
+from edgetpu_pipeline.records.report import REPORT_FILE, Report
+from edgetpu_pipeline.stages.load import open_inputs
+from edgetpu_pipeline.stages.publish import HTML_FILE, check_writable, save_report
+from edgetpu_pipeline.support.files import read_bytes
+
+
+@dataclass(frozen=True)
+class Deployment:
+    report: Report
+    switch: Switch
+
+
+class DeviceGateError(GateError):
+    """The model failed its checks on the board. `run` has the figures, which the build's report has too."""
+
+    def __init__(self, recipe: Recipe, run: DeviceRun) -> None:
+        failed = " ".join(gate.message for gate in run.gates if gate.status == "failed")
+        super().__init__(
+            f"{recipe.name} failed its checks on the board, and is not deployed: {failed}",
+            f"The figures are in {recipe.out / REPORT_FILE}.",
+        )
+        self.run = run
+
+
+def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
+    """Make the build in `recipe.out` live on the board, if it passes there. Without a `report`, build it if need be."""
+    _check_board_settings(recipe)
+    if recipe.board.device == "cpu":
+        raise InputError("A deploy checks the model on a Coral, and the device is cpu.", "Use `benchmark` for that.")
+    report = report or ensure_built(recipe)
+    release.check_deployable(report)
+    files = release.release_files(report, release.verified_files(report, recipe.out))
+    with (
+        _subject(recipe, report, files) as subject,
+        _board(recipe) as board,
+        rolling_out(board, report.name, recipe.board, create=True) as rollout,
+    ):
+        preflight(board, recipe, report.compilation.min_runtime_version, may_be_busy=bool(recipe.board.stop))
+        folder = rollout.begin(files)
+        rollout.free_the_coral()
+        models = [f"{folder}/{name}" for name in release.model_names(report, on_cpu=False)]
+        tail = next((f"{folder}/{file.name}" for file in report.files_of("tail")), None)
+        run = run_checks(board, subject, models, tail)
+        report = _saved(report, run, recipe)
+        if not run.passed:
+            raise DeviceGateError(recipe, run)
+        rollout.add({name: read_bytes(recipe.out / name) for name in (REPORT_FILE, HTML_FILE)})
+        return Deployment(report, rollout.activate())
+
+
+def rollback(recipe: Recipe) -> Switch:
+    """Return the board to the release that was live before the current one."""
+    _check_board_settings(recipe)
+    with _board(recipe) as board, rolling_out(board, recipe.name, recipe.board, create=False) as rollout:
+        return rollout.step_back()
+
+
+def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
+    """Run a deploy's checks and change nothing: on the recipe's board, else on a Coral here, else on this CPU."""
+    report = report or ensure_built(recipe)
+    files = release.verified_files(report, recipe.out)
+    notices = () if recipe.board.host or recipe.board.device else _why_no_local_coral(recipe, report)
+    if notices:
+        recipe = recipe.overridden({"board.device": "cpu"})
+    on_cpu = recipe.board.device == "cpu"
+    if not on_cpu:
+        release.check_compiled(report, otherwise="To time the CPU instead, add --device cpu.")
+    with _subject(recipe, report, files) as subject, _board(recipe) as machine:
+        if not on_cpu:
+            preflight(machine, recipe, report.compilation.min_runtime_version)
+        models = [files[name] for name in release.model_names(report, on_cpu)]
+        run = with_difference_traced(run_checks(machine, subject, models, subject.built.tail), machine, subject)
+    return _saved(report, run.model_copy(update={"notices": (*notices, *run.notices)}), recipe)
+
+
+def _check_board_settings(recipe: Recipe) -> None:
+    if not recipe.board.host:
+        raise InputError("No board is named.", "Give BOARD=user@host to make, --board to the command, or board.host.")
+    if recipe.board.stop and not recipe.board.restart:
+        raise InputError("A stop command is given, and none that starts the application again.", "Add --restart.")
+
+
+def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
+    if not recipe.board.host:
+        return nullcontext(LocalMachine(recipe.board.python))
+    from edgetpu_pipeline.board.ssh import connect  # Fabric is slow to import.
+
+    return connect(recipe.board.host, recipe.board)
+
+
+@contextmanager
+def _subject(recipe: Recipe, report: Report, files: Mapping[str, bytes]) -> Iterator[DeviceModel]:
+    check_writable(recipe.out)
+    built, recipe = _built_model(report, files), as_built(recipe, report)
+    if recipe.board.skip_accuracy or not (recipe.data.evaluation or recipe.data.calibration):
+        yield DeviceModel(recipe, built, None, None)
+        return
+    if not (source_is_there(recipe) or recipe.downloads):
+        raise InputError(
+            f"The build's source, {recipe.model}, is not there, and accuracy on the device is compared with it.",
+            "Give its --recipe, or check only latency and parity with --skip-accuracy.",
+        )
+    with open_inputs(recipe) as inputs:
+        if inputs.hashes.model != report.hashes.model:
+            raise InputError(f"{recipe.model} has changed since the build.", "Build again, or add --skip-accuracy.")
+        yield DeviceModel(recipe, built, inputs.source.reference, inputs.dataset)
+
+
+def _built_model(report: Report, files: Mapping[str, bytes]) -> Built:
+    (model,), tails = report.files_of("quantized"), report.files_of("tail")
+    tail = files[tails[0].name] if tails else None
+    return Built(files[model.name], tail, report.interface.transposed_outputs, report.interface.boxes)
+
+
+def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:
+    if not report.compiled:
+        reason, remedy = "The model is not compiled.", report.compilation.remedy
+    elif not (coral := probe(recipe.board.python)).usable:
+        reason, remedy = coral.summary, coral.remedy
+    else:
+        return ()
+    message = f"These figures are from this machine's CPU, and say nothing of the Edge TPU. {reason}"
+    return (Notice(code="benchmark_on_cpu", message=message, remedy=remedy),)
+
+
+def _saved(report: Report, run: DeviceRun, recipe: Recipe) -> Report:
+    report = report.model_copy(update={"device": run})
+    save_report(report, recipe.out)
+    return report

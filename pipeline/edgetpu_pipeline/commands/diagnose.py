@@ -1,0 +1,184 @@
+"""Says where a quantized model loses accuracy, and whether its float source is fed rightly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgetpu_pipeline.build import quantize
+from edgetpu_pipeline.data.feeds import Feed, Feeds
+from edgetpu_pipeline.data.samples import Samples
+from edgetpu_pipeline.debug.blame import loss_shares
+from edgetpu_pipeline.debug.comparison import Comparison
+from edgetpu_pipeline.debug.conventions import try_conventions
+from edgetpu_pipeline.debug.findings import quantization_findings, starvation_finding
+from edgetpu_pipeline.debug.layers import layer_errors
+from edgetpu_pipeline.debug.outliers import find_outliers
+from edgetpu_pipeline.edgetpu.target.settings import Target
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.evaluate.accuracy import evaluate
+from edgetpu_pipeline.evaluate.model_file import ModelFile
+from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.graph import Graph, read_graph, write_graph
+from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.importers.load import import_model
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, Source
+from edgetpu_pipeline.importers.starved_weights import starved_layers
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.diagnosis import Diagnosis
+from edgetpu_pipeline.rewrites.input.pixels import input_range_notices
+from edgetpu_pipeline.rewrites.passes import simplify
+from edgetpu_pipeline.rewrites.qdq.passes import fuse
+from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
+from edgetpu_pipeline.stages.load import Inputs, open_inputs
+from edgetpu_pipeline.stages.lower import channels_first, real_feeds
+from edgetpu_pipeline.support.isolation import isolated
+
+_LAYER_SAMPLES = 16
+_BY_OTHERS = "Quantize it with build-edgetpu: from the float model, or from this file with --requantize."
+_FROM_FLOAT = "Quantize it with build-edgetpu, from the float model."
+_BY_US = "Try --effort best and more varied calibration samples; if that is not enough, train with quantization."
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """The int8 model, both to score and to compare with `twin`, layer by layer, on `feeds`."""
+
+    title: str
+    built: Built
+    body: Graph
+    twin: Graph
+    feeds: list[Feed]
+    remedy: str
+    notices: tuple[Notice, ...] = ()
+    tail: Graph | None = None
+
+
+def diagnose(recipe: Recipe, quantized: Path | None = None) -> Diagnosis:
+    """Of the model `quantized`; without one, of a source that is quantized already, or else of our own build."""
+    file = ModelFile.open(quantized) if quantized and not _is_read_as_onnx(quantized) else None
+    if not (recipe.data.calibration or recipe.data.evaluation):
+        raise InputError("There are no samples to diagnose on.", "Give --data, and labelled ones with --eval.")
+    with open_inputs(recipe) as inputs:
+        dataset, source = inputs.dataset, inputs.source
+        inputs = replace(inputs, dataset=replace(dataset, evaluation=dataset.evaluation or dataset.calibration))
+        if source.quantized:
+            inputs = replace(inputs, source=replace(source, reference=dequantize(source.graph)))
+        if file:
+            subject = _of_file(file, inputs)
+        elif quantized:
+            subject = _of_source(quantized, _imported(quantized, inputs), inputs)
+        elif source.quantized and not recipe.quantize.requantize:
+            subject = _of_source(recipe.model, source, inputs)
+        else:
+            subject = _of_our_build(recipe, inputs)
+        return isolated("Diagnosing", _examine, subject, inputs, recipe)
+
+
+def _is_read_as_onnx(path: Path) -> bool:
+    return path.suffix != ".tflite" and identify(path) in READ_AS_ONNX
+
+
+def _imported(path: Path, inputs: Inputs) -> Source:
+    """Another model with the inputs and outputs of the recipe's."""
+    recipe = inputs.recipe
+    other = recipe.model_copy(update={"model": path, "source": recipe.source.model_copy(update={"weights": None})})
+    source = isolated(f"Reading {path.name}", import_model, other)
+    return replace(source, graph=inputs.consumer.adapt(source.graph))
+
+
+def _few_samples(inputs: Inputs) -> Samples:
+    samples = inputs.dataset.evaluation
+    assert samples
+    return samples[:: max(1, len(samples) // _LAYER_SAMPLES)][:_LAYER_SAMPLES]
+
+
+def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
+    model = quantize(recipe, inputs, Target.of(recipe.compiler), keep_twin=True).model
+    delivery = inputs.consumer.deliver(model.body, model.tail)
+    tail = write_graph(delivery.tail) if delivery.tail else None
+    built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
+    feeds = real_feeds(model.body, inputs.dataset.inputs, _few_samples(inputs))
+    title = f"{recipe.name}, as build-edgetpu quantizes it"
+    twin = model.twin or dequantize(model.body)
+    return _Subject(title, built, model.body, twin, feeds, _BY_US, model.notices, model.tail)
+
+
+def _of_source(path: Path, quantized: Source, inputs: Inputs) -> _Subject:
+    """A model from another framework is looked at in TFLite's integers, with its float islands as they are."""
+    if quantized.format not in READ_AS_ONNX:
+        return _of_file(ModelFile(path, quantized.graph), inputs)
+    fused = isolated("Fusing the layers", fuse, quantized.graph, Target(), channels_first(inputs.dataset.inputs))
+    built = _lined_up(ModelFile(path, fused.graph), inputs)
+    return _by_others(path, replace(built, transposed_outputs=fused.transposed_outputs), fused.graph, inputs)
+
+
+def _lined_up(file: ModelFile, inputs: Inputs) -> Built:
+    if not any(tensor.is_quantized for op in file.body.operators for tensor in op.outputs):
+        raise InputError(f"{file.path} has no quantized activations.", "Give the full-integer model as --quantized.")
+    return file.as_built(inputs.source.reference, inputs.consumer.boxes, takes_pixels=file.is_ours)
+
+
+def _by_others(path: Path, built: Built, body: Graph, inputs: Inputs) -> _Subject:
+    specs = inputs.dataset.inputs
+    is_as_source = all(x.shape == spec.source_shape for x, spec in zip(body.inputs, specs, strict=True))
+    turned = [] if is_as_source else channels_first(specs)
+    twin = isolated("Rewriting the float model", _comparable, inputs.source, turned)
+    feeds = list(Feeds(_few_samples(inputs), specs, "source" if is_as_source else "nhwc"))
+    return _Subject(path.name, built, body, twin, feeds, _BY_OTHERS, input_range_notices(body, specs))
+
+
+def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
+    built = _lined_up(file, inputs)
+    body = read_graph(built.model)
+    if not file.is_ours:
+        return _by_others(file.path, built, body, inputs)
+    note = Notice(
+        code="weights_not_compared",
+        message="This file's layers were rescaled, so the figures for each layer leave out the rounding of weights.",
+        remedy="Leave out --quantized to include it.",
+        level="info",
+    )
+    feeds = real_feeds(body, inputs.dataset.inputs, _few_samples(inputs))
+    return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,))
+
+
+def _comparable(source: Source, turned: Sequence[int]) -> Graph:
+    """The float model with the tensors that an int8 one has. The inputs at the positions `turned` become NHWC."""
+    is_spelled_out = turned or source.format in READ_AS_ONNX
+    return simplify(source.reference, Target(), turned).graph if is_spelled_out else source.reference
+
+
+def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
+    source, dataset = inputs.source.reference, inputs.dataset
+    accuracy = evaluate(subject.built, source, dataset, recipe).accuracy.model_copy(update={"worst_samples": ()})
+    conventions, misfits = try_conventions(source, inputs.consumer.boxes, dataset, recipe)
+    comparison = Comparison(subject.twin, subject.body, subject.feeds[0], subject.tail)
+    layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
+    in_nhwc = _comparable(inputs.source, channels_first(dataset.inputs))
+    outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), dataset.inputs))
+    starved = starved_layers(inputs.source.graph) or starved_layers(subject.body)
+    findings = [*subject.notices, *([starvation_finding(starved)] if starved else [])]
+    if not (starved and _has_lost_its_weights(subject, inputs, recipe)):
+        remedy = _FROM_FLOAT if starved and subject.remedy == _BY_OTHERS else subject.remedy
+        findings = [*misfits, *findings, *quantization_findings(accuracy, layers, outliers, remedy)]
+    findings += [notice for notice in dataset.notices if notice.level == "warning"]
+    if not conventions:
+        message = "The preprocessing was not checked: that takes labelled samples, and a model with one image input."
+        findings.append(Notice(code="preprocessing_not_checked", message=message, level="info"))
+    return Diagnosis(
+        subject=subject.title,
+        findings=tuple(sorted(findings, key=lambda notice: notice.level != "warning")),
+        accuracy=accuracy,
+        layer_samples=len(subject.feeds),
+        layers=layers,
+        conventions=conventions,
+    )
+
+
+def _has_lost_its_weights(subject: _Subject, inputs: Inputs, recipe: Recipe) -> bool:
+    """Then the source's float form is ruined too, and nothing that is measured against it can be trusted."""
+    source = replace(inputs.source, reference=inputs.consumer.adapt(inputs.imported.reference))
+    outputs = evaluate_build(subject.built, source, inputs.dataset, recipe).accuracy.outputs
+    return any(output.collapsed_by == "weight scales" for output in outputs)

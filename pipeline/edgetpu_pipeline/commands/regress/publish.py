@@ -1,0 +1,34 @@
+"""Writes a run's files: for programs, for CI systems and for people."""
+
+from pathlib import Path
+
+from edgetpu_pipeline.commands.regress.history import read_history
+from edgetpu_pipeline.commands.regress.index import render_index
+from edgetpu_pipeline.commands.regress.junit import junit_xml
+from edgetpu_pipeline.commands.regress.markdown import markdown_summary
+from edgetpu_pipeline.commands.regress.results import Run, Shard
+from edgetpu_pipeline.stages.publish import check_writable
+from edgetpu_pipeline.support.files import write_atomically
+
+INDEX_FILE = "index.html"
+JUNIT_FILE = "junit.xml"
+SUMMARY_FILE = "summary.md"
+SHARD_FILES = "shard-*-of-*.json"
+
+
+def results_file(shard: Shard | None) -> str:
+    return f"shard-{shard.index}-of-{shard.count}.json" if shard else "results.json"
+
+
+def clear(out: Path, shard: Shard | None) -> None:
+    """Remove the last run's verdicts, so that they cannot stand in for a run that never ends."""
+    check_writable(out)
+    for name in (INDEX_FILE, JUNIT_FILE, SUMMARY_FILE, results_file(shard)):
+        (out / name).unlink(missing_ok=True)
+
+
+def publish(run: Run, out: Path, history_file: Path) -> None:
+    write_atomically(out / results_file(run.shard), run.model_dump_json(indent=1) + "\n")
+    write_atomically(out / JUNIT_FILE, junit_xml(run))
+    write_atomically(out / SUMMARY_FILE, markdown_summary(run))
+    write_atomically(out / INDEX_FILE, render_index(run, read_history(history_file)))

@@ -1,1 +1,0 @@
-"""Files that also run on a board: Python 3.7, NumPy 1.16, Pillow 5.4, and no import from this package."""

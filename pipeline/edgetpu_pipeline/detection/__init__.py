@@ -1,0 +1,1 @@
+"""Box layouts: how they are recognized, and how they are decoded as operators."""

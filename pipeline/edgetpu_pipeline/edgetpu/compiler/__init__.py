@@ -1,0 +1,1 @@
+"""Runs edgetpu_compiler, and reads what it writes."""

@@ -1,0 +1,1 @@
+"""What maps to the Edge TPU, and what it costs there."""

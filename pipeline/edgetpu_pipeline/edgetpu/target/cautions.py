@@ -1,0 +1,95 @@
+"""What can make a model slow, or keep it from compiling, although no rule refuses any of it."""
+
+from collections.abc import Iterator
+
+from edgetpu_pipeline.edgetpu.target.cost import CACHE_BYTES, estimate_cost, macs, parameter_bytes, workload
+from edgetpu_pipeline.edgetpu.target.latency import estimate_latency
+from edgetpu_pipeline.edgetpu.wording import in_bytes, percentage, shape_of
+from edgetpu_pipeline.graph import Graph, Operator
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Notice
+from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, Mapping
+from edgetpu_pipeline.support.wording import counted, listed
+
+_NOTABLE_STREAMING_MS = 0.5  # Some kilobytes are streamed even while there is room.
+_SMALL_CACHE_BYTES = CACHE_BYTES / 2
+
+
+def cautions(graph: Graph, mapping: Mapping, compilation: Compilation) -> tuple[Notice, ...]:
+    """Latencies are estimates for the first host, the Dev Board."""
+    cost = estimate_cost(graph, mapping, compilation)
+    if not cost.latency:
+        return ()
+    mapped = [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.runs_on == "edgetpu"]
+    slow = (*_streaming(mapped, cost), *_too_small(graph, cost))
+    if compilation.status == "compiled":
+        return slow
+    return (*_unknown_operators(mapping), *_products_of_activations(graph, mapped, cost), *slow)
+
+
+def _unknown_operators(mapping: Mapping) -> Iterator[Notice]:
+    unknown = [place for place in mapping.operators if (place.verdict, place.runs_on) == ("unknown", "edgetpu")]
+    if unknown:
+        first = unknown[0]
+        others = f" The same goes for {counted(len(unknown) - 1, 'other operator')}." if unknown[1:] else ""
+        yield Notice(
+            code="mapping_unknown",
+            message=f"It is not known whether {first.kind} in {first.layer} maps: {first.reason}.{others}",
+            remedy=f"Only the compiler can tell. If it objects: {first.remedy}",
+        )
+
+
+def _products_of_activations(graph: Graph, mapped: list[Operator], cost: Cost) -> Iterator[Notice]:
+    products = [op for op in mapped if op.kind == "BATCH_MATMUL" and len(op.computed_inputs) == 2]
+    if not products:
+        return
+    estimate, stranded = cost.latency[0], graph.downstream(products)
+    share = 100 * sum(map(macs, stranded)) / cost.macs.value
+    if_refused = _estimate(graph, [op for op in mapped if op not in stranded], int(cost.streamed_bytes.value)).typical
+    yield Notice(
+        code="product_of_activations",
+        message=f"BATCH_MATMUL in {listed(dict.fromkeys(op.origin for op in products), most=2)} multiplies two "
+        "activations, as attention does. Google does not list that, though compiler 16 is reported to map it. "
+        f"If it is refused, {len(stranded)} operators go to the CPU, {percentage(share)} of the compute: "
+        f"an estimated {if_refused.value:.1f} ms on a {estimate.host}, in place of {estimate.typical.value:.1f}.",
+        remedy="Compile it to find out. If it is refused, use fewer tokens, or convolutions in the block's place.",
+    )
+
+
+def _streaming(mapped: list[Operator], cost: Cost) -> Iterator[Notice]:
+    estimate, streamed = cost.latency[0], cost.streamed_bytes
+    if (delay := estimate.terms["streaming"].value) < _NOTABLE_STREAMING_MS:
+        return
+    message = (
+        f"{in_bytes(streamed.value)} of weights miss the on-chip cache ({PROVENANCE_WORDS[streamed.provenance]}), "
+        f"and are sent at every inference: an estimated {delay:.1f} ms on a {estimate.host}."
+    )
+    if cost.cached_bytes.value < _SMALL_CACHE_BYTES:
+        largest = max(mapped, key=lambda op: op.output.size)
+        cause = (
+            f"Only {in_bytes(cost.cached_bytes.value)} were cached, probably since activations share that memory. "
+            f"The largest is {shape_of(largest.output)}, in {largest.origin}."
+        )
+        remedy = "Use a smaller input, or narrow that layer."
+    else:
+        heaviest = max(mapped, key=lambda op: parameter_bytes([op]))
+        cause = f"The layer with the most weights is {heaviest.origin}, with {in_bytes(parameter_bytes([heaviest]))}."
+        remedy = "Use a smaller model, or spread it over several Edge TPUs with --segments."
+    remedy += " gates.max_streamed_bytes makes this a gate."
+    yield Notice(code="weights_streamed", message=f"{message} {cause}", remedy=remedy)
+
+
+def _too_small(graph: Graph, cost: Cost) -> Iterator[Notice]:
+    terms = _estimate(graph, mapped=[]).terms
+    if terms["cpu"].value < terms["call"].value:
+        yield Notice(
+            code="too_small_to_gain",
+            message=f"A call to the Edge TPU takes an estimated {terms['call'].value:.1f} ms whatever the model, "
+            f"and a {cost.latency[0].host}'s CPU would run all of this one in less.",
+            remedy="Compare with `benchmark --device cpu`. The int8 file runs there as it is.",
+            level="info",
+        )
+
+
+def _estimate(graph: Graph, mapped: list[Operator], streamed_bytes: int = 0) -> LatencyEstimate:
+    return estimate_latency(workload(graph, mapped, streamed_bytes))[0]

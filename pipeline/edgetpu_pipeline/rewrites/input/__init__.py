@@ -1,0 +1,1 @@
+"""Rewrites of a model's inputs: normalization, and raw pixels."""

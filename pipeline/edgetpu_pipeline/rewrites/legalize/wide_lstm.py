@@ -1,0 +1,40 @@
+"""A fused LSTM with very many features gets its inputs' share of each gate from a convolution before it.
+
+    LSTM(x, input weights, biases)  ->   LSTM(CONV_2D(x, the four gates' weights and biases), weights that pick, zeros)
+
+This serves where `recurrent` cannot unroll it: in a quantized graph, or over a long sequence.
+"""
+
+import numpy as np
+
+from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.legalize.recurrent import BIASES, INPUT_WEIGHTS, LSTM, is_plain
+
+_GATE_REACH = 8  # The int8 kernel saturates each gate's sum there too.
+
+
+@rewrite("wide-lstm", "The compiler fails on an LSTM with so many features.", [LSTM], for_unmapped=True)
+def wide_lstm(op: Operator, graph: Draft) -> Edit | None:
+    x = op.input(0)
+    if not is_plain(op, graph):
+        return None
+    weights, bias = (np.concatenate([op.input(at).values for at in places]) for places in (INPUT_WEIGHTS, BIASES))
+    new, outer, width = Edit(op), x.shape[:2], len(weights)
+    steps = new.shaped(x, (1, *x.shape))
+    sums = new.spanning(x, -_GATE_REACH, _GATE_REACH, (1, *outer, width))
+    new.conv(steps, new.weights(weights[:, None, None, :], x), bias, out=sums)
+    narrow = op.with_input(0, new.shaped(sums, (*outer, width)))
+    for weights_at, bias_at, picks in zip(INPUT_WEIGHTS, BIASES, np.split(np.eye(width), 4), strict=True):
+        picker = new.weights(picks, sums, axis=None)
+        narrow = narrow.with_input(weights_at, picker).with_input(bias_at, _zero_bias(op.input(bias_at), sums, picker))
+    return new.add(narrow)
+
+
+def _zero_bias(bias: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+    grid = None
+    if x.quantization and weights.quantization:
+        grid = Quantization.of(x.quantization.scale * weights.quantization.scale)
+    return bias.but(data=np.zeros(bias.shape, bias.dtype), quantization=grid)

@@ -1,0 +1,78 @@
+"""An operator that only moves or picks values gives the same ones on either side of a rounding.
+
+    MAX_POOL_2D(DEQUANTIZE(x))        ->   DEQUANTIZE(MAX_POOL_2D(x))
+    QUANTIZE(CONCATENATION(a, b))     ->   CONCATENATION(QUANTIZE(a), QUANTIZE(b))
+
+So each conversion moves up to the operator that computes, or meets another one and cancels.
+"""
+
+from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
+from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
+from edgetpu_pipeline.rewrites.qparams import span
+
+_MOVING = (
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER", "TILE", "REVERSE_V2"),
+    *("CONCATENATION", "PACK", "PAD", "MIRROR_PAD", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "RESIZE_NEAREST_NEIGHBOR"),
+    *("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"),
+)
+_PARTING = ("SPLIT", "SPLIT_V", "UNPACK")
+_AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
+
+
+@rewrite("late-dequantize", "The operator can work on the integers.", [*_MOVING, *_PARTING, "PADV2", "RELU"])
+def late_dequantize(op: Operator, graph: Draft) -> Edit | None:
+    if op.kind == "PADV2" and not graph.sole_consumer(op.output, "MAX_POOL_2D"):
+        return None  # Its border may lie beyond the grid, which only a max pool does not notice.
+    return _on_steps(op, graph)
+
+
+@rewrite("unrounded-average", "An average that the source does not round stays on its grid.", _AVERAGING, exact=False)
+def unrounded_average(op: Operator, graph: Draft) -> Edit | None:
+    return None if graph.sole_consumer(op.output, "QUANTIZE") else _on_steps(op, graph)
+
+
+@rewrite("early-quantize", "The operator can work on the integers.", ["QUANTIZE"])
+def early_quantize(op: Operator, graph: Draft) -> Edit | None:
+    moving = rounded_by(op, graph, *_MOVING, "PADV2", "SELECT_V2")
+    if moving is None or moving.activation != "NONE":
+        return None
+    edit = Edit(op)
+    stored = {x: edit.on_grid_of(x, op.output) for x in dict.fromkeys(moving.operands) if x.is_float}
+    return edit.add(moving.substitute(stored).but(outputs=op.outputs))
+
+
+@rewrite("repeated-quantize", "One conversion does the work of two.", ["QUANTIZE"])
+def repeated_quantize(op: Operator, graph: Draft) -> Edit | None:
+    x, y = op.input(0), op.output
+    for twin in graph.consumers(x) if y not in graph.outputs else ():
+        if twin is not op and twin.kind == "QUANTIZE" and same_grid(twin.output, y):
+            return Edit(op).forward(y, twin.output)
+    before = graph.producer(x, "QUANTIZE")
+    return Edit(op).add(op.with_input(0, before.input(0))) if before and _only_changes_type(before) else None
+
+
+def _only_changes_type(quantize: Operator) -> bool:
+    x, y = quantize.input(0), quantize.output
+    return is_8_bit(x) and is_8_bit(y) and span(x) == span(y)
+
+
+def _on_steps(op: Operator, graph: Draft) -> Edit | None:
+    reals = [x for x in op.computed_inputs if x.is_float]
+    stored = {x: steps for x in reals if (steps := steps_of(x, graph))}
+    if not reals or any(x not in stored for x in reals) or op.activation != "NONE":
+        return None
+    first = stored[reals[0]]
+    constants = [x for x in op.operands if x.is_constant and x.is_float]
+    if not all(same_grid(steps, first) for steps in stored.values()) or (constants and op.kind != "PADV2"):
+        return None
+    edit = Edit(op)
+    stored |= {x: edit.on_grid_of(x, first) for x in constants}
+    results = {y: edit.like(first, y.shape) for y in op.outputs}
+    edit.add(op.substitute(stored | results))
+    for y, steps in results.items():
+        edit.unary("DEQUANTIZE", steps, y)
+    return edit

@@ -1,0 +1,1 @@
+"""The stages of a build. `build.py` lists them in order."""

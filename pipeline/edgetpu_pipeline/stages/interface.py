@@ -1,0 +1,35 @@
+"""Describes how an application talks to the model that a build delivers."""
+
+from edgetpu_pipeline.consumers.base import Delivery
+from edgetpu_pipeline.graph import Graph, Tensor
+from edgetpu_pipeline.records.interface import Interface, TensorInfo
+from edgetpu_pipeline.records.preprocessing import Preprocessing
+from edgetpu_pipeline.stages.load import Inputs
+
+
+def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: tuple[int, ...]) -> Interface:
+    model, tail, consumer = delivery.model, delivery.tail, inputs.consumer
+    fed = zip(model.inputs, inputs.dataset.inputs, strict=True)
+    return Interface(
+        task="detection" if consumer.boxes else inputs.dataset.task,
+        inputs=tuple(_describe(model, tensor, spec.image) for tensor, spec in fed),
+        outputs=tuple(_describe(model, tensor) for tensor in model.outputs),
+        tail=delivery.tail_mode,
+        tail_outputs=tuple(_describe(tail, tensor) for tensor in tail.outputs) if tail else (),
+        transposed_outputs=transposed_outputs,
+        class_names=consumer.subject.class_names,
+        boxes=consumer.boxes,
+        consumer=consumer.stated.consumer,
+    )
+
+
+def _describe(graph: Graph, tensor: Tensor, image: Preprocessing | None = None) -> TensorInfo:
+    grid = tensor.quantization if tensor.is_quantized else None
+    return TensorInfo(
+        name=graph.public_name(tensor),
+        shape=tensor.shape,
+        dtype=tensor.dtype,
+        scale=grid.scale if grid else None,
+        zero_point=grid.zero_point if grid else None,
+        image=image,
+    )

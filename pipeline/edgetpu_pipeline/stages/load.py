@@ -1,0 +1,109 @@
+"""The first stages, which several tasks share: a recipe's model and samples, opened and hashed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from edgetpu_pipeline.consumers.base import Consumer
+from edgetpu_pipeline.consumers.registry import consumer_for
+from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
+from edgetpu_pipeline.data.downloads import fetch_downloads
+from edgetpu_pipeline.data.presets import stated_keys
+from edgetpu_pipeline.detection.recognition import find_decoder
+from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.importers.identity import model_hash
+from edgetpu_pipeline.importers.load import import_model
+from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.recipe.model import section_hashes
+from edgetpu_pipeline.records.report import Definitions, InputHashes
+from edgetpu_pipeline.support.cache import StageCache, fingerprint, new_log
+from edgetpu_pipeline.support.files import sha256
+from edgetpu_pipeline.support.isolation import isolated, logging_to
+from edgetpu_pipeline.support.scratch import scratch_folder
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`source` is `imported` with the outputs that the consumer reads. `key` covers it and the calibration set.
+
+    `recipe` is the one given, completed by what the model's file says of its preprocessing.
+    """
+
+    recipe: Recipe
+    source: Source
+    imported: Source
+    dataset: Dataset
+    consumer: Consumer
+    hashes: InputHashes
+    definitions: Definitions
+    key: str
+
+
+@contextmanager
+def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inputs]:
+    """The samples can be read inside the block, where the noise of child processes goes to a log."""
+    cache = cache or StageCache()
+    fetch_downloads(recipe)
+    source_hash = model_hash(recipe, cache.watch)
+    check_data(recipe)
+    log = new_log(f"{recipe.name}-{fingerprint(recipe.out)[:8]}")  # A failure leaves the build folder as it was.
+    with scratch_folder() as scratch, logging_to(log or scratch / "build.log"):
+        source, made_by_code = _imported(recipe, source_hash, cache)
+        key = fingerprint(source_hash, recipe.source, made_by_code)
+        recipe = _with_the_sources_preprocessing(recipe, source)
+        dataset = open_dataset(recipe, source.graph, scratch, cache.watch)
+        dataset = replace(dataset, class_names=dataset.class_names or source.class_names)
+        hashes = _hashes(recipe, source_hash, dataset)
+        key = fingerprint(key, hashes.recipe, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
+        boxes = cache.get(
+            "boxes",
+            fingerprint(key, hashes.evaluation, recipe.evaluate),
+            lambda: isolated("Running the source model", find_decoder, source.reference, dataset, recipe),
+        )
+        consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
+        adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
+        definitions = Definitions(recipe_sections=section_hashes(recipe), made_by_code=made_by_code)
+        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(key, boxes))
+
+
+def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str | None]:
+    """The model, and its hash if a user's code made it: that code may read anything, so only its result can tell."""
+
+    def is_made_by_code(source: Source) -> bool:
+        return source.format in RUN_USERS_CODE or recipe.source.custom_objects is not None
+
+    source = cache.get(
+        "import",
+        fingerprint(source_hash, recipe.source),
+        lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
+        keep=lambda source: source.format != "tflite" and not is_made_by_code(source),  # A .tflite is as quick to read.
+    )
+    return source, sha256(write_graph(source.reference)) if is_made_by_code(source) else None
+
+
+def _with_the_sources_preprocessing(recipe: Recipe, source: Source) -> Recipe:
+    """A user who states a normalization has the last word."""
+    stated = stated_keys(recipe.preprocess)
+    if stated.keys() & {"mean", "std"}:
+        return recipe
+    return recipe.overridden({f"preprocess.{key}": value for key, value in source.preprocess if key not in stated})
+
+
+def _hashes(recipe: Recipe, source_hash: str, dataset: Dataset) -> InputHashes:
+    shaping = {
+        "task": True,
+        "source": {"signature", "input_shapes", "inputs", "outputs"},
+        "preprocess": True,
+        "quantize": True,
+        "output": {"input_type", "output_type", "tail", "consumer"},
+        "compiler": {"version", "multiple_subgraphs", "min_runtime_version", "segments"},
+    }
+    # Defaults are left out, so that a key added by a later release does not change the hash.
+    stated = recipe.model_dump(mode="json", include=shaping, exclude_defaults=True)  # type: ignore[arg-type]
+    return InputHashes(
+        model=source_hash,
+        recipe=fingerprint({key: value for key, value in stated.items() if value}),
+        calibration=dataset.calibration.digest if dataset.calibration else None,
+        evaluation=dataset.evaluation.digest if dataset.evaluation else None,
+    )

@@ -1,0 +1,147 @@
+"""Puts a build's files in its folder: all of them, or none.
+
+They are written to a scratch folder first. One rename to `_INCOMING` then commits the build, and its files are moved
+in. Should the process be killed among those moves, the next one to look at the folder finishes them.
+"""
+
+import json
+import os
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.records.report import REPORT_FILE, Report
+from edgetpu_pipeline.report.html import render_report
+from edgetpu_pipeline.support.files import nearest_existing
+from edgetpu_pipeline.support.scratch import locked, scratch_folder
+
+HTML_FILE = "report.html"
+FAILED_FOLDER = "not_compiled"
+_INCOMING = ".edgetpu-incoming"
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before the work, not after it."""
+    nearest = nearest_existing(folder)
+    if not nearest.is_dir():
+        raise InputError(f"Cannot build into {folder}: {nearest} is a file.", "Give a folder as --out.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot build into {folder}: {nearest} is not writable.", "Give another folder as --out.")
+
+
+def previous_report(folder: Path) -> Report | None:
+    with _in_sole_charge(folder):
+        return _stored_report(folder)
+
+
+def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
+    """A build that the compiler let down does not replace a good compiled one: it goes in a folder of its own."""
+    previous = previous_report(out) if compiler_is_missed else None
+    return out / FAILED_FOLDER if previous and previous.passed and previous.compiled else out
+
+
+def publish(report: Report, contents: Mapping[str, bytes], folder: Path) -> None:
+    """Write the files and the report, and remove what only the builds before had. Other files stay."""
+    with _staged({**contents, **_report_files(report)}, folder) as staged, _in_sole_charge(folder):
+        _commit(staged, folder)
+    remove_build(folder / FAILED_FOLDER)
+
+
+def save_report(report: Report, folder: Path) -> None:
+    """Replace the report of a build that is in the folder."""
+    with _staged(_report_files(report), folder) as staged, _in_sole_charge(folder):
+        stored = _stored_report(folder)
+        if stored and (stored.files, stored.hashes) != (report.files, report.hashes):
+            raise InputError(f"Another build has taken this one's place in {folder}.", "Run the command again.")
+        _commit(staged, folder)
+
+
+def remove_build(folder: Path) -> None:
+    """Remove a build's own files, and the folder too if that leaves it empty."""
+    with _in_sole_charge(folder):
+        _remove((*_files_of_build(folder), HTML_FILE, REPORT_FILE), folder)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _report_files(report: Report) -> dict[str, bytes]:
+    """A path may hold bytes that are not UTF-8. JSON's escapes keep them, and pydantic's own writer refuses them."""
+    stored = json.dumps(report.model_dump(), indent=1, ensure_ascii=False).encode(errors="backslashreplace")
+    return {HTML_FILE: render_report(report).encode(errors="replace"), REPORT_FILE: stored + b"\n"}
+
+
+def _stored_report(folder: Path) -> Report | None:
+    try:
+        return Report.load(folder / REPORT_FILE)
+    except InputError:
+        return None
+
+
+def _files_of_build(folder: Path) -> set[str]:
+    report = _stored_report(folder)
+    return {file.name for file in report.files if file.name == Path(file.name).name} if report else set()
+
+
+def _remove(names: Iterable[str], folder: Path) -> None:
+    for file in filter(Path.is_file, (folder / name for name in names)):
+        file.unlink()
+
+
+@contextmanager
+def _staged(contents: Mapping[str, bytes], folder: Path) -> Iterator[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder) as scratch:
+            (staged := scratch / _INCOMING).mkdir()
+            for name, content in contents.items():
+                (staged / name).write_bytes(content)
+            yield staged
+    except OSError as error:
+        remedy = "Free some space, or give another folder as --out."
+        raise InputError(f"Cannot write the build to {folder}: {error.strerror}.", remedy) from error
+
+
+@contextmanager
+def _in_sole_charge(folder: Path) -> Iterator[None]:
+    """Keep other processes out, and finish what a killed one began."""
+    with locked(folder):
+        if (folder / _INCOMING).is_dir():
+            _move_in(folder)
+        yield
+
+
+def _commit(staged: Path, folder: Path) -> None:
+    with _uninterrupted():
+        staged.rename(folder / _INCOMING)
+        _move_in(folder)
+
+
+def _move_in(folder: Path) -> None:
+    incoming = folder / _INCOMING
+    if (incoming / REPORT_FILE).exists():
+        _remove(_files_of_build(folder) - _files_of_build(incoming), folder)
+        # report.json comes last: until it is there, its predecessor's hashes disown the new files.
+        for file in sorted(incoming.iterdir(), key=lambda file: file.name == REPORT_FILE):
+            file.replace(folder / file.name)
+    incoming.rmdir()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM for the instant that the renames take."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])

@@ -1,0 +1,1 @@
+"""Child processes, files, the cache, archives, limits and progress."""
