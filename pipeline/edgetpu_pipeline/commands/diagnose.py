@@ -29,7 +29,7 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.diagnosis import Diagnosis
 from edgetpu_pipeline.rewrites.input.pixels import input_range_notices
 from edgetpu_pipeline.rewrites.passes import simplify
-from edgetpu_pipeline.rewrites.qdq.passes import fuse
+from edgetpu_pipeline.rewrites.qdq.passes import fuse_qdq
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.stages.load import Inputs, open_inputs
 from edgetpu_pipeline.stages.lower import channels_first, real_feeds
@@ -109,7 +109,7 @@ def _of_source(path: Path, quantized: Source, inputs: Inputs) -> _Subject:
     """A model from another framework is looked at in TFLite's integers, with its float islands as they are."""
     if quantized.format not in READ_AS_ONNX:
         return _of_file(ModelFile(path, quantized.graph), inputs)
-    fused = isolated("Fusing the layers", fuse, quantized.graph, Target(), channels_first(inputs.dataset.inputs))
+    fused = isolated("Fusing the layers", fuse_qdq, quantized.graph, Target(), channels_first(inputs.dataset.inputs))
     built = _lined_up(ModelFile(path, fused.graph), inputs)
     return _by_others(path, replace(built, transposed_outputs=fused.transposed_outputs), fused.graph, inputs)
 

@@ -40,7 +40,7 @@ class Closed:
 
 
 def close_islands(body: Graph, inputs: Sequence[InputSpec], samples: Samples | None, effort: Effort) -> Closed:
-    """The result still has the conversions at the shores, for `fuse` to cancel."""
+    """The result still has the conversions at the shores, for `fuse_qdq` to cancel."""
     operators = [op for op in body.operators if computes_in_float(op) and is_supported(op)]
     if not operators:
         return Closed(Rewritten(body))

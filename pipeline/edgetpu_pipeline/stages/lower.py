@@ -22,7 +22,7 @@ from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.rewrites.input.affine import without_normalizing_stems
 from edgetpu_pipeline.rewrites.input.pixels import take_pixels
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
-from edgetpu_pipeline.rewrites.qdq.passes import FUSED, fuse
+from edgetpu_pipeline.rewrites.qdq.passes import FUSED, fuse_qdq
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
@@ -98,7 +98,7 @@ def from_quantized(graph: Graph, job: Job) -> Candidate:
     graph, inputs = without_normalizing_stems(graph, job.inputs)
     job = replace(job, inputs=inputs)
     announce("Rewriting the graph for the Edge TPU")
-    model = Candidate(graph).after(fuse(graph, job.target, channels_first(job.inputs)))
+    model = Candidate(graph).after(fuse_qdq(graph, job.target, channels_first(job.inputs)))
     model = _made_legal(model.after(repair(model.body, job.few_feeds())), job)
     return _finished(_closed(model, job), job)
 
@@ -133,7 +133,7 @@ def _closed(model: Candidate, job: Job) -> Candidate:
     closed = close_islands(model.body, job.inputs, job.samples, job.effort)
     model = replace(model.after(closed.step), choices=closed.choices)
     if closed.step.applied:
-        model = model.after(fuse(model.body, job.target))
+        model = model.after(fuse_qdq(model.body, job.target))
     inputs = [replace(spec, image=None) if at in closed.pixel_inputs else spec for at, spec in enumerate(job.inputs)]
     # A model that comes in integers is used to bytes that are a step off. One that we fused has its own rounding.
     exactly = any(applied.name == FUSED for applied in model.rewrites)

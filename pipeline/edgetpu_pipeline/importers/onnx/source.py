@@ -25,7 +25,7 @@ from edgetpu_pipeline.support.wording import counted, few
 def source_from_onnx(model: onnx.ModelProto, section: SourceSection, format: Format) -> Source:
     """Both graphs of a quantized source compute in float, between a QUANTIZE and a DEQUANTIZE wherever it rounds.
 
-    Only `reference` can be run. `graph` has the grids of the weights and the int32 biases, for `fuse` to put together.
+    Only `reference` can be run. `graph` has the qparams of the weights and the int32 biases, for `fuse_qdq`.
     """
     graph = without_input_casts(with_grids_on_inputs(convert_onnx(model, section)))
     notices = tuple(_notices(model, graph))

@@ -46,7 +46,7 @@ def computes_in_float(op: Operator) -> bool:
     return not is_conversion and any(tensor.is_float for tensor in (*op.computed_inputs, *op.outputs))
 
 
-def fuse(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -> Rewritten:
+def fuse_qdq(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -> Rewritten:
     """`simplify` for a quantized graph. What stays in float has a range that the source does not give.
 
     Layers are fused before the layout is chosen, since a Dense layer can absorb a transpose only once it is.
