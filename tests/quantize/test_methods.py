@@ -8,12 +8,12 @@ import pytest
 from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.layers import Layer
 from edgetpu_pipeline.quantize.blocks import Blocks
 from edgetpu_pipeline.quantize.candidates import Candidates, Methods
 from edgetpu_pipeline.quantize.flat import live_ranges
 from edgetpu_pipeline.quantize.gptq import Budget
 from edgetpu_pipeline.quantize.holdout import split_holdout
-from edgetpu_pipeline.quantize.layers import Layer
 from edgetpu_pipeline.quantize.observers import calibrate
 from edgetpu_pipeline.quantize.qparams import span
 from edgetpu_pipeline.quantize.range_search import least_error_range

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.graph.layers import Layer
 from edgetpu_pipeline.quantize.observers import ActivationStatistics
 from edgetpu_pipeline.quantize.weights import IntegerWeights
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.graph.layers import Layer
 
 _WIDEST = 300
 

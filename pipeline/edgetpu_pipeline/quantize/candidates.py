@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.bias_correction import correct_bias
 from edgetpu_pipeline.quantize.equalization import equalize
 from edgetpu_pipeline.quantize.flat import clip_flat, live_ranges, with_tamed_masks
 from edgetpu_pipeline.quantize.gptq import Budget, fit_layers
-from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.qparams import Grids, assign_grids

@@ -9,8 +9,8 @@ from collections.abc import Collection
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.layers import layer_of
 from edgetpu_pipeline.quantize.kernels import real_inputs, real_outputs
-from edgetpu_pipeline.quantize.layers import layer_of
 
 PINNED = 0
 

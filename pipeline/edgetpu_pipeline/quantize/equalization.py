@@ -13,9 +13,9 @@ from collections.abc import Collection
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.channels import PINNED, channel_ties
 from edgetpu_pipeline.quantize.kernels import kernel_of
-from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 from edgetpu_pipeline.quantize.peaks import Peaks
 from edgetpu_pipeline.quantize.qparams import assign_grids, span

@@ -11,9 +11,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.layers import Layer, layer_of, layers_of
 from edgetpu_pipeline.quantize.blocks import Blocks
 from edgetpu_pipeline.quantize.layer_fit import Patches, fit_layer
-from edgetpu_pipeline.quantize.layers import Layer, layer_of, layers_of
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.qparams import Grids
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgetpu_pipeline.graph.layers import Layer
 from edgetpu_pipeline.quantize.blocks import Blocks
-from edgetpu_pipeline.quantize.layers import Layer
 from edgetpu_pipeline.quantize.observers import Range
 from edgetpu_pipeline.quantize.qparams import Grids, span
 from edgetpu_pipeline.quantize.rounding import round_together

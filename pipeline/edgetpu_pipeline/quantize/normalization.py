@@ -15,7 +15,7 @@ import numpy as np
 
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.quantize.layers import Layer, layer_of
+from edgetpu_pipeline.graph.layers import Layer, layer_of
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 
 _HALF_A_LEVEL = 0.5001

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.candidates import Candidates
 from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
-from edgetpu_pipeline.quantize.layers import layers_of
 from edgetpu_pipeline.quantize.normalization import fold_normalization
 from edgetpu_pipeline.quantize.observers import Observations, check_constants
 from edgetpu_pipeline.quantize.pooling import with_finer_averages

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator
-from edgetpu_pipeline.quantize.layers import Layer, layer_of, layers_of
+from edgetpu_pipeline.graph.layers import Layer, layer_of, layers_of
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 
 _NEGLIGIBLE_STEPS = 0.01

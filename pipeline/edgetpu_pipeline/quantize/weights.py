@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.quantize.layers import Layer
+from edgetpu_pipeline.graph.layers import Layer
 from edgetpu_pipeline.quantize.qparams import Grids
 
 MOST_STEPS = 127

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.model import Graph, Operator
+from edgetpu_pipeline.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)
