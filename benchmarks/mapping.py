@@ -21,7 +21,7 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import PipelineError
 from edgetpu_pipeline.graph import Graph, load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
+from edgetpu_pipeline.quantize.tensorflow import quantize_with_tensorflow
 from edgetpu_pipeline.support.isolation import isolated
 from tests.helpers.old_runtimes import OldRuntimeError, run_on
 

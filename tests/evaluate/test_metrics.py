@@ -3,10 +3,10 @@ import pytest
 
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
-from edgetpu_pipeline.evaluate.fidelity import sqnr_db
 from edgetpu_pipeline.evaluate.intervals import PairedTotals, central_interval, proportion_interval
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
+from edgetpu_pipeline.support.sqnr import sqnr_db
 from tests.helpers.datasets import codes, opened, recipe_of, write_image, write_text
 from tests.helpers.scoring import echo_model, figures, scored
 

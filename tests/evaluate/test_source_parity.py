@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.evaluate.source_parity.differences import Answers, compare_output
-from edgetpu_pipeline.evaluate.source_parity.gate import parity_gate
+from edgetpu_pipeline.evaluate.source_parity import Answers, compare_output, parity_gate
 from edgetpu_pipeline.records.parity import SourceParity
 
 SCORES = Head(0, "scores", "vector", 10)

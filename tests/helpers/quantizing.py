@@ -4,10 +4,10 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import built_feed
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.evaluate.fidelity import sqnr_db
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites.versions import set_versions
+from edgetpu_pipeline.support.sqnr import sqnr_db
 from tests.helpers.old_runtimes import run_on
 from tests.helpers.samples import samples_of
 

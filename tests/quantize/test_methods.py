@@ -9,17 +9,11 @@ from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.layers import Layer
-from edgetpu_pipeline.quantize.blocks import Blocks
-from edgetpu_pipeline.quantize.candidates import Candidates, Methods
-from edgetpu_pipeline.quantize.flat import live_ranges
-from edgetpu_pipeline.quantize.gptq import Budget
-from edgetpu_pipeline.quantize.holdout import split_holdout
+from edgetpu_pipeline.quantize.gptq import Blocks, Budget, round_together
 from edgetpu_pipeline.quantize.observers import calibrate
 from edgetpu_pipeline.quantize.qparams import span
-from edgetpu_pipeline.quantize.range_search import least_error_range
-from edgetpu_pipeline.quantize.rounding import round_together
-from edgetpu_pipeline.quantize.scoring import Gain, Score
-from edgetpu_pipeline.quantize.selection import Trial
+from edgetpu_pipeline.quantize.ranges import least_error_range, live_ranges
+from edgetpu_pipeline.quantize.search import Candidates, Gain, Methods, Score, Trial, split_holdout
 from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 
 SHAPE = (1, 12, 12, 8)

@@ -7,8 +7,7 @@ from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import Source
-from edgetpu_pipeline.quantize.tensorflow_converter import FLAG_SETS, converter_rungs
-from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
+from edgetpu_pipeline.quantize.tensorflow import FLAG_SETS, converter_rungs, quantize_with_tensorflow
 from tests.helpers.samples import samples_of
 from tests.helpers.sources import recipe_for, sources
 

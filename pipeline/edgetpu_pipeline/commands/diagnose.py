@@ -7,11 +7,10 @@ from pathlib import Path
 from edgetpu_pipeline.build import quantize
 from edgetpu_pipeline.data.feeds import Feed, Feeds
 from edgetpu_pipeline.data.samples import Samples
-from edgetpu_pipeline.debug.blame import loss_shares
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.conventions import try_conventions
 from edgetpu_pipeline.debug.findings import quantization_findings, starvation_finding
-from edgetpu_pipeline.debug.layers import layer_errors
+from edgetpu_pipeline.debug.layers import layer_errors, loss_shares
 from edgetpu_pipeline.debug.outliers import find_outliers
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
-from edgetpu_pipeline.debug.pairing import activations, stored_feed
+from edgetpu_pipeline.debug.comparison import activations, stored_feed
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 

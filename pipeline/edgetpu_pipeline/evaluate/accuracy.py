@@ -20,7 +20,6 @@ from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
-from edgetpu_pipeline.evaluate.unrounded import rounds_activations
 from edgetpu_pipeline.evaluate.worst import Compared, WorstSamples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
@@ -145,6 +144,12 @@ def _shaped_like(wanted: Outputs, given: Outputs) -> Outputs:
             "Compare a model with the source that it was made from, with its tail beside it if it has one.",
         )
     return tuple(array.reshape(like.shape) for like, array in zip(wanted, given, strict=True))
+
+
+def rounds_activations(graph: Graph) -> bool:
+    """Whether it computes in integers, or fakes that in float."""
+    activations = (tensor for op in graph.operators if op.computed_inputs for tensor in op.outputs)
+    return any(tensor.is_quantized for tensor in activations)
 
 
 def _kind_of(reference: Graph | None) -> Literal["float", "quantized", "none"]:

@@ -1,35 +1,31 @@
-"""How close an output stays to the reference's, whatever the task."""
+"""Compares each output with the reference's, whatever the task: SQNR, agreement, collapse and too few levels."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.evaluate.collapse import CollapseWatch
-from edgetpu_pipeline.evaluate.decisions import decide
-from edgetpu_pipeline.evaluate.starvation import ChannelRanges, Judged
+from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.records.accuracy import OutputFidelity
 from edgetpu_pipeline.records.base import Figure, Provenance
-
-MAX_SQNR_DB = 100.0
+from edgetpu_pipeline.support.sqnr import energies, sqnr_db
 
 _MAX_LEVELS = 256
 _LEVEL_PROBES = 50_000
 _VALUE_TOLERANCE = 0.1
 
+_NOISE_SHARE = 1e-4  # Of an output's magnitude. An untrained network varies by less.
+_PROBABILITY_NOISE = 2 / 256  # Probabilities have a fixed step, and within two of those they say the same.
+_CLEAR_MARGIN = 0.1
+_MIN_LOST_SHARE, _MIN_LOST = 0.01, 3
 
-def energy(values: np.ndarray) -> float:
-    return float(np.square(values, dtype=np.float64).sum())
+# Scores that compete for one decision stand or fall together. Each of a regression's values matters alone.
+Judged = Literal["together", "in groups", "alone"]
 
-
-def sqnr_db(signal_energy: float, noise_energy: float) -> float:
-    """The ratio in decibels, kept within ±100 so that it is always a finite number."""
-    if noise_energy == 0:
-        return MAX_SQNR_DB
-    ratio = float(signal_energy) / float(noise_energy)
-    if not ratio > 0:  # No signal, or noise that is not a number.
-        return -MAX_SQNR_DB
-    return max(-MAX_SQNR_DB, min(MAX_SQNR_DB, 10 * math.log10(ratio)))
+_GAP_BETWEEN_GROUPS = 16
+_SPAN_THAT_MATTERS = {"together": 0.1, "in groups": 0.1, "alone": 1e-3}
+_MIN_VALUES = 8  # Fewer do not show a channel's range.
 
 
 class OutputWatch:
@@ -45,7 +41,7 @@ class OutputWatch:
         """Returns this sample's own SQNR."""
         wanted = reference.astype(np.float64).ravel()
         error = built.ravel() - wanted
-        signal, noise = float(np.square(wanted).sum()), float(np.square(error).sum())
+        signal, noise = energies(reference, built)
         self._signal += signal
         self._noise += noise
         if self._chooses:
@@ -87,3 +83,98 @@ class OutputWatch:
             starved_channels=starved,
             starved_levels=levels,
         )
+
+
+class CollapseWatch:
+    """There are two kinds: the same values whatever the input, and values that vary but always choose one class."""
+
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self.samples = 0
+        self._first: tuple[np.ndarray, np.ndarray] | None = None
+        self.varies = False
+        self._variation = self._magnitude = 0.0
+        self._built_classes: set[int] = set()
+        self._reference_classes: set[int] = set()
+        self._decisions = self._clearly_lost = 0
+
+    def add_values(self, reference: np.ndarray, built: np.ndarray) -> None:
+        self.samples += 1
+        if self.varies:
+            return
+        reference = reference.astype(np.float64)
+        self._first = self._first or (reference, built)
+        self.varies = not np.array_equal(built, self._first[1])
+        # Values that differ within one sample count too, where ours are all alike.
+        within = np.ptp(reference) if np.ptp(built.astype(np.float64)) == 0 else 0.0
+        self._variation = max(self._variation, float(np.abs(reference - self._first[0]).max()), float(within))
+        self._magnitude = max(self._magnitude, float(np.abs(reference).max()))
+
+    def add_decisions(self, reference: np.ndarray, wanted: np.ndarray, chosen: np.ndarray) -> None:
+        if self.chooses_several:
+            return
+        self._built_classes.update(np.unique(chosen).tolist())
+        self._reference_classes.update(np.unique(wanted).tolist())
+        self._decisions += chosen.size
+        if self._head.decided:
+            self._clearly_lost += int(np.count_nonzero(wanted != chosen))
+        else:
+            scores = class_scores(reference, self._head)
+            margins = scores.max(axis=-1) - scores[..., chosen.flat[0]]
+            self._clearly_lost += int(np.count_nonzero(margins > _CLEAR_MARGIN))
+
+    @property
+    def chooses_several(self) -> bool:
+        return len(self._built_classes) > 1
+
+    @property
+    def collapsed(self) -> bool:
+        one_class = len(self._built_classes) == 1 and len(self._reference_classes) > 1
+        if one_class and self._clearly_lost >= max(_MIN_LOST, _MIN_LOST_SHARE * self._decisions):
+            return True
+        return not self.varies and self._variation > self._noise_floor()
+
+    def _noise_floor(self) -> float:
+        if self._head.ending == "SOFTMAX":  # Over very many classes, even the winner's share may be that small.
+            return min(_PROBABILITY_NOISE, self._magnitude / 2)
+        return _PROBABILITY_NOISE if self._head.ending == "LOGISTIC" else _NOISE_SHARE * self._magnitude
+
+
+class ChannelRanges:
+    """The least and greatest value of each channel. Channels may lie along the last axis or the second."""
+
+    def __init__(self) -> None:
+        self._ends: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._values = 0
+
+    def add(self, reference: np.ndarray) -> None:
+        self._values += reference.size
+        for axis in sorted({reference.ndim - 1, min(1, reference.ndim - 1)}):
+            by_channel = np.moveaxis(reference, axis, 0).reshape(reference.shape[axis], -1)
+            low, high = by_channel.min(axis=1).astype(np.float64), by_channel.max(axis=1).astype(np.float64)
+            known_low, known_high = self._ends.get(axis, (low, high))
+            self._ends[axis] = np.minimum(low, known_low), np.maximum(high, known_high)
+
+    def starved(self, step: float, min_levels: int, judged: Judged) -> tuple[tuple[int, ...], int | None]:
+        """The starved channels, and the levels that the widest of them has."""
+        for low, high in sorted(self._ends.values(), key=lambda ends: len(ends[0])):
+            spans = high - low
+            if self._values < _MIN_VALUES * len(spans):
+                continue
+            groups = [
+                group
+                for group in _groups(spans, judged)
+                if _SPAN_THAT_MATTERS[judged] <= spans[group].max() < (min_levels - 1) * step
+            ]
+            if groups:
+                channels = np.sort(np.concatenate(groups))
+                return tuple(channels.tolist()), int(spans[channels].max() / step) + 1
+        return (), None
+
+
+def _groups(spans: np.ndarray, judged: Judged) -> list[np.ndarray]:
+    order = np.argsort(spans)
+    if judged == "together":
+        return [order]
+    gaps = spans[order[1:]] >= spans[order[:-1]] * (_GAP_BETWEEN_GROUPS if judged == "in groups" else 0)
+    return np.split(order, np.flatnonzero(gaps) + 1)

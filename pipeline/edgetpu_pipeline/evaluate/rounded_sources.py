@@ -3,17 +3,22 @@
 from dataclasses import replace
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate, output_watches, paired_outputs
+from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate, output_watches, paired_outputs, rounds_activations
 from edgetpu_pipeline.evaluate.fidelity import OutputWatch
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, ReferenceModel
-from edgetpu_pipeline.evaluate.unrounded import without_rounding
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.importers.starved_weights import starved_layers
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import OutputFidelity
+from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 
 _LEAST_SAMPLES = 8  # Fewer may all be of one class.
+
+
+def without_rounding(source: Source) -> Graph | None:
+    """None for a source that does not round."""
+    return dequantize(source.graph) if rounds_activations(source.reference) else None
 
 
 def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recipe) -> Evaluation:

@@ -17,8 +17,8 @@ from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.channels import PINNED, channel_ties
 from edgetpu_pipeline.quantize.kernels import kernel_of
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
-from edgetpu_pipeline.quantize.peaks import Peaks
 from edgetpu_pipeline.quantize.qparams import assign_grids, span
+from edgetpu_pipeline.quantize.ranges import Peaks
 
 Factors = dict[Tensor, np.ndarray]
 

@@ -1,6 +1,11 @@
-"""Fits the layers in turn, each to the int8 activations that the layers before it really give.
+"""Layer-wise reconstruction (GPTQ): fits each layer's int8 weights and bias to the float layer's outputs.
 
-The float graph and the int8 one advance side by side, a layer at a time, for a bounded number of samples.
+The float graph and the int8 graph advance side by side, a layer at a time, on a bounded number of calibration samples.
+Each layer is fitted to the int8 activations that the layers before it really give:
+
+1. The weights are adjusted to undo the part of the input's error that is predictable from the input.
+2. They are rounded in turn, and each compensates for the rounding errors before it (GPTQ, in its LDL form).
+3. The bias removes the mean of the remaining error.
 """
 
 import math
@@ -10,14 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from edgetpu_pipeline.data.parallel import Arrays, run_all
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.layers import Layer, layer_of, layers_of
-from edgetpu_pipeline.quantize.blocks import Blocks
-from edgetpu_pipeline.quantize.layer_fit import Patches, fit_layer
 from edgetpu_pipeline.quantize.lowering import lower
-from edgetpu_pipeline.quantize.qparams import Grids
-from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights
-from edgetpu_pipeline.quantize.workers import Arrays, run_all
+from edgetpu_pipeline.quantize.observers import Range
+from edgetpu_pipeline.quantize.qparams import Grids, span
+from edgetpu_pipeline.quantize.weights import MOST_STEPS, IntegerWeights, nearest_weights, weight_scales
 from edgetpu_pipeline.support import progress
 
 _Held = dict[Tensor, Sequence[np.ndarray]]
@@ -26,6 +30,15 @@ _BYTES_PER_VALUE = 5  # One float32 and one int8.
 _FEWEST_SAMPLES = 4
 _LEAST_WEIGHTS_FOR_THREADS = 8_000_000
 _NARROWEST_BLOCK = 128  # A narrower one gets as many patches as this, for the sake of its bias.
+
+_WIDEST = 300
+
+_FEWEST_SAMPLES_TO_COMPENSATE = 4
+_WEIGHT_WHERE_CLIPPED = 0.02
+_RIDGE = 0.25
+_TINY = 1e-300
+
+_PANEL = 32
 
 
 @dataclass(frozen=True)
@@ -108,3 +121,158 @@ def _positions(available: int, samples: int, wanted: int) -> np.ndarray:
     count = min(max(math.ceil(wanted / samples), 1), available)
     edges = np.arange(count + 1) * available // count
     return np.random.default_rng(0).integers(edges[:-1], edges[1:], size=(samples, count))
+
+
+class Blocks:
+    def __init__(self, layer: Layer) -> None:
+        self._layer, self._taps = layer, layer.tap_count
+        most_channels = 1 if layer.is_depthwise else max(_WIDEST // self._taps, 1)
+        self._count = math.ceil(layer.depth / most_channels)
+        self._channels = math.ceil(layer.depth / self._count)
+
+    @property
+    def width(self) -> int:
+        """The number of inputs in a block."""
+        return self._taps * self._channels
+
+    def of_patches(self, patches: np.ndarray) -> np.ndarray:
+        """Shaped (blocks, patches, inputs). Zeros fill the last block up."""
+        patches = patches.reshape(-1, self._layer.depth)
+        if missing := self._count * self._channels - self._layer.depth:
+            patches = np.pad(patches, ((0, 0), (0, missing)))
+        split = patches.reshape(-1, self._count, self._channels).transpose(1, 0, 2)
+        return split.astype(np.float32, "C").reshape(self._count, -1, self.width)
+
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        """Shaped (blocks, inputs, outputs)."""
+        rows = matrix.reshape(self._count, -1, self._taps) if self._layer.is_depthwise else self.of_patches(matrix)
+        return rows.transpose(0, 2, 1)
+
+    def matrix(self, blocks: np.ndarray) -> np.ndarray:
+        """The way back from `of_matrix`."""
+        if self._layer.is_depthwise:
+            return blocks.transpose(0, 2, 1).reshape(-1, self._taps)
+        rows = blocks.reshape(self._count, self._taps, self._channels, -1).transpose(3, 1, 0, 2)
+        return rows.reshape(len(rows), self._taps, -1)[..., : self._layer.depth].reshape(len(rows), -1)
+
+    def apply(self, patches: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The layer's sums, shaped (patches, output channels), from patches and weights in blocks."""
+        if self._layer.is_depthwise:
+            return (patches @ weights).transpose(1, 0, 2).reshape(patches.shape[1], -1)
+        return sum(map(np.matmul, patches[1:], weights[1:]), patches[0] @ weights[0])
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The same patches from the float graph and from the int8 one, in blocks, with each sample's together.
+
+    Values are in steps of the input's grid, which keeps their squares clear of float32's limits.
+    """
+
+    exact: np.ndarray
+    rounded: np.ndarray
+    samples: int
+
+
+@dataclass(frozen=True)
+class _Half:
+    """What half of the samples say: how the inputs vary with each other, and with their errors."""
+
+    covariance: np.ndarray
+    error_covariance: np.ndarray
+
+
+def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, grids: Grids) -> IntegerWeights:
+    weights, count = blocks.of_matrix(layer.matrix), patches.exact.shape[1]
+    halves = _halves(patches, centred=layer.takes_bias)
+    moved = weights
+    if patches.samples >= _FEWEST_SAMPLES_TO_COMPENSATE:
+        moved = weights + _compensation(weights, halves, count)
+    matrix = blocks.matrix(moved)
+    scales = weight_scales(layer, matrix, grids)
+    covariance = _damped(halves[0].covariance + halves[1].covariance, count)
+    steps = round_together(blocks.of_matrix(matrix / scales[:, None]), covariance)
+    if not layer.takes_bias:
+        return IntegerWeights(blocks.matrix(steps), scales, layer.bias)
+    step = np.float32(grids[layer.input].scale)
+    wanted = blocks.apply(patches.exact, weights) * step + layer.bias
+    got = blocks.apply(patches.rounded, steps.astype(np.float32)) * (step * scales) + layer.bias
+    shift = _mean_error(wanted, got, span(grids[layer.op.output]), patches.samples)
+    return IntegerWeights(blocks.matrix(steps), scales, layer.bias + shift)
+
+
+def _halves(patches: Patches, centred: bool) -> list[_Half]:
+    """`centred` leaves the means to the bias."""
+    inputs, errors, count = patches.rounded, patches.exact - patches.rounded, patches.exact.shape[1]
+    if centred:
+        average = np.full((1, count), 1 / count, np.float32)
+        inputs, errors = inputs - average @ inputs, errors - average @ errors
+    middle = count // patches.samples * (patches.samples // 2)
+    return [
+        _Half(inputs[:, part].mT @ inputs[:, part] / count, inputs[:, part].mT @ errors[:, part] / count)
+        for part in (slice(middle), slice(middle, None))
+    ]
+
+
+def _compensation(weights: np.ndarray, halves: list[_Half], count: int) -> np.ndarray:
+    """A ridge regression on each half of the samples, trusted as far as it holds on the other half."""
+    targets = [half.error_covariance @ weights for half in halves]
+    changes = [
+        np.linalg.solve(_damped(half.covariance, count / 2 / _RIDGE), half.error_covariance).astype(np.float32)
+        @ weights
+        for half in halves
+    ]
+    gain = cost = np.zeros(len(weights))
+    for change, other, target in zip(changes, halves[::-1], targets[::-1], strict=True):
+        gain = gain + (change * target).sum((1, 2), np.float64)
+        cost = cost + (change * (other.covariance @ change)).sum((1, 2), np.float64)
+    trust = np.clip(gain / np.maximum(cost, _TINY), 0, 1)
+    # The mean of the two has half the noise of either, which earns it a trust of 2t / (1 + t).
+    return (changes[0] + changes[1]) * (trust / (1 + trust)).astype(np.float32)[:, None, None]
+
+
+def _damped(covariance: np.ndarray, count: float) -> np.ndarray:
+    """Positive definite, with correlations trusted less where there are few patches for each input."""
+    damped = covariance.astype(np.float64)
+    variances = np.einsum("bii->bi", damped)
+    floor = 1e-3 * variances.mean(1, keepdims=True)
+    variances += (variances + floor) * (covariance.shape[1] / count + 1e-4) + 1e-3
+    return damped
+
+
+def _mean_error(wanted: np.ndarray, got: np.ndarray, limits: Range, samples: int) -> np.ndarray:
+    """Each channel's mean error, shrunk by as much as it is in doubt.
+
+    It is taken before the output is clipped. Otherwise a channel that is mostly out of range on purpose, as a
+    detector's scores are, would be dragged along by a difference that no bias can close.
+    """
+    middle = (wanted + got) / 2
+    counts = np.where((middle > limits[0]) & (middle < limits[1]), np.float32(1), np.float32(_WEIGHT_WHERE_CLIPPED))
+    totals, sums = (
+        values.reshape(samples, -1, wanted.shape[1]).sum(1).astype(np.float64)
+        for values in (counts, counts * (wanted - got))
+    )
+    mean = sums.sum(0) / totals.sum(0)
+    doubt = ((sums - mean * totals) ** 2).sum(0) / totals.sum(0) ** 2
+    return (mean * np.clip(1 - doubt / np.maximum(mean**2, _TINY), 0, 1)).astype(np.float32)
+
+
+def round_together(steps: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """`steps` is (problems, inputs, outputs), and `covariance` is (problems, inputs, inputs) and positive definite."""
+    problems = np.arange(len(steps))[:, None]
+    # The inputs that vary most come last, and are rounded first, while there are others left to make up for them.
+    order = np.argsort(np.diagonal(covariance, axis1=1, axis2=2), axis=1, kind="stable")
+    factor = np.linalg.cholesky(covariance[problems[:, :, None], order[:, :, None], order[:, None, :]])
+    feedback = (factor / np.diagonal(factor, axis1=1, axis2=2)[:, None, :]).transpose(0, 2, 1).astype(np.float32, "C")
+    exact = steps[problems, order]
+    errors = np.zeros_like(exact)
+    for stop in range(exact.shape[1], 0, -_PANEL):
+        start = max(stop - _PANEL, 0)
+        wanted = exact[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
+        for index in range(stop - 1, start - 1, -1):
+            owed = feedback[:, index, None, index + 1 : stop] @ errors[:, index + 1 : stop]
+            rounded = np.rint(wanted[:, index - start] + owed[:, 0]).clip(-MOST_STEPS, MOST_STEPS)
+            errors[:, index] = exact[:, index] - rounded
+    result = np.empty(exact.shape, np.int8)
+    result[problems, order] = np.rint(exact - errors)
+    return result

@@ -16,9 +16,9 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.runners import ReferenceModel
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
-from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import is_supported
 from edgetpu_pipeline.quantize.quantizer import quantize_on
+from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice

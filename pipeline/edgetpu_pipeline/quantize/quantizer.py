@@ -7,14 +7,11 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.layers import layers_of
-from edgetpu_pipeline.quantize.candidates import Candidates
-from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.quantize.normalization import fold_normalization
 from edgetpu_pipeline.quantize.observers import Observations, check_constants
 from edgetpu_pipeline.quantize.pooling import with_finer_averages
-from edgetpu_pipeline.quantize.scoring import HoldoutScorer
-from edgetpu_pipeline.quantize.selection import select
+from edgetpu_pipeline.quantize.search import Candidates, HoldoutScorer, select, split_holdout
 from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice

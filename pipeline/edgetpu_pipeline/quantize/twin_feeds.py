@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.parallel import Arrays
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.graph import Tensor
-from edgetpu_pipeline.quantize.workers import Arrays
 
 
 def twin_feed(sample: Sample, inputs: Sequence[InputSpec], tensors: Sequence[Tensor]) -> Arrays:

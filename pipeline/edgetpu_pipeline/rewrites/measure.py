@@ -8,6 +8,7 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.support.sqnr import output_energies, sqnr_db
 
 _MOST_DECIBELS = 150.0
 
@@ -22,14 +23,11 @@ def real_outputs(graph: Graph, feeds: Feeds) -> Iterator[list[np.ndarray]]:
 
 def closeness(before: Graph, after: Graph, feeds: Feeds) -> Figure | None:
     """The SQNR of the output that moved most. There is none without samples, or if the old graph cannot run."""
-    signal, noise = np.zeros((2, len(before.outputs)))
     try:
-        for old, new in zip(real_outputs(before, feeds), real_outputs(after, feeds), strict=True):
-            signal += [np.square(values, dtype=float).sum() for values in old]
-            noise += [np.square(a.astype(float) - b).sum() for a, b in zip(old, new, strict=True)]
+        totals = output_energies(zip(real_outputs(before, feeds), real_outputs(after, feeds), strict=True))
     except (RuntimeError, ValueError):
         return None
-    if not (signal.any() and np.isfinite(signal + noise).all()):
+    ratios = [sqnr_db(signal, noise, _MOST_DECIBELS) for signal, noise in totals if signal]
+    if not (ratios and np.isfinite(totals).all()):
         return None
-    worst = max(np.max(noise[signal > 0] / signal[signal > 0]), 10 ** (-_MOST_DECIBELS / 10))
-    return Figure(value=round(-10 * float(np.log10(worst)), 1), unit="dB", provenance="cpu")
+    return Figure(value=round(min(ratios), 1), unit="dB", provenance="cpu")

@@ -41,9 +41,16 @@ def decode(
     return boxes[order], scores[order], classes[order]
 
 
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The intersection over union (IoU) of boxes with x1, y1, x2, y2 on the last axis. Other axes are broadcast."""
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    shared = np.maximum(sides, 0).prod(axis=-1)
+    both = (first[..., 2:] - first[..., :2]).prod(axis=-1) + (second[..., 2:] - second[..., :2]).prod(axis=-1)
+    return shared / np.maximum(both - shared, 1e-9)
+
+
 def suppress(boxes: np.ndarray, classes: np.ndarray, max_overlap: float, max_boxes: int) -> np.ndarray:
-    """Of boxes that come best first, the positions of those that no better one of their class overlaps too much."""
-    areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+    """Non-maximum suppression (NMS) within each class. Takes the boxes best first, and gives the positions to keep."""
     alive = np.ones(len(boxes), bool)
     kept: List[int] = []
     while len(kept) < max_boxes and alive.any():
@@ -51,9 +58,7 @@ def suppress(boxes: np.ndarray, classes: np.ndarray, max_overlap: float, max_box
         kept.append(best)
         alive[best] = False
         rivals = np.flatnonzero(alive & (classes == classes[best]))
-        sides = np.minimum(boxes[rivals, 2:], boxes[best, 2:]) - np.maximum(boxes[rivals, :2], boxes[best, :2])
-        shared = np.prod(np.maximum(sides, 0), axis=1)
-        alive[rivals] = shared <= max_overlap * (areas[rivals] + areas[best] - shared)
+        alive[rivals] = iou(boxes[rivals], boxes[best]) <= max_overlap
     return np.array(kept, int)
 
 

@@ -5,13 +5,13 @@ import numpy as np
 from edgetpu_pipeline.data.feeds import built_feed, source_feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Samples
-from edgetpu_pipeline.evaluate.fidelity import energy, sqnr_db
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail
 from edgetpu_pipeline.stages.lower import Candidate
 from edgetpu_pipeline.support.progress import track
+from edgetpu_pipeline.support.sqnr import energy, sqnr_db
 
 
 def closeness_to_source(model: Candidate, source: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> Figure:

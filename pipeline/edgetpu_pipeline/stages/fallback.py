@@ -8,8 +8,8 @@ from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.source import Source
-from edgetpu_pipeline.quantize.holdout import split_holdout
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.quantization import Attempt
@@ -71,7 +71,7 @@ def _rungs(recipe: Recipe, source: Source, job: Job) -> Iterator[_Tried]:
 
 
 def _converter_rungs(recipe: Recipe, source: Source, job: Job, feeds: Feeds) -> Iterator[_Tried]:
-    from edgetpu_pipeline.quantize.tensorflow_converter import converter_rungs
+    from edgetpu_pipeline.quantize.tensorflow import converter_rungs
 
     for rung, result in converter_rungs(recipe, source, feeds):
         if isinstance(result, PipelineError):

@@ -84,7 +84,7 @@ def by_our_quantizer(graph: Graph, job: Job) -> Candidate:
 
 
 def by_tensorflows_quantizer(graph: Graph, job: Job) -> Candidate:
-    from edgetpu_pipeline.quantize.tensorflow_quantizer import quantize_with_tensorflow
+    from edgetpu_pipeline.quantize.tensorflow import quantize_with_tensorflow
 
     assert job.samples
     ready = _made_legal(_simplified(Candidate(graph), job), job)

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 from edgetpu_pipeline.data.feeds import source_feed
 from edgetpu_pipeline.errors import PipelineError
+from edgetpu_pipeline.evaluate.rounded_sources import without_rounding
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.evaluate.source_parity.compare import compare_with_framework, parity_samples
-from edgetpu_pipeline.evaluate.source_parity.gate import parity_gate, unchecked_parity_gate
-from edgetpu_pipeline.evaluate.unrounded import without_rounding
+from edgetpu_pipeline.evaluate.source_parity import (
+    compare_with_framework,
+    parity_gate,
+    parity_samples,
+    unchecked_parity_gate,
+)
 from edgetpu_pipeline.importers.frameworks import run_in_framework
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Gate

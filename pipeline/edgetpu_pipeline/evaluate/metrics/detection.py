@@ -14,7 +14,7 @@ from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer, Box
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.runtime.boxes import decode
+from edgetpu_pipeline.runtime.boxes import decode, iou
 from edgetpu_pipeline.runtime.resize import boxes_on_picture
 
 # The name, the range of areas, and which of the IoU thresholds from 0.5 to 0.95 are averaged.
@@ -89,7 +89,7 @@ class DetectionScorer(Scorer):
         return Box(label=self._scoring.class_name(number), score=score, left=left, top=top, right=right, bottom=bottom)
 
     def _compare_classes(self, label: Boxes, size: Size, found: Found) -> None:
-        for box, overlaps in zip(label.objects, _overlaps(label.corners(size), found.corners), strict=True):
+        for box, overlaps in zip(label.objects, iou(label.corners(size)[:, None], found.corners), strict=True):
             if (there := found.classes[overlaps > _SAME_OBJECT]).size:
                 self._class_agrees[box.category in there] += 1
 
@@ -123,15 +123,9 @@ def _coco_truth(label: Boxes, size: Size) -> list[dict[str, Any]]:
     return truth
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The IoU of each of the first boxes with each of the second."""
-    a, b = first[:, np.newaxis], second[np.newaxis]
-    shared = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(axis=-1)
-    both = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1)
-    return shared / np.maximum(both - shared, 1e-9)
-
-
 def _lost_score(wanted: Found, given: Found) -> float:
     """By how much the scores that `given` has for the same objects fall short."""
-    same = (_overlaps(wanted.corners, given.corners) > _SAME_OBJECT) & (wanted.classes[:, np.newaxis] == given.classes)
+    same = (iou(wanted.corners[:, None], given.corners) > _SAME_OBJECT) & (
+        wanted.classes[:, np.newaxis] == given.classes
+    )
     return float(np.clip(wanted.scores - (same * given.scores).max(axis=1, initial=0), 0, None).sum())

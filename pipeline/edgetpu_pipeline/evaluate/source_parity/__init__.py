@@ -1,1 +1,0 @@
-"""Parity with the source framework: the comparison, its bounds and its gate."""
