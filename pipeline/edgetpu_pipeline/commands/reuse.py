@@ -10,13 +10,14 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
+from edgetpu_pipeline.recipe.invalidation import build_sections
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.publish import previous_report
 
-_SHAPING_SECTIONS = ("source", "preprocess", "quantize", "output")
-_OTHER_SECTIONS = ("data", "evaluate", "gates", "compiler")
+_SHAPING_SECTIONS = [name for name, shapes in build_sections(Recipe).items() if shapes and name != "task"]
+_OTHER_SECTIONS = [name for name, shapes in build_sections(Recipe).items() if not shapes]
 
 
 def ensure_built(recipe: Recipe) -> Report:

@@ -6,6 +6,13 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+from edgetpu_pipeline.recipe.invalidation import (
+    COMPILE,
+    NOTHING,
+    PREPARE,
+    Invalidates,
+    Stage,
+)
 
 COMPILERS = (1, 2, 14, 15, 16)  # Release 14.1 followed 2.1.
 LAST_COMPILER = COMPILERS[-1]
@@ -20,16 +27,16 @@ def major_version(version: Any) -> int:
 
 
 class CompilerSection(Section):
-    path: Location | None = None
-    required: bool = False
+    path: Annotated[Location | None, NOTHING] = None
+    required: Annotated[bool, COMPILE] = False
     # To predict for. By default the installed compiler's, else the last.
-    version: Annotated[int, BeforeValidator(major_version)] | None = None
-    multiple_subgraphs: bool = False
-    min_runtime_version: PositiveInt | None = None
-    segments: PositiveInt = 1
-    co_compile: Annotated[tuple[Location, ...], Listed] = ()
-    timeout_seconds: PositiveInt = 180
-    budget_seconds: PositiveInt = 900
+    version: Annotated[Annotated[int, BeforeValidator(major_version)] | None, PREPARE] = None
+    multiple_subgraphs: Annotated[bool, PREPARE] = False
+    min_runtime_version: Annotated[PositiveInt | None, PREPARE] = None
+    segments: Annotated[PositiveInt, PREPARE] = 1
+    co_compile: Annotated[tuple[Location, ...], Listed, COMPILE] = ()
+    timeout_seconds: Annotated[PositiveInt, Invalidates(Stage.COMPILE, outdates_build=False)] = 180
+    budget_seconds: Annotated[PositiveInt, COMPILE] = 900
 
     @model_validator(mode="after")
     def _one_way_to_share(self) -> Self:

@@ -5,25 +5,33 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+from edgetpu_pipeline.recipe.invalidation import (
+    EVALUATE,
+    Invalidates,
+    Stage,
+)
 from edgetpu_pipeline.records.preprocessing import Interpolation, Resize
 
 Preset = Literal[
     "raw", "unit", "mobilenet", "inception", "efficientnet-lite", "imagenet", "torchvision", "caffe", "yolo"
 ]
+# Samples are read anew by every build, and their hashes and class names are in the keys of the earlier stages.
+_SAMPLES = EVALUATE
+_BOXES = Invalidates(Stage.PREPARE, shapes_model=False)
 
 
 class DataSection(Section):
-    calibration: Location | None = None
-    evaluation: Location | None = None
-    labels: Location | None = None
-    label_columns: Annotated[tuple[str, ...], Listed] = ()
-    class_names: Location | None = None
-    label_offset: int | None = None
-    ignore_value: int | None = None
-    max_calibration_samples: PositiveInt = 1000
-    max_evaluation_samples: PositiveInt = 50_000
-    set_aside: float = Field(default=0.2, gt=0, lt=1)
-    seed: int = Field(default=0, ge=0)
+    calibration: Annotated[Location | None, _SAMPLES] = None
+    evaluation: Annotated[Location | None, _SAMPLES] = None
+    labels: Annotated[Location | None, _SAMPLES] = None
+    label_columns: Annotated[tuple[str, ...], Listed, _SAMPLES] = ()
+    class_names: Annotated[Location | None, _SAMPLES] = None
+    label_offset: Annotated[int | None, _SAMPLES] = None
+    ignore_value: Annotated[int | None, _SAMPLES] = None
+    max_calibration_samples: Annotated[PositiveInt, _SAMPLES] = 1000
+    max_evaluation_samples: Annotated[PositiveInt, _SAMPLES] = 50_000
+    set_aside: Annotated[float, _SAMPLES] = Field(default=0.2, gt=0, lt=1)
+    seed: Annotated[int, _SAMPLES] = Field(default=0, ge=0)
 
 
 class InputSection(Section):
@@ -49,9 +57,9 @@ class PreprocessSection(InputSection):
 
 
 class EvaluateSection(Section):
-    metric: Location | None = None
-    higher_is_better: bool = True  # Of `metric`.
-    output: str | None = None  # The one that the labels describe, where a model has several.
-    box_layout: Literal["yolov8", "yolov5", "nms_free", "ssd", "fastestdet"] | None = None
-    box_units: Literal["pixels", "normalized"] | None = None
-    box_classes: PositiveInt | None = None
+    metric: Annotated[Location | None, EVALUATE] = None
+    higher_is_better: Annotated[bool, EVALUATE] = True  # Of `metric`.
+    output: Annotated[str | None, EVALUATE] = None  # The one that the labels describe, where a model has several.
+    box_layout: Annotated[Literal["yolov8", "yolov5", "nms_free", "ssd", "fastestdet"] | None, _BOXES] = None
+    box_units: Annotated[Literal["pixels", "normalized"] | None, _BOXES] = None
+    box_classes: Annotated[PositiveInt | None, _BOXES] = None

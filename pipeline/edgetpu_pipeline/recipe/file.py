@@ -1,6 +1,5 @@
-"""Reads a recipe's TOML file, and hashes what it says."""
+"""Reads a recipe's TOML file."""
 
-import json
 import re
 import tomllib
 from pathlib import Path
@@ -8,15 +7,11 @@ from typing import Any
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.support import limits
-from edgetpu_pipeline.support.files import decode_text, read_bytes, sha256
+from edgetpu_pipeline.support.files import decode_text, read_bytes
 
 # tomllib takes quadratic time and memory over one dotted key, so that kind of nesting is refused beforehand.
 _KEY_PART = r"""\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*"""
 _DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{limits.NESTING.most}}}")
-
-_SECTIONS = ("task", "source", "data", "preprocess", "quantize", "output", "compiler", "evaluate", "gates")
-# These do not bear on what a build holds.
-_PASSED_OVER = ("folder", "path", "timeout_seconds", "max_latency_ms", "max_parity_steps")
 
 
 def read_toml(file: Path) -> dict[str, Any]:
@@ -35,14 +30,3 @@ def read_toml(file: Path) -> dict[str, Any]:
             f"{file} is not valid TOML: {error}.",
             'Mend that line. Text needs straight quotes ("), paths forward slashes, and decimals a point.',
         ) from error
-
-
-def hash_sections(table: dict[str, Any]) -> dict[str, str]:
-    """A hash of each section that bears on a build, whatever its comments, layout and order."""
-
-    def hashed(section: Any) -> str:
-        if isinstance(section, dict):
-            section = {key: value for key, value in section.items() if key not in _PASSED_OVER}
-        return sha256(json.dumps(section, sort_keys=True, default=str).encode())
-
-    return {name: hashed(table.get(name, {})) for name in _SECTIONS}

@@ -5,6 +5,9 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from edgetpu_pipeline.recipe.base import Section
+from edgetpu_pipeline.recipe.invalidation import (
+    NOTHING,
+)
 
 
 class GatesSection(Section):
@@ -16,5 +19,5 @@ class GatesSection(Section):
     allow_collapse: bool = False
     min_output_levels: NonNegativeInt = 8
     max_source_difference: PositiveFloat | None = None
-    max_latency_ms: PositiveFloat | None = None
-    max_parity_steps: PositiveFloat | None = None
+    max_latency_ms: Annotated[PositiveFloat | None, NOTHING] = None
+    max_parity_steps: Annotated[PositiveFloat | None, NOTHING] = None

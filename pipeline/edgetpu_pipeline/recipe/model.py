@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
@@ -10,8 +10,18 @@ from edgetpu_pipeline.recipe.base import Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.recipe.data import DataSection, EvaluateSection, PreprocessSection
-from edgetpu_pipeline.recipe.file import hash_sections, read_toml
+from edgetpu_pipeline.recipe.file import read_toml
 from edgetpu_pipeline.recipe.gates import GatesSection
+from edgetpu_pipeline.recipe.invalidation import (
+    EVALUATE,
+    IMPORT,
+    NOTHING,
+    PREPARE,
+    QUANTIZE,
+    Invalidates,
+    Stage,
+    hash_sections,
+)
 from edgetpu_pipeline.recipe.messages import explain
 from edgetpu_pipeline.recipe.source import Download, SourceSection
 
@@ -23,37 +33,37 @@ IntegerType = Literal["uint8", "int8"]
 
 
 class QuantizeSection(Section):
-    effort: Effort = "default"
-    requantize: bool = False
+    effort: Annotated[Effort, QUANTIZE] = "default"
+    requantize: Annotated[bool, PREPARE] = False
 
 
 class OutputSection(Section):
     """A key that is None was not stated: the consumer decides, and failing that uint8 and a split tail."""
 
-    folder: Location | None = None
-    input_type: IntegerType | None = None
-    output_type: IntegerType | None = None
-    tail: Literal["split", "inline", "none"] | None = None
-    consumer: Literal["frigate", "ultralytics", "pycoral"] | None = None
+    folder: Annotated[Location | None, NOTHING] = None
+    input_type: Annotated[IntegerType | None, PREPARE] = None
+    output_type: Annotated[IntegerType | None, PREPARE] = None
+    tail: Annotated[Literal["split", "inline", "none"] | None, PREPARE] = None
+    consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
 
 
 class Recipe(Section):
     """Everything that decides a build. Make one with `Recipe.load`, or from the keys of `recipe.toml`."""
 
-    format_version: Literal[1] = 1
-    model: Location
-    name: str = ""
-    task: Task | None = None
-    source: SourceSection = Field(default_factory=SourceSection)
+    format_version: Annotated[Literal[1], NOTHING] = 1
+    model: Annotated[Location, NOTHING]  # The hash of its content is in every key.
+    name: Annotated[str, Invalidates(Stage.COMPILE, outdates_build=False)] = ""
+    task: Annotated[Task | None, PREPARE] = None
+    source: Annotated[SourceSection, IMPORT] = Field(default_factory=SourceSection)
     data: DataSection = Field(default_factory=DataSection)
-    preprocess: PreprocessSection = Field(default_factory=PreprocessSection)
+    preprocess: Annotated[PreprocessSection, PREPARE] = Field(default_factory=PreprocessSection)
     quantize: QuantizeSection = Field(default_factory=QuantizeSection)
     output: OutputSection = Field(default_factory=OutputSection)
     compiler: CompilerSection = Field(default_factory=CompilerSection)
     evaluate: EvaluateSection = Field(default_factory=EvaluateSection)
-    gates: GatesSection = Field(default_factory=GatesSection)
-    board: BoardSection = Field(default_factory=BoardSection)
-    downloads: dict[str, Download] = Field(default_factory=dict)
+    gates: Annotated[GatesSection, EVALUATE] = Field(default_factory=GatesSection)
+    board: Annotated[BoardSection, NOTHING] = Field(default_factory=BoardSection)
+    downloads: Annotated[dict[str, Download], NOTHING] = Field(default_factory=dict)
     _section_hashes: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @field_validator("data", mode="before")
@@ -92,7 +102,7 @@ class Recipe(Section):
         if overrides and "model" in overrides:
             table.setdefault("model", str(overrides["model"]))
         recipe = _validated(table, str(file), folder)
-        recipe._section_hashes = hash_sections(table)
+        recipe._section_hashes = hash_sections(table, cls)
         return recipe.overridden(overrides or {})
 
     @classmethod

@@ -8,10 +8,15 @@ from pydantic import Field, PositiveInt, model_validator
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+from edgetpu_pipeline.recipe.invalidation import (
+    Invalidates,
+    Stage,
+)
 from edgetpu_pipeline.support.files import cache_folder, read_bytes, sha256
 
 Shape = Annotated[tuple[PositiveInt, ...], Listed]
 
+_HOW_TO_LOAD = Invalidates(Stage.IMPORT, shapes_model=False)
 _CHECKSUM_LINE = re.compile(r"(?P<checksum>[0-9a-fA-F]{64})\s+\*?(?P<name>[^\\:\0]+)")
 
 
@@ -20,9 +25,9 @@ class SourceSection(Section):
     input_shapes: dict[str, Shape] = Field(default_factory=dict)  # The key "" stands for the only input.
     inputs: Annotated[tuple[str, ...], Listed] = ()
     outputs: Annotated[tuple[str, ...], Listed] = ()
-    weights: Location | None = None
-    custom_objects: Location | None = None
-    trust_code: bool = False
+    weights: Annotated[Location | None, _HOW_TO_LOAD] = None
+    custom_objects: Annotated[Location | None, _HOW_TO_LOAD] = None
+    trust_code: Annotated[bool, _HOW_TO_LOAD] = False
 
 
 class Download(Section):

@@ -15,6 +15,7 @@ from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.recipe.invalidation import Stage, settings_for, shaping_settings
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Definitions, InputHashes
 from edgetpu_pipeline.support.cache import StageCache, fingerprint, new_log
@@ -75,7 +76,7 @@ def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Sour
 
     source = cache.get(
         "import",
-        fingerprint(source_hash, recipe.source),
+        fingerprint(source_hash, settings_for(Stage.IMPORT, recipe)),
         lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
         keep=lambda source: source.format != "tflite" and not is_made_by_code(source),  # A .tflite is as quick to read.
     )
@@ -91,19 +92,9 @@ def _with_the_sources_preprocessing(recipe: Recipe, source: Source) -> Recipe:
 
 
 def _hashes(recipe: Recipe, source_hash: str, dataset: Dataset) -> InputHashes:
-    shaping = {
-        "task": True,
-        "source": {"signature", "input_shapes", "inputs", "outputs"},
-        "preprocess": True,
-        "quantize": True,
-        "output": {"input_type", "output_type", "tail", "consumer"},
-        "compiler": {"version", "multiple_subgraphs", "min_runtime_version", "segments"},
-    }
-    # Defaults are left out, so that a key added by a later release does not change the hash.
-    stated = recipe.model_dump(mode="json", include=shaping, exclude_defaults=True)  # type: ignore[arg-type]
     return InputHashes(
         model=source_hash,
-        recipe=fingerprint({key: value for key, value in stated.items() if value}),
+        recipe=fingerprint(shaping_settings(recipe)),
         calibration=dataset.calibration.digest if dataset.calibration else None,
         evaluation=dataset.evaluation.digest if dataset.evaluation else None,
     )
