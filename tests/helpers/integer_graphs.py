@@ -11,6 +11,7 @@ from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.helpers.old_runtimes import run_on
+from tests.helpers.quantizing import prepared
 
 
 def int8(name, shape, scale=0.05, zero_point=0):
@@ -54,5 +55,6 @@ def kinds(graph):
 
 def finished_body(split, inputs, samples, input_type="uint8", output_type="uint8"):
     """What a build makes of a float body."""
-    body = quantize_graph(legalize(split.body, Target()).graph, split.tail, inputs, samples, "fast").graph
+    body = prepared(legalize(split.body, Target()).graph, inputs)
+    body = quantize_graph(body, split.tail, inputs, samples, "fast").graph
     return set_versions(with_io_types(repair(body).graph, input_type, output_type))

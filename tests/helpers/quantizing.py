@@ -6,6 +6,8 @@ from edgetpu_pipeline.data.feeds import built_feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
+from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
+from edgetpu_pipeline.rewrites.pool_to_mean import pool_to_mean
 from edgetpu_pipeline.rewrites.versions import set_versions
 from edgetpu_pipeline.support.sqnr import sqnr_db
 from tests.helpers.old_runtimes import run_on
@@ -14,6 +16,11 @@ from tests.helpers.samples import samples_of
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def prepared(graph, inputs):
+    """The float graph as a build hands it to the quantizer."""
+    return pool_to_mean(fold_normalization(graph, inputs).graph).graph
 
 
 class Case:
@@ -32,7 +39,7 @@ class Case:
         self.samples, self.unseen = samples_of(self.inputs, rows[:count]), list(samples_of(self.inputs, rows[count:]))
 
     def quantize(self, effort="default"):
-        return quantize_graph(self.graph, self.tail, self.inputs, self.samples, effort)
+        return quantize_graph(prepared(self.graph, self.inputs), self.tail, self.inputs, self.samples, effort)
 
     def expected(self):
         run = Interpreter(self.graph, "builtin")

@@ -24,6 +24,8 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten
+from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
+from edgetpu_pipeline.rewrites.pool_to_mean import pool_to_mean
 from edgetpu_pipeline.rewrites.qdq.passes import computes_in_float
 from edgetpu_pipeline.support.wording import counted, few
 
@@ -51,10 +53,13 @@ def close_islands(body: Graph, inputs: Sequence[InputSpec], samples: Samples | N
     images = {x: spec for x, spec in zip(body.inputs, inputs, strict=True) if _only_feeds(x, operators, body)}
     specs = [images.get(x) or InputSpec(x.name, x.shape, dtype=x.dtype) for x in islands.inputs]
     seen = (_AtTheShores(part, body, inputs, islands.inputs, specs) for part in split_holdout(samples))
-    result = quantize_on(_with_source_grids(islands, body), None, specs, *seen, effort=effort)
+    folded = fold_normalization(_with_source_grids(islands, body), specs)
+    averaged = pool_to_mean(folded.graph)
+    result = quantize_on(averaged.graph, None, specs, *seen, effort=effort)
     applied = AppliedRewrite(name="calibrated-island", reason=_REASON, layers=layers, exact=False)
     graph = _stitched(body, islands, result.graph)
-    step = Rewritten(graph, (applied,), notices=(_notice(layers, len(samples)), *result.notices))
+    notices = (_notice(layers, len(samples)), *result.notices)
+    step = Rewritten(graph, (*folded.applied, *averaged.applied, applied), notices=notices)
     return Closed(step, result.choices, tuple(body.inputs.index(x) for x, spec in images.items() if spec.image))
 
 

@@ -1,4 +1,4 @@
-"""Our own quantizer: a float graph and samples in, an int8 graph that takes pixels out."""
+"""Post-training quantization (PTQ): turns a float graph into an int8 graph, given calibration samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,7 @@ from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
-from edgetpu_pipeline.quantize.normalization import fold_normalization
 from edgetpu_pipeline.quantize.observers import Observations, check_constants
-from edgetpu_pipeline.quantize.pooling import with_finer_averages
 from edgetpu_pipeline.quantize.search import Candidates, HoldoutScorer, select, split_holdout
 from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds
 from edgetpu_pipeline.recipe.model import Effort
@@ -33,7 +31,7 @@ class Quantized:
 def quantize_graph(
     body: Graph, tail: Graph | None, inputs: Sequence[InputSpec], samples: Samples, effort: Effort = "default"
 ) -> Quantized:
-    """`tail` is the float graph that reads the outputs of `body`, if there is one. It is only looked at."""
+    """`body` has been through `fold_normalization`. `tail` reads its outputs in float, and is not changed."""
     return quantize_on(body, tail, inputs, *split_holdout(samples), effort=effort)
 
 
@@ -47,7 +45,7 @@ def quantize_on(
     effort: Effort,
 ) -> Quantized:
     """With the samples as `split_holdout` parts them."""
-    graph = with_finer_averages(fold_normalization(body.pruned(), inputs)).with_unique_names()
+    graph = body.with_unique_names()
     check_supported(graph)
     check_constants(graph)
     candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))

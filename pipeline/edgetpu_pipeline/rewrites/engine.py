@@ -65,6 +65,13 @@ def run(draft: Draft, rewrites: Sequence[Rewrite]) -> Rewritten:
     return Rewritten(graph, tuple(engine.applied.values()), notices=tuple(dict.fromkeys(engine.notices)))
 
 
+def checked(before: Graph, after: Graph, applied: AppliedRewrite) -> Rewritten:
+    """Check and record a pass that edits the graph as a whole. If it names no layers, it is left out of the report."""
+    if (fault := _fault(Draft(after))) and not _fault(Draft(before)):
+        raise BrokenRewriteError(f"After the rewrite {applied.name}, {fault}")
+    return Rewritten(after, (applied,) if applied.layers else ())
+
+
 class _Engine:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft

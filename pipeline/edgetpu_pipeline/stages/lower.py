@@ -19,9 +19,11 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import LayerError, MethodChoice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten
-from edgetpu_pipeline.rewrites.input.affine import without_normalizing_stems
+from edgetpu_pipeline.rewrites.input.affine import strip_input_affine
+from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
 from edgetpu_pipeline.rewrites.input.pixels import take_pixels
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
+from edgetpu_pipeline.rewrites.pool_to_mean import pool_to_mean
 from edgetpu_pipeline.rewrites.qdq.passes import FUSED, fuse_qdq
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
@@ -78,6 +80,8 @@ class Candidate:
 def by_our_quantizer(graph: Graph, job: Job) -> Candidate:
     assert job.samples
     ready = _made_legal(_simplified(Candidate(graph), job), job)
+    ready = ready.after(fold_normalization(ready.body, job.inputs))
+    ready = ready.after(pool_to_mean(ready.body))
     result = quantize_graph(ready.body, ready.tail, job.inputs, job.samples, job.effort)
     notices = (*ready.notices, *result.notices)
     return _finished(replace(ready, body=result.graph, twin=result.twin, choices=result.choices, notices=notices), job)
@@ -95,10 +99,10 @@ def by_tensorflows_quantizer(graph: Graph, job: Job) -> Candidate:
 
 def from_quantized(graph: Graph, job: Job) -> Candidate:
     """For a model that someone else has quantized: the user, or TensorFlow's converter."""
-    graph, inputs = without_normalizing_stems(graph, job.inputs)
+    stripped, inputs = strip_input_affine(graph, job.inputs)
     job = replace(job, inputs=inputs)
     announce("Rewriting the graph for the Edge TPU")
-    model = Candidate(graph).after(fuse_qdq(graph, job.target, channels_first(job.inputs)))
+    model = Candidate(graph).after(stripped).after(fuse_qdq(stripped.graph, job.target, channels_first(job.inputs)))
     model = _made_legal(model.after(repair(model.body, job.few_feeds())), job)
     return _finished(_closed(model, job), job)
 

@@ -17,7 +17,10 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.layers import Layer, layer_of
 from edgetpu_pipeline.records.preprocessing import Preprocessing
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.rewrites.engine import Rewritten, checked
 
+_REASON = "The mean and std are folded into the model, which then takes raw RGB pixels."
 _HALF_A_LEVEL = 0.5001
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 
@@ -56,12 +59,14 @@ class _Affine:
         return not self.reorders and bool(np.allclose(self.gain, self.scale, rtol=1e-6, atol=0))
 
 
-def fold_normalization(graph: Graph, inputs: Sequence[InputSpec]) -> Graph:
-    """Each image input gets the grid on which its stored value is the pixel minus 128."""
+def fold_normalization(graph: Graph, inputs: Sequence[InputSpec]) -> Rewritten:
+    """Each image input gets the qparams under which its int8 value is the pixel minus 128."""
+    folded = graph.pruned()
     for position, spec in enumerate(inputs):
         if spec.image:
-            graph = _take_pixels(graph, position, spec.image)
-    return graph
+            folded = _take_pixels(folded, position, spec.image)
+    images = tuple(spec.name for spec in inputs if spec.image)
+    return checked(graph, folded, AppliedRewrite(name="fold-normalization", reason=_REASON, layers=images))
 
 
 def _take_pixels(graph: Graph, position: int, image: Preprocessing) -> Graph:
