@@ -11,7 +11,7 @@ from tests.helpers.requirements import PROJECT
 
 SOURCE = PROJECT / "pipeline" / "edgetpu_pipeline"
 PAGE = (PROJECT / "docs" / "troubleshooting.md").read_text()
-OF_DIAGNOSE_ALONE = re.compile(r"^diagnose|/diagnosis/")
+OF_DIAGNOSE_ALONE = re.compile(r"^commands/diagnose|^debug/")
 
 
 def first_column(heading):
