@@ -72,7 +72,7 @@ def test_a_compiled_model(inspect):
     assert (found["kind"], found["min_runtime_version"], found["cpu_op_indices"]) == ("compiled", 13, [1])
     assert found["streamed_bytes"] == {"value": 2048, "unit": "bytes", "provenance": "compiler"}
     output = inspect(graph)[1]
-    assert "2.0 KiB streamed" in output and "GELU in last" in output and "GELU is newer than the board's" in output
+    assert "2.00 KiB streamed" in output and "GELU in last" in output and "GELU is newer than the board's" in output
 
 
 def test_a_log(inspect):

@@ -16,6 +16,7 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.accuracy import FileScore
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.support.isolation import isolated
@@ -105,7 +106,7 @@ def _score(job: _Job) -> FileScore:
         file=str(file.path),
         tail=str(file.tail_path) if file.tail_path else None,
         source=str(job.recipe.model) if job.source else None,
-        task="detection" if job.boxes else dataset.task,
+        task=Task.DETECTION if job.boxes else dataset.task,
         quantized=any(tensor.is_quantized and not tensor.is_constant for tensor in file.body.tensors),
         fed="pixels" if job.takes_pixels else "normalized",
         explanation=" ".join(_explanation(job)),

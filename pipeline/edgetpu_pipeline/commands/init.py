@@ -8,6 +8,7 @@ from typing import Any
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.stages.load import Inputs, open_inputs
 from edgetpu_pipeline.support.files import write_atomically
 from edgetpu_pipeline.support.wording import shape_text
@@ -16,7 +17,7 @@ from edgetpu_pipeline.support.wording import shape_text
 _GUIDE: dict[str, dict[str, tuple[Any, str]]] = {
     "": {
         "model": ("model.keras", "Paths are relative to this file."),
-        "task": ("classification", "Or segmentation, detection, regression, other. Inferred if left out."),
+        "task": (Task.CLASSIFICATION, "Or segmentation, detection, regression, other. Inferred if left out."),
     },
     "source": {},
     "data": {

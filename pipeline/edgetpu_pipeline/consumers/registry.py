@@ -10,6 +10,7 @@ from edgetpu_pipeline.consumers.ultralytics import Ultralytics
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder
 
 
@@ -25,7 +26,7 @@ def consumer_for(
             return frigate(subject, recipe.output, source)
         case "ultralytics":
             return Ultralytics(subject, recipe.output)
-        case "pycoral" if recipe.task == "detection" and boxes is None:
+        case "pycoral" if recipe.task == Task.DETECTION and boxes is None:
             raise unreadable(subject, Pycoral.title, "a detector's boxes, classes and scores")
         case "pycoral":
             return Pycoral(subject, recipe.output)

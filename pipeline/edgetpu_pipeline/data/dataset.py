@@ -17,7 +17,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 from edgetpu_pipeline.support.progress import announce
 from edgetpu_pipeline.support.watch import Watch
 from edgetpu_pipeline.support.wording import few
@@ -30,7 +30,7 @@ class Dataset:
     inputs: tuple[InputSpec, ...]
     calibration: Samples | None = None
     evaluation: Samples | None = None
-    task: str = "other"
+    task: str = Task.OTHER
     class_names: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     head: Head | None = None

@@ -8,10 +8,11 @@ from edgetpu_pipeline.data.inputs import InputSpec, plain_name
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 
 _KEEP_MEANING = {"QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "TRANSPOSE", "RESIZE_BILINEAR"}
-_FORMS = {"classification": "vector", "segmentation": "map"}
+_FORMS: dict[str, str] = {Task.CLASSIFICATION: "vector", Task.SEGMENTATION: "map"}
 
 
 @dataclass(frozen=True)
@@ -50,36 +51,36 @@ def describe_heads(graph: Graph, inputs: Sequence[InputSpec], only: str | None =
     )
 
 
-def possible_tasks(heads: Sequence[Head]) -> tuple[str, ...]:
+def possible_tasks(heads: Sequence[Head]) -> tuple[Task, ...]:
     """The tasks whose labels could score these outputs, the likeliest first."""
     if any(head.ending == DETECTION_POSTPROCESS for head in heads):
-        return ("detection",)
-    tasks = ["detection"] if any(head.form != "vector" and not head.dense for head in heads) else []
+        return (Task.DETECTION,)
+    tasks = [Task.DETECTION] if any(head.form != "vector" and not head.dense for head in heads) else []
     if any(head.form == "map" for head in heads):
-        tasks.insert(0 if len(heads) == 1 else len(tasks), "segmentation")
+        tasks.insert(0 if len(heads) == 1 else len(tasks), Task.SEGMENTATION)
     if any(head.form == "vector" for head in heads):
-        tasks.append("classification")
-    return (*tasks, "regression")
+        tasks.append(Task.CLASSIFICATION)
+    return (*tasks, Task.REGRESSION)
 
 
-def task_without_labels(heads: Sequence[Head], has_class_names: bool) -> str:
+def task_without_labels(heads: Sequence[Head], has_class_names: bool) -> Task:
     if any(head.ending == DETECTION_POSTPROCESS for head in heads):
-        return "detection"
+        return Task.DETECTION
     if len(heads) == 1 and heads[0].form == "vector" and (heads[0].gives_classes or has_class_names):
-        return "classification"
+        return Task.CLASSIFICATION
     # One or three plain channels may as well be a depth map or a picture.
     if len(heads) == 1 and heads[0].dense and (heads[0].gives_classes or heads[0].channels not in (1, 3)):
-        return "segmentation"
-    return "other"
+        return Task.SEGMENTATION
+    return Task.OTHER
 
 
 def head_for(task: str, heads: Sequence[Head]) -> Head | None:
     """The output that the task's labels describe. A detector's boxes may take several, so it has none."""
     if task not in _FORMS:
-        return heads[0] if task == "regression" else None
+        return heads[0] if task == Task.REGRESSION else None
     fitting = [head for head in heads if head.form == _FORMS[task]]
     if not fitting:
-        wanted = "one score for each class" if task == "classification" else "a map over the image"
+        wanted = "one score for each class" if task == Task.CLASSIFICATION else "a map over the image"
         raise InputError(f"The task is {task}, but no output of the model is {wanted}.", "Check --task and the labels.")
     return max(fitting, key=lambda head: (head.dense, head.gives_classes))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.data.parts import ArrayRow
+from edgetpu_pipeline.records.base import Task
 
 
 class LabelledBox(NamedTuple):
@@ -50,7 +51,7 @@ Label = int | tuple[float, ...] | Boxes | Mask
 class FoundLabels:
     """A label, or None, for each sample of a listing. Classes are still numbered as the labels number them."""
 
-    task: str
+    task: Task
     origin: Path
     labels: Sequence[Label | None]
     names: Mapping[int, str] = field(default_factory=dict)
@@ -67,7 +68,7 @@ def named_labels(names: Sequence[str | None], origin: Path) -> FoundLabels:
     """A class for each sample, by its name."""
     numbers, by_number = numbered_by_name(names)
     labels = [None if name is None else numbers[name] for name in names]
-    return FoundLabels("classification", origin, labels, by_number, numbered=False)
+    return FoundLabels(Task.CLASSIFICATION, origin, labels, by_number, numbered=False)
 
 
 def label_digest(label: Label | None) -> str:

@@ -13,7 +13,7 @@ from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import Graph, write_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Metric
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.diagnosis import ConventionScore
 from edgetpu_pipeline.support.progress import listening, track
@@ -82,7 +82,7 @@ def try_conventions(
 ) -> tuple[tuple[ConventionScore, ...], tuple[Notice, ...]]:
     """The scores, best first, and what they show. This takes labels, and one image input."""
     images = [spec.image for spec in dataset.inputs if spec.image]
-    if len(images) != 1 or not (dataset.evaluation and dataset.evaluation.labelled) or dataset.task == "regression":
+    if len(images) != 1 or not (dataset.evaluation and dataset.evaluation.labelled) or dataset.task == Task.REGRESSION:
         return (), ()
     stated = Convention(images[0].mean, images[0].std, images[0].bgr)
     conventions = list(dict.fromkeys(_conventions(stated, images[0].channels)))
@@ -122,7 +122,7 @@ def _with_best_shift(trials: _Trials, conventions: list[Convention]) -> tuple[in
         return max((metric.built.value for metric in scores.values()), default=0.0)
 
     unshifted = _heat(trials, conventions)
-    if trials.dataset.task == "classification" and best(unshifted) < _POOR_SCORE:
+    if trials.dataset.task == Task.CLASSIFICATION and best(unshifted) < _POOR_SCORE:
         heats = {shift: _heat(trials.shifted(shift), conventions) for shift in (1, -1)}
         shift = max(heats, key=lambda shift: best(heats[shift]))
         if best(heats[shift]) >= max(_POOR_SCORE, 2 * best(unshifted)):

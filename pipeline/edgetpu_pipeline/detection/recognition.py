@@ -13,6 +13,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def find_decoder(graph: Graph, dataset: "Dataset", recipe: Recipe) -> BoxDecoder
     stated = recipe.evaluate
     image = next((spec.image for spec in dataset.inputs if spec.image), None)
     reading = None
-    if image and (stated.box_layout or (recipe.task in (None, "detection") and _may_hold_boxes(graph))):
+    if image and (stated.box_layout or (recipe.task in (None, Task.DETECTION) and _may_hold_boxes(graph))):
         samples = dataset.calibration or dataset.evaluation
         outputs = _outputs(graph, dataset.inputs, samples[:_SAMPLES] if samples else ())
         reading = read_layout(graph, outputs, (image.height, image.width), stated.box_layout)

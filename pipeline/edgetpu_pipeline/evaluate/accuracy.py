@@ -24,14 +24,14 @@ from edgetpu_pipeline.evaluate.worst import Compared, WorstSamples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
-from edgetpu_pipeline.records.base import Notice, Provenance
+from edgetpu_pipeline.records.base import Notice, Provenance, Task
 from edgetpu_pipeline.support.progress import track
 
 _MOSTLY_NOISE_DB = 3.0
 _SCORERS: dict[str, Callable[[Scoring, Head], Scorer]] = {
-    "classification": ClassificationScorer,
-    "segmentation": SegmentationScorer,
-    "regression": RegressionScorer,
+    Task.CLASSIFICATION: ClassificationScorer,
+    Task.SEGMENTATION: SegmentationScorer,
+    Task.REGRESSION: RegressionScorer,
 }
 
 
@@ -54,7 +54,7 @@ def evaluate(
     if not samples:
         raise InputError("There are no samples to measure accuracy on.", "Give some with --eval.")
     scoring = Scoring(dataset, recipe, provenance, has_reference=reference is not None)
-    task = "detection" if built.boxes and not scoring.labelled else dataset.task
+    task = Task.DETECTION if built.boxes and not scoring.labelled else dataset.task
     model = BuiltModel(built, dataset.inputs)
     scorer, custom = _scorer(scoring, task, built), _custom_scorer(scoring)
     watches = output_watches(reference, model, dataset, task) if reference else []
@@ -82,7 +82,7 @@ def evaluate(
 def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:
     if not (scoring.labelled or scoring.has_reference):
         return Unscored()
-    if task == "detection" and built.boxes:
+    if task == Task.DETECTION and built.boxes:
         return DetectionScorer(scoring, built.boxes)
     head = scoring.dataset.head
     return _SCORERS[task](scoring, head) if head and task in _SCORERS else Unscored()
@@ -95,9 +95,9 @@ def _custom_scorer(scoring: Scoring) -> Scorer:
 
 def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -> list[OutputWatch]:
     def chooses(head: Head) -> bool:
-        if head.form == "other" or task in ("regression", "detection"):
+        if head.form == "other" or task in (Task.REGRESSION, Task.DETECTION):
             return False
-        unnamed_classifier = task == "other" and head.form == "vector" and head.channels > 1
+        unnamed_classifier = task == Task.OTHER and head.form == "vector" and head.channels > 1
         return head == dataset.head or head.gives_classes or unnamed_classifier
 
     heads = list(describe_heads(reference, dataset.inputs))
@@ -159,7 +159,7 @@ def _kind_of(reference: Graph | None) -> Literal["float", "quantized", "none"]:
 
 
 def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> Iterator[Notice]:
-    if task == "detection" and not built.boxes and not scoring.recipe.evaluate.metric:
+    if task == Task.DETECTION and not built.boxes and not scoring.recipe.evaluate.metric:
         message = "mAP was not measured: the model's outputs are in no layout of boxes that is known."
         remedy = "State `box_layout` in [evaluate], or give a `metric` of your own."
         yield Notice(code="boxes_not_decoded", message=message, remedy=remedy)

@@ -8,7 +8,7 @@ from edgetpu_pipeline.evaluate.decisions import decide
 from edgetpu_pipeline.evaluate.runners import ReferenceModel
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.accuracy import Accuracy
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 
 _LEAST_SAMPLES, _MOST_SAMPLES = 20, 100
 _MISTAKES = 0.1  # A good classifier still gives this share of one class's samples to others.
@@ -19,7 +19,7 @@ _POOR, _DOUBTFUL = 0.25, 0.6
 def one_class_notices(reference: Graph, dataset: Dataset) -> tuple[Notice, ...]:
     """Calibration samples need no labels, so the classifier itself says what they show. Runs it: isolate this."""
     head, samples = dataset.head, dataset.calibration
-    if dataset.task != "classification" or not (head and samples) or len(samples) < _LEAST_SAMPLES:
+    if dataset.task != Task.CLASSIFICATION or not (head and samples) or len(samples) < _LEAST_SAMPLES:
         return ()
     samples = samples[:: -(-len(samples) // _MOST_SAMPLES)]
     model, counts = ReferenceModel(reference, dataset.inputs), Counter[int]()

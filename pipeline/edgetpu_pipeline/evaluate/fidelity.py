@@ -8,7 +8,7 @@ import numpy as np
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.records.accuracy import OutputFidelity
-from edgetpu_pipeline.records.base import Figure, Provenance
+from edgetpu_pipeline.records.base import Figure, Provenance, Task
 from edgetpu_pipeline.support.sqnr import energies, sqnr_db
 
 _MAX_LEVELS = 256
@@ -66,12 +66,12 @@ class OutputWatch:
         return not self._collapse.varies or (self._chooses and not self._collapse.chooses_several)
 
     def has_collapsed(self, task: str) -> bool:
-        is_box_count = task == "detection" and self._head.form != "map" and self._compared == self._collapse.samples
+        is_box_count = task == Task.DETECTION and self._head.form != "map" and self._compared == self._collapse.samples
         return self._collapse.collapsed and not is_box_count
 
     def result(self, task: str, min_levels: int, provenance: Provenance) -> OutputFidelity:
-        rivals = self._chooses and (task != "other" or self._head.gives_classes)
-        judged: Judged = "together" if rivals else "alone" if task == "regression" else "in groups"
+        rivals = self._chooses and (task != Task.OTHER or self._head.gives_classes)
+        judged: Judged = "together" if rivals else "alone" if task == Task.REGRESSION else "in groups"
         starved, levels = self._ranges.starved(self._step, min_levels, judged) if self._step else ((), None)
         return OutputFidelity(
             name=self._head.name,

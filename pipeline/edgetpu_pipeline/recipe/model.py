@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from edgetpu_pipeline.recipe.base import Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
@@ -24,10 +24,10 @@ from edgetpu_pipeline.recipe.invalidation import (
 )
 from edgetpu_pipeline.recipe.messages import explain
 from edgetpu_pipeline.recipe.source import Download, SourceSection
+from edgetpu_pipeline.records.base import Task
 
 RECIPE_FILE = "recipe.toml"
 
-Task = Literal["classification", "segmentation", "detection", "regression", "other"]
 Effort = Literal["fast", "default", "best"]
 IntegerType = Literal["uint8", "int8"]
 
@@ -49,6 +49,8 @@ class OutputSection(Section):
 
 class Recipe(Section):
     """Everything that decides a build. Make one with `Recipe.load`, or from the keys of `recipe.toml`."""
+
+    model_config = ConfigDict(use_enum_values=True)  # A dumped recipe holds plain strings.
 
     format_version: Annotated[Literal[1], NOTHING] = 1
     model: Annotated[Location, NOTHING]  # The hash of its content is in every key.

@@ -1,5 +1,6 @@
 """What every part of a report is made of."""
 
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -14,6 +15,16 @@ PROVENANCE_WORDS: dict[Provenance, str] = {
     "compiler": "reported by the compiler",
     "predicted": "predicted",
 }
+
+
+class Task(StrEnum):
+    """What a model is for. Recipes and reports store the plain string, which compares equal to its member."""
+
+    CLASSIFICATION = "classification"
+    SEGMENTATION = "segmentation"
+    DETECTION = "detection"
+    REGRESSION = "regression"
+    OTHER = "other"
 
 
 class Record(BaseModel):

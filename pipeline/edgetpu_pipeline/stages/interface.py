@@ -2,6 +2,7 @@
 
 from edgetpu_pipeline.consumers.base import Delivery
 from edgetpu_pipeline.graph import Graph, Tensor
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.interface import Interface, TensorInfo
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.stages.load import Inputs
@@ -11,7 +12,7 @@ def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: t
     model, tail, consumer = delivery.model, delivery.tail, inputs.consumer
     fed = zip(model.inputs, inputs.dataset.inputs, strict=True)
     return Interface(
-        task="detection" if consumer.boxes else inputs.dataset.task,
+        task=Task.DETECTION if consumer.boxes else inputs.dataset.task,
         inputs=tuple(_describe(model, tensor, spec.image) for tensor, spec in fed),
         outputs=tuple(_describe(model, tensor) for tensor in model.outputs),
         tail=delivery.tail_mode,

@@ -57,7 +57,19 @@ def spaced(name: str) -> str:
 
 
 def shape_text(shape: Iterable[int]) -> str:
-    return "\N{MULTIPLICATION SIGN}".join(map(str, shape)) or "scalar"
+    """A shape as `--input-shape` takes it, such as 1x224x224x3. An open dimension is a question mark."""
+    return "x".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+
+
+def percentage(percent: float) -> str:
+    if 0 < percent < 0.1:
+        return "under 0.1%"
+    return f"{percent:.0f}%" if percent == round(percent) or 10 <= percent <= 99 else f"{min(percent, 99.9):.1f}%"
+
+
+def printable(text: str) -> str:
+    """Replace control characters with spaces, so that text from a file cannot steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _scaled(value: float, step: int, suffixes: tuple[str, ...]) -> tuple[str, str]:

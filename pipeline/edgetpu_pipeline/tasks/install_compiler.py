@@ -23,7 +23,7 @@ def install_compiler(source: str | None = None, sha256: str | None = None, accep
     """
     from edgetpu_pipeline.edgetpu.compiler import install
     from edgetpu_pipeline.edgetpu.compiler.run import locate_compiler
-    from edgetpu_pipeline.edgetpu.wording import printable
+    from edgetpu_pipeline.support.wording import printable
 
     def accept(terms: str) -> None:
         show(*map(printable, terms.splitlines()), "")

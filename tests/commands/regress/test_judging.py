@@ -45,7 +45,7 @@ def test_an_unchanged_build_passes_and_says_nothing():
             {"interface": interface(("embedding", "scores"))},
             "order was scores, embedding, and is now embedding, scores",
         ),
-        ({"interface": interface(("scores",))}, "output 1 was embedding (uint8 1\N{MULTIPLICATION SIGN}2), and is now"),
+        ({"interface": interface(("scores",))}, "output 1 was embedding (uint8 1x2), and is now"),
         ({"interface": interface(class_names=("wren", "robin"))}, "the class names or their order differ"),
         ({"gates": (gate("collapse", "failed", "It is constant."),)}, "The collapse gate failed: It is constant."),
         ({"accuracy": changed(accuracy(), outputs=())}, "scores (cpu) is in the baseline, and could not be checked"),

@@ -11,6 +11,7 @@ from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.records.base import Task
 
 _SHARE_SLACK = 0.5  # Tools let boxes reach beyond the picture. Beyond this, the numbers are pixels.
 _VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -35,7 +36,7 @@ def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{file} is not COCO detection JSON: {problem}.", "Export it again as COCO.") from error
     labels = [Boxes(tuple(objects[sample]), True) if sample in objects else None for sample in range(len(names))]
-    return FoundLabels("detection", file, labels, categories) if objects else None
+    return FoundLabels(Task.DETECTION, file, labels, categories) if objects else None
 
 
 def _id(value: Any) -> str:
@@ -64,7 +65,7 @@ def _coco_categories(stored: dict[str, Any], used: set[int]) -> dict[int, str]:
 
 def read_yolo(files: Sequence[Path | None], origin: Path) -> FoundLabels:
     """An image with no file has no objects."""
-    return FoundLabels("detection", origin, [Boxes(_yolo_boxes(file) if file else (), False) for file in files])
+    return FoundLabels(Task.DETECTION, origin, [Boxes(_yolo_boxes(file) if file else (), False) for file in files])
 
 
 def _yolo_boxes(file: Path) -> tuple[LabelledBox, ...]:
@@ -103,7 +104,7 @@ def read_voc(files: Sequence[Path | None], origin: Path) -> FoundLabels:
         None if found is None else Boxes(tuple(box._replace(category=numbers[name]) for name, box in found), True)
         for found in objects
     ]
-    return FoundLabels("detection", origin, labels, names, numbered=False)
+    return FoundLabels(Task.DETECTION, origin, labels, names, numbered=False)
 
 
 def _voc_objects(file: Path) -> list[tuple[str, LabelledBox]]:

@@ -11,6 +11,7 @@ from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.tables import Cells
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.support.wording import few
 
 Numbers = tuple[float, ...]
@@ -28,9 +29,9 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
     if texts := [row for row, numbers in zip(rows, parsed, strict=True) if row and numbers is None]:
         _check_they_are_names(texts, len(numeric), origin, task)
         return named_labels([tidy(row[0]) if row else None for row in rows], origin)
-    if task != "regression" and _are_classes(numeric, head, task):
-        return FoundLabels("classification", origin, [None if row is None else _class(row) for row in parsed])
-    if task == "classification" or (not task and head.gives_classes and head.channels != len(numeric[0])):
+    if task != Task.REGRESSION and _are_classes(numeric, head, task):
+        return FoundLabels(Task.CLASSIFICATION, origin, [None if row is None else _class(row) for row in parsed])
+    if task == Task.CLASSIFICATION or (not task and head.gives_classes and head.channels != len(numeric[0])):
         example = next(numbers for numbers in numeric if not _is_class(numbers))
         raise InputError(
             f"{origin} has the label {few(f'{n:g}' for n in example)}, which is neither a class's number nor one-hot.",
@@ -41,7 +42,7 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
             f"The output {head.name} has {head.channels} values, but {origin} gives each sample {len(numeric[0])}.",
             "Name the table's columns with --label-columns, or the output with `output` in [evaluate].",
         )
-    return FoundLabels("regression", origin, parsed)
+    return FoundLabels(Task.REGRESSION, origin, parsed)
 
 
 def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:
@@ -53,7 +54,7 @@ def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]
 
 
 def _check_they_are_names(texts: Sequence[Cells], numeric_rows: int, origin: Path, task: str | None) -> None:
-    if task == "regression" or 2 * len(texts) <= numeric_rows:
+    if task == Task.REGRESSION or 2 * len(texts) <= numeric_rows:
         cell = next(cell for cell in texts[0] if _numbers((cell,), origin) is None)
         raise InputError(
             f"{origin} has the label {cell[:60]!r} among numbers.",
@@ -91,7 +92,7 @@ def _is_class(numbers: Numbers) -> bool:
 def _are_classes(rows: Sequence[Numbers], head: Head, task: str | None) -> bool:
     if not all(map(_is_class, rows)):
         return False
-    if task == "classification" or head.gives_classes:
+    if task == Task.CLASSIFICATION or head.gives_classes:
         return True
     return head.form == "vector" and (head.channels > 1 or all(row[0] in (0, 1) for row in rows))
 

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from edgetpu_pipeline.data.folders import is_image_folder
 from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.splits import is_split
+from edgetpu_pipeline.records.base import Task
 
 
 def find_class_folders(
@@ -21,5 +22,5 @@ def find_class_folders(
         return None
     are_numbers = all(folder.isdecimal() and (classes is None or int(folder) < classes) for folder in distinct)
     if are_numbers and not distinct <= set(class_names):
-        return FoundLabels("classification", root, [int(folder) if folder else None for folder in folders])
+        return FoundLabels(Task.CLASSIFICATION, root, [int(folder) if folder else None for folder in folders])
     return named_labels(folders, root)

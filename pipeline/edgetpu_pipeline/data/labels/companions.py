@@ -10,6 +10,7 @@ from edgetpu_pipeline.data.label_kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.boxes import read_voc, read_yolo
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at
+from edgetpu_pipeline.records.base import Task
 
 # Each file that may describe an image, and whether it lies where labels do.
 Companions = Mapping[Path, bool]
@@ -21,7 +22,7 @@ def find_masks(names: Sequence[str], files: Companions) -> FoundLabels | None:
     masks = _paired(names, (file for file, with_labels in files.items() if with_labels and is_image(file)))
     if not any(masks):
         return None
-    return FoundLabels("segmentation", _shared_folder(masks), [Mask(file) if file else None for file in masks])
+    return FoundLabels(Task.SEGMENTATION, _shared_folder(masks), [Mask(file) if file else None for file in masks])
 
 
 def find_boxes(names: Sequence[str], files: Companions) -> FoundLabels | None:

@@ -1,6 +1,6 @@
 """Finds a listing's labels: those that the user named, else those that lie with the samples and suit the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +21,12 @@ from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, label_rows
 from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.data.text import UnreadableTextError
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 
-_COMPANION_READERS = {"segmentation": find_masks, "detection": find_boxes}
+_COMPANION_READERS: dict[str, Callable[[Sequence[str], Companions], FoundLabels | None]] = {
+    Task.SEGMENTATION: find_masks,
+    Task.DETECTION: find_boxes,
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class LabelSearch:
             return None
         companions = companion_files(root) if _COMPANION_READERS.keys() & self._tasks else {}
         found = self._in_companions(companions) or self._in_files(label_files(root))
-        if found is None and "classification" in self._tasks:
+        if found is None and Task.CLASSIFICATION in self._tasks:
             return find_class_folders(root, self.names, self._head.classes, self.class_names)
         return found
 
@@ -74,12 +77,12 @@ class LabelSearch:
     @cached_property
     def _head(self) -> Head:
         """The output that a class, or a row of values, would describe."""
-        task = "classification" if "classification" in self._tasks else "regression"
+        task = Task.CLASSIFICATION if Task.CLASSIFICATION in self._tasks else Task.REGRESSION
         return head_for(task, self.heads) or self.heads[0]
 
     @property
     def _takes_cells(self) -> bool:
-        return "classification" in self._tasks or self.task == "regression"
+        return Task.CLASSIFICATION in self._tasks or self.task == Task.REGRESSION
 
     def _in_companions(self, files: Companions) -> FoundLabels | None:
         readers = (_COMPANION_READERS[task] for task in self._tasks if task in _COMPANION_READERS)
@@ -115,7 +118,7 @@ class LabelSearch:
         if file.is_file() and file.stat().st_size == 0:
             raise UnreadableTextError(f"{file} is empty.", "Export the labels again, or remove the file.")
         if is_coco(file):
-            return read_coco(file, self.names) if "detection" in self._tasks else None
+            return read_coco(file, self.names) if Task.DETECTION in self._tasks else None
         return self._in_cells(read_table(file, self.names, self.columns), file) if self._takes_cells else None
 
     def _in_arrays(self, rows: Sequence[ArrayRow], origin: Path) -> FoundLabels | None:
@@ -125,8 +128,8 @@ class LabelSearch:
             return self._in_cells([tuple(map(str, row.read().astype(str).flat)) for row in rows], origin)
         first = rows[0].read().astype(np.float64)
         are_whole = np.array_equal(first, first.round())
-        is_mask = self.task == "segmentation" or ("segmentation" in self._tasks and are_whole)
-        return FoundLabels("segmentation" if is_mask else "regression", origin, [Mask(row) for row in rows])
+        is_mask = self.task == Task.SEGMENTATION or (Task.SEGMENTATION in self._tasks and are_whole)
+        return FoundLabels(Task.SEGMENTATION if is_mask else Task.REGRESSION, origin, [Mask(row) for row in rows])
 
     def _in_cells(self, rows: Sequence[Cells | None] | None, origin: Path) -> FoundLabels | None:
         if not (rows and any(rows) and self._takes_cells):

@@ -22,7 +22,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.data import DataSection
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,24 @@ def label_samples(
     names_file, found = data.class_names, None
     if listing:
         stated_names = read_class_names(names_file) if names_file else ()
-        stated_task = None if recipe.task == "other" else recipe.task
+        stated_task = None if recipe.task == Task.OTHER else recipe.task
         columns = data.label_columns
         search = LabelSearch(listing, heads, stated_task, columns, stated_names, evaluates, scratch, names_file)
         found, names_file = _found(search, data)
     plain_task = recipe.task or task_without_labels(heads, has_class_names=names_file is not None)
     task = found.task if found else plain_task
-    if task == "regression":
+    if task == Task.REGRESSION:
         return Labelling(task, (), found.labels if found else ())
     nearby = nearby_class_names(_name_folders(listing, found, data), found) if listing else ()
     names = read_class_names(names_file) if names_file else embedded_class_names(graph)
     classes = Classes(_class_count(task, heads), names, nearby, data.label_offset).checked(names_file)
-    if found is None or task == "segmentation":
+    if found is None or task == Task.SEGMENTATION:
         return Labelling(task, classes.by_index(classes.listed), found.labels if found else ())
     try:
         return Labelling(task, *renumbered(found, classes))
     except OtherClassesError as error:
         # Pictures may be given only to calibrate, and sub-folders may be cameras or days.
-        are_folders = task == "classification" and found.origin.is_dir()
+        are_folders = task == Task.CLASSIFICATION and found.origin.is_dir()
         if data.labels or (data.evaluation and (names_file or not are_folders)):
             raise
         outcome = "The sub-folders are not taken as labels." if are_folders else "The labels are not used."
@@ -91,7 +91,7 @@ def _found(search: LabelSearch, data: DataSection) -> tuple[FoundLabels | None, 
 
 def _class_count(task: str, heads: Sequence[Head]) -> int | None:
     """Only the decoder can count most detectors' classes."""
-    if task == "detection":
+    if task == Task.DETECTION:
         return next((head.channels for head in heads if head.form == "other" and head.channels), None)
     head = head_for(task, heads)
     return head.classes if head else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, Label
 from edgetpu_pipeline.data.labels.classes import Classes, plain
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.base import Notice, Task
 from edgetpu_pipeline.support.wording import few
 
 _IMAGENET_CLASSES = 1000
@@ -59,7 +59,7 @@ def _by_name(
         return numbers
     if found.numbered and (len(own_names) == len(listed) or not numbers):
         return None  # The same classes, spelled another way.
-    if found.task == "detection" and numbers:
+    if found.task == Task.DETECTION and numbers:
         return numbers
     unknown = [own_names.get(number, number) for number in used if number not in numbers]
     raise OtherClassesError(
@@ -97,7 +97,7 @@ def _by_position(
 
 def _keeps_coco_gaps(found: FoundLabels, used: Sequence[int], classes: Classes) -> bool:
     labels_fit = len(classes.nearby) == len(_COCO_PLACES) and all(0 <= number < len(_COCO_PLACES) for number in used)
-    return found.task == "detection" and classes.count == _COCO_IDS and labels_fit
+    return found.task == Task.DETECTION and classes.count == _COCO_IDS and labels_fit
 
 
 def _classes_labelled(used: Sequence[int], listed: int, count: int | None) -> int:

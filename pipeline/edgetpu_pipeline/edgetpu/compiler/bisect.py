@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from edgetpu_pipeline.edgetpu.wording import in_bytes, shape_of
 from edgetpu_pipeline.graph import Envelope, Graph
 from edgetpu_pipeline.records.compiler_log import CompilerLog
+from edgetpu_pipeline.support.wording import byte_size, shape_text
 
 UNEXPLAINED = ("crash", "internal_error", "no_reason_given")
 TOO_LARGE = ("large_activation_tensors", "timeout")
@@ -81,7 +81,7 @@ def operator_in_log(graph: Graph, log: CompilerLog) -> str:
 
 def largest_activations(graph: Graph) -> str:
     largest = sorted(graph.operators, key=lambda op: -op.output.size)[:_TENSORS_NAMED]
-    listed = (f"{op.origin} ({shape_of(op.output)}, {in_bytes(op.output.size)})" for op in largest)
+    listed = (f"{op.origin} ({shape_text(op.output.shape)}, {byte_size(op.output.size)})" for op in largest)
     return f"The largest tensors are those of {', '.join(listed)}."
 
 
@@ -100,4 +100,4 @@ def _smaller_inputs(graph: Graph) -> str:
 
 def described(graph: Graph, index: int) -> str:
     op = graph.operators[index]
-    return f"operator {index}, {op.label} in {op.origin}, which gives {shape_of(op.output)}"
+    return f"operator {index}, {op.label} in {op.origin}, which gives {shape_text(op.output.shape)}"

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from edgetpu_pipeline.edgetpu.target.cost import CACHE_BYTES, estimate_cost, macs, parameter_bytes, workload
 from edgetpu_pipeline.edgetpu.target.latency import estimate_latency
-from edgetpu_pipeline.edgetpu.wording import in_bytes, percentage, shape_of
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Notice
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, Mapping
-from edgetpu_pipeline.support.wording import counted, listed
+from edgetpu_pipeline.support.wording import byte_size, counted, listed, percentage, shape_text
 
 _NOTABLE_STREAMING_MS = 0.5  # Some kilobytes are streamed even while there is room.
 _SMALL_CACHE_BYTES = CACHE_BYTES / 2
@@ -61,19 +60,19 @@ def _streaming(mapped: list[Operator], cost: Cost) -> Iterator[Notice]:
     if (delay := estimate.terms["streaming"].value) < _NOTABLE_STREAMING_MS:
         return
     message = (
-        f"{in_bytes(streamed.value)} of weights miss the on-chip cache ({PROVENANCE_WORDS[streamed.provenance]}), "
+        f"{byte_size(streamed.value)} of weights miss the on-chip cache ({PROVENANCE_WORDS[streamed.provenance]}), "
         f"and are sent at every inference: an estimated {delay:.1f} ms on a {estimate.host}."
     )
     if cost.cached_bytes.value < _SMALL_CACHE_BYTES:
         largest = max(mapped, key=lambda op: op.output.size)
         cause = (
-            f"Only {in_bytes(cost.cached_bytes.value)} were cached, probably since activations share that memory. "
-            f"The largest is {shape_of(largest.output)}, in {largest.origin}."
+            f"Only {byte_size(cost.cached_bytes.value)} were cached, probably since activations share that memory. "
+            f"The largest is {shape_text(largest.output.shape)}, in {largest.origin}."
         )
         remedy = "Use a smaller input, or narrow that layer."
     else:
         heaviest = max(mapped, key=lambda op: parameter_bytes([op]))
-        cause = f"The layer with the most weights is {heaviest.origin}, with {in_bytes(parameter_bytes([heaviest]))}."
+        cause = f"The layer with the most weights is {heaviest.origin}, with {byte_size(parameter_bytes([heaviest]))}."
         remedy = "Use a smaller model, or spread it over several Edge TPUs with --segments."
     remedy += " gates.max_streamed_bytes makes this a gate."
     yield Notice(code="weights_streamed", message=f"{message} {cause}", remedy=remedy)

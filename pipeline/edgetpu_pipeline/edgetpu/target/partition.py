@@ -6,11 +6,10 @@ from edgetpu_pipeline.edgetpu.target.cost import macs
 from edgetpu_pipeline.edgetpu.target.obstacles import obstacles
 from edgetpu_pipeline.edgetpu.target.rules import Verdict, judge
 from edgetpu_pipeline.edgetpu.target.settings import Target
-from edgetpu_pipeline.edgetpu.wording import percentage
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.mapping import Mapping, Placement
-from edgetpu_pipeline.support.wording import counted
+from edgetpu_pipeline.support.wording import counted, percentage
 
 _DECODERS = ("TFLite_Detection_PostProcess", "PosenetDecoderOp")
 _MOST_CUTS_WEIGHED = 50  # Each costs a pass over the graph, and the first ones have the most to strand.

@@ -7,13 +7,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgetpu_pipeline.edgetpu.inspection import Inspection
-from edgetpu_pipeline.edgetpu.wording import in_bytes
 from edgetpu_pipeline.records.compiler_log import STRANDED, CompilerLog, Explanation, LoggedModel
 from edgetpu_pipeline.records.inspection import CompiledInspection, ModelInspection
 from edgetpu_pipeline.report.inspect import parts
 from edgetpu_pipeline.report.inspect.model import model_view
 from edgetpu_pipeline.report.inspect.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
-from edgetpu_pipeline.support.wording import counted
+from edgetpu_pipeline.support.wording import byte_size, counted
 
 _LINES_SHOWN = 5
 _LINE_LENGTH = 200
@@ -30,7 +29,7 @@ def _compiled_view(model: CompiledInspection, path: Path) -> RenderableType:
     rows: list[Row] = [("Runtime", f"needs Edge TPU runtime {model.min_runtime_version} or later")]
     rows += _weights(model.cached_bytes.value, model.streamed_bytes.value)
     if model.scratch_bytes.value:
-        rows.append(("Spills", f"{in_bytes(model.scratch_bytes.value)} of activations go off the chip and back"))
+        rows.append(("Spills", f"{byte_size(model.scratch_bytes.value)} of activations go off the chip and back"))
     if model.cpu_operators:
         rows.append(("On the CPU", _kinds(Counter(op.kind for op in model.cpu_operators))))
     if faults:
@@ -39,7 +38,7 @@ def _compiled_view(model: CompiledInspection, path: Path) -> RenderableType:
     verdict = _placement(len(model.cpu_operators), model.subgraphs, by_design=not faults)
     return parts.sections(
         Group(
-            parts.title(path.name, "compiled", in_bytes(model.size_bytes)),
+            parts.title(path.name, "compiled", byte_size(model.size_bytes)),
             parts.labelled(parts.port_rows(model.inputs, model.outputs)),
         ),
         Group(text(("Compiled: ", "bold"), verdict, ("  read from the file", QUIET)), parts.labelled(rows)),
@@ -111,8 +110,8 @@ def _placement(on_cpu: int, subgraphs: int, by_design: bool = False) -> tuple[st
 def _weights(cached: float | None, streamed: float | None) -> list[Row]:
     if cached is None or streamed is None:
         return []
-    rest = f"{in_bytes(streamed)} streamed at every run" if streamed else "none streamed"
-    return [("Weights", f"{in_bytes(cached)} cached on the chip, {rest}")]
+    rest = f"{byte_size(streamed)} streamed at every run" if streamed else "none streamed"
+    return [("Weights", f"{byte_size(cached)} cached on the chip, {rest}")]
 
 
 def _kinds(kinds: Counter[str]) -> str:

@@ -9,12 +9,11 @@ from rich.text import Text
 
 from edgetpu_pipeline.edgetpu.target.partition import stranding
 from edgetpu_pipeline.edgetpu.target.rules import ABSORBED
-from edgetpu_pipeline.edgetpu.wording import in_bytes
 from edgetpu_pipeline.records.inspection import ModelInspection, Prediction
 from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, Placement
 from edgetpu_pipeline.report.inspect import parts
 from edgetpu_pipeline.report.inspect.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
-from edgetpu_pipeline.support.wording import counted
+from edgetpu_pipeline.support.wording import byte_size, counted, shape_text
 
 _GROUPS_SHOWN = 4
 _KINDS = {"full": "quantized", "partial": "partly quantized", "none": "float"}
@@ -24,7 +23,7 @@ _COLOURS = {"maps": GOOD, "unknown": DOUBTFUL, "refused": BAD}
 def model_view(model: ModelInspection, path: Path, every_operator: bool) -> RenderableType:
     kind = "float, with only its weights quantized" if model.weights_only else _KINDS[model.quantization]
     facts = (kind, "not compiled", counted(len(model.operators), "operator"))
-    heading = parts.title(path.name, *facts, in_bytes(model.size_bytes))
+    heading = parts.title(path.name, *facts, byte_size(model.size_bytes))
     final = model.once_quantized or model
     return parts.sections(
         Group(heading, parts.labelled([*parts.port_rows(model.inputs, model.outputs), *_float_tensors(model)])),
@@ -100,13 +99,13 @@ def _group_line(group: list[Placement]) -> Text:
 
 def _cost(cost: Cost) -> RenderableType:
     streamed = cost.streamed_bytes.value
-    fit = (f"about {in_bytes(streamed)} will be streamed at every run", DOUBTFUL) if streamed else "they fit its cache"
+    fit = (f"about {byte_size(streamed)} will be streamed at every run", DOUBTFUL) if streamed else "they fit its cache"
     return Group(
         text(("Cost", "bold"), ("  estimated, not measured", QUIET)),
         parts.labelled(
             [
                 ("Compute", f"{cost.macs.value / 1e6:,.{0 if cost.macs.value >= 1e7 else 2}f} million MACs"),
-                ("Weights", text(f"{in_bytes(cost.parameter_bytes.value)} on the Edge TPU: ", fit)),
+                ("Weights", text(f"{byte_size(cost.parameter_bytes.value)} on the Edge TPU: ", fit)),
                 ("Latency", Group(*map(_latency, cost.latency))),
             ]
         ),
@@ -131,7 +130,7 @@ def _operator_table(prediction: Prediction) -> RenderableType:
         return [
             text((str(place.index), QUIET)),
             text(place.kind),
-            text("x".join(map(str, place.output_shape))),
+            text(shape_text(place.output_shape)),
             text((verdict + rule, _COLOURS.get(verdict, DOUBTFUL))),
             text((place.layer, QUIET)),
         ]

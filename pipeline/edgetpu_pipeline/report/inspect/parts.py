@@ -7,8 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from edgetpu_pipeline.edgetpu.wording import printable
 from edgetpu_pipeline.records.inspection import Port
+from edgetpu_pipeline.support.wording import printable, shape_text
 
 GOOD, DOUBTFUL, BAD, QUIET = "green", "yellow", "red", "dim"
 Row = tuple[str, RenderableType]
@@ -63,6 +63,5 @@ def port_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Row]:
 
 
 def _port(port: Port) -> Text:
-    shape = "x".join("?" if size < 0 else str(size) for size in port.shape)
-    grid = f", scale {port.scale:.4g}, zero point {port.zero_point}" if port.scale else ""
-    return text(f"{port.dtype} {shape}".strip(), (f"  {port.name.partition(';')[0]}{grid}", QUIET))
+    qparams = f", scale {port.scale:.4g}, zero point {port.zero_point}" if port.scale else ""
+    return text(f"{port.dtype} {shape_text(port.shape)}", (f"  {port.name.partition(';')[0]}{qparams}", QUIET))

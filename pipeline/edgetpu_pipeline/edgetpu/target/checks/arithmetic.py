@@ -7,8 +7,8 @@ import numpy as np
 from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.edgetpu.target.evidence import documented, inferred, lacking, reported, rule, seen
 from edgetpu_pipeline.edgetpu.target.settings import Target
-from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.support.wording import shape_text
 
 _REDUCTIONS = "MEAN REDUCE_MAX REDUCE_MIN SUM"
 _AVERAGE_IN_STEPS = "Average in steps, with pooling. The build does."
@@ -111,7 +111,7 @@ def shuffled_weights(op: Operator, target: Target) -> str | None:
 )
 def large_dense(op: Operator, target: Target) -> str | None:
     if _rows(op.output) > 1 and op.input(0).size >= limits.REFUSED_DENSE_INPUTS:
-        return f"its input, {shape_of(op.input(0))}, is too large"
+        return f"its input, {shape_text(op.input(0).shape)}, is too large"
     return None
 
 
@@ -209,7 +209,7 @@ def reduction_over_batch(op: Operator, target: Target) -> str | None:
     remedy="Share alpha over the height and the width (in Keras, `shared_axes=[1, 2]`).",
 )
 def spatial_alpha(op: Operator, target: Target) -> str | None:
-    return f"its alpha is {shape_of(op.input(1))}" if _rows(op.input(1)) > 1 else None
+    return f"its alpha is {shape_text(op.input(1).shape)}" if _rows(op.input(1)) > 1 else None
 
 
 @rule(
@@ -245,7 +245,7 @@ def wide_softmax(op: Operator, target: Target) -> str | None:
     remedy="Reshape it to 1x1xNxC first.",
 )
 def softmax_of_batch(op: Operator, target: Target) -> str | None:
-    return f"{shape_of(op.output)} is a batch of rows" if op.output.rank == 2 and _rows(op.output) > 1 else None
+    return f"{shape_text(op.output.shape)} is a batch of rows" if op.output.rank == 2 and _rows(op.output) > 1 else None
 
 
 @rule(

@@ -8,8 +8,8 @@ from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.edgetpu.target.checks.tensors import activations
 from edgetpu_pipeline.edgetpu.target.evidence import documented, inferred, lacking, rule, seen
 from edgetpu_pipeline.edgetpu.target.settings import Target
-from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.support.wording import shape_text
 
 _STAY_IN_NHWC = "Keep feature maps in NHWC. The build removes needless transposes, and moves a flat head to the tail."
 _STRIDED_CONVOLUTION = "Use a convolution with that stride."
@@ -38,9 +38,8 @@ def _strides(op: Operator) -> set[int]:
 )
 def large_transpose(op: Operator, target: Target) -> str | None:
     if op.output.size > limits.REFUSED_TRANSPOSE_ELEMENTS:
-        return (
-            f"{shape_of(op.input(0))} is too large to transpose (over {limits.REFUSED_TRANSPOSE_ELEMENTS:,} elements)"
-        )
+        most = limits.REFUSED_TRANSPOSE_ELEMENTS
+        return f"{shape_text(op.input(0).shape)} is too large to transpose (over {most:,} elements)"
     return None
 
 
@@ -56,7 +55,11 @@ def borderline_transpose(op: Operator, target: Target) -> str | None:
     source = op.input(0)
     shallow = source.rank == 4 and source.shape[3] <= limits.SHALLOW_TRANSPOSE_CHANNELS
     proven = limits.PROVEN_SHALLOW_TRANSPOSE_ELEMENTS if shallow else limits.PROVEN_TRANSPOSE_ELEMENTS
-    return f"{shape_of(source)} is close to the largest size that can be transposed" if source.size > proven else None
+    return (
+        f"{shape_text(source.shape)} is close to the largest size that can be transposed"
+        if source.size > proven
+        else None
+    )
 
 
 @rule(
@@ -73,7 +76,7 @@ def large_flat_tensor(op: Operator, target: Target) -> str | None:
     flat = next((tensor for tensor in activations(op) if tensor.rank < 4 and is_large_and_flat(tensor)), None)
     if flat is None or _only_joins_rows(op):
         return None
-    return f"{shape_of(flat)} is too large for a flat tensor (over {limits.MAX_FLAT_ELEMENTS:,} elements)"
+    return f"{shape_text(flat.shape)} is too large for a flat tensor (over {limits.MAX_FLAT_ELEMENTS:,} elements)"
 
 
 @rule(
@@ -85,7 +88,7 @@ def large_flat_tensor(op: Operator, target: Target) -> str | None:
 )
 def borderline_flat_tensor(op: Operator, target: Target) -> str | None:
     flat = next(filter(is_large_and_flat, activations(op)), None)
-    return f"{shape_of(flat)} is large for a flat tensor" if flat else None
+    return f"{shape_text(flat.shape)} is large for a flat tensor" if flat else None
 
 
 @rule(
@@ -97,7 +100,7 @@ def borderline_flat_tensor(op: Operator, target: Target) -> str | None:
 )
 def large_reshape(op: Operator, target: Target) -> str | None:
     if op.input(0).shape[-1:] != op.output.shape[-1:] and op.output.size > limits.PROVEN_RESHAPE_ELEMENTS:
-        return f"{shape_of(op.input(0))} is larger than any tensor known to be reshaped so"
+        return f"{shape_text(op.input(0).shape)} is larger than any tensor known to be reshaped so"
     return None
 
 
@@ -124,7 +127,9 @@ def constant_in_concatenation(op: Operator, target: Target) -> str | None:
 )
 def split_of_batch(op: Operator, target: Target) -> str | None:
     source = op.input(1)
-    return f"it splits {shape_of(source)} on its first axis" if op.output.shape[:1] != source.shape[:1] else None
+    return (
+        f"it splits {shape_text(source.shape)} on its first axis" if op.output.shape[:1] != source.shape[:1] else None
+    )
 
 
 @rule(
@@ -214,4 +219,4 @@ def unproven_tile(op: Operator, target: Target) -> str | None:
     one_pixel = source.shape == (1, 1, 1, *op.output.shape[3:])
     if one_pixel and source.dtype == "uint8" and target.compiler_version >= 16:
         return None
-    return f"no TILE like this one, from {shape_of(source)} in {source.dtype}, has been seen"
+    return f"no TILE like this one, from {shape_text(source.shape)} in {source.dtype}, has been seen"

@@ -3,8 +3,8 @@
 from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.edgetpu.target.evidence import lacking, reported, rule, seen
 from edgetpu_pipeline.edgetpu.target.settings import Target
-from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.support.wording import shape_text
 
 _RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 _RESTATED = (
@@ -18,7 +18,7 @@ def _factors(op: Operator) -> set[float]:
 
 
 def _change(op: Operator) -> str:
-    return f"{shape_of(op.input(0))} to {shape_of(op.output)}"
+    return f"{shape_text(op.input(0).shape)} to {shape_text(op.output.shape)}"
 
 
 @rule(
@@ -55,7 +55,7 @@ def large_bilinear_factor(op: Operator, target: Target) -> str | None:
 )
 def large_bilinear_output(op: Operator, target: Target) -> str | None:
     if max(_factors(op)) > 1 and op.output.size >= limits.REFUSED_BILINEAR_ELEMENTS:
-        return f"its output, {shape_of(op.output)}, is too large"
+        return f"its output, {shape_text(op.output.shape)}, is too large"
     return None
 
 
@@ -82,4 +82,8 @@ def unproven_resize_factor(op: Operator, target: Target) -> str | None:
 )
 def unproven_resize_size(op: Operator, target: Target) -> str | None:
     proven = limits.PROVEN_BILINEAR_ELEMENTS if op.kind == "RESIZE_BILINEAR" else limits.PROVEN_NEAREST_ELEMENTS
-    return f"its output, {shape_of(op.output)}, is larger than any known to map" if op.output.size > proven else None
+    return (
+        f"its output, {shape_text(op.output.shape)}, is larger than any known to map"
+        if op.output.size > proven
+        else None
+    )

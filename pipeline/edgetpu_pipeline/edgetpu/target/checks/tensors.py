@@ -4,8 +4,8 @@ from edgetpu_pipeline.edgetpu.target.evidence import documented, inferred, lacki
 from edgetpu_pipeline.edgetpu.target.kinds import KINDS
 from edgetpu_pipeline.edgetpu.target.loadable import load_problem
 from edgetpu_pipeline.edgetpu.target.settings import Target
-from edgetpu_pipeline.edgetpu.wording import shape_of
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.support.wording import shape_text
 
 _EIGHT_BIT = ("int8", "uint8")
 _NOT_EIGHT_BIT = "it works on {}, and the Edge TPU takes only 8-bit integers"
@@ -89,7 +89,7 @@ def data_type(op: Operator, target: Target) -> str | None:
 )
 def outer_dimension(op: Operator, target: Target) -> str | None:
     deep = next((tensor for tensor in activations(op) if any(size > 1 for size in tensor.shape[:-3])), None)
-    return f"{shape_of(deep)} has an axis longer than 1 before its last three" if deep else None
+    return f"{shape_text(deep.shape)} has an axis longer than 1 before its last three" if deep else None
 
 
 @rule(
@@ -165,4 +165,4 @@ def unproven_version(op: Operator, target: Target) -> str | None:
 )
 def high_rank(op: Operator, target: Target) -> str | None:
     high = next((tensor for tensor in activations(op) if tensor.rank > 4), None)
-    return f"{shape_of(high)} has more than four axes" if high else None
+    return f"{shape_text(high.shape)} has more than four axes" if high else None
