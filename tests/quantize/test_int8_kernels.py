@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline.graph import Builder, Tensor
-from edgetpu_pipeline.quantize.kernels import COMPARISONS, KERNELS
+from edgetpu_pipeline.graph.kernels import COMPARISONS, KERNELS
 from edgetpu_pipeline.quantize.quantizer import UnsupportedOperatorError
 from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.helpers.quantizing import Case, kinds, normal

@@ -8,9 +8,8 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.rewrites import qparams as grids
-from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, data_input, resized
-from edgetpu_pipeline.rewrites.weights import bias_of, output_axis
+from edgetpu_pipeline.graph.qparams import qparams_of_unary, quantized_weights
+from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, resized
 
 CASES = []
 
@@ -143,13 +142,13 @@ def quantized(graph, dtype, feed):
         if tensor.is_constant:
             new[tensor] = new[tensor].but(data=grid.quantize(tensor.values, dtype))
     for op in graph.operators:
-        x = new.get(data_input(op))
+        x = new.get(op.data_input)
         if op.kind in ("LOGISTIC", "TANH", "SOFTMAX"):
-            new |= {t: new[t].but(quantization=grids.of_unary(op.kind, x)) for t in families[op.output]}
+            new |= {t: new[t].but(quantization=qparams_of_unary(op.kind, x)) for t in families[op.output]}
         if op.kind in (*WEIGHTED, "BATCH_MATMUL") and op.input(1).is_constant:
-            axis = output_axis(op) if "CONV" in op.kind else None
-            new[op.input(1)] = weights = grids.weights(op.input(1), x, axis)
-            if bias := bias_of(op):
+            axis = op.channel_axis if "CONV" in op.kind else None
+            new[op.input(1)] = weights = quantized_weights(op.input(1), x, axis)
+            if bias := op.bias:
                 new[bias] = Builder()._bias(bias.values, x, weights, bias.size)
     return graph.substitute(new)
 

@@ -6,8 +6,8 @@ import pytest
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import load_graph
+from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.passes import legalize, simplify
-from edgetpu_pipeline.rewrites.qparams import span
 from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.helpers.old_runtimes import run_on
 from tests.helpers.requirements import shared

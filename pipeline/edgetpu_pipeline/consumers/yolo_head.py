@@ -14,9 +14,8 @@ import numpy as np
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.importers.eight_bits import retyped, same_grid
+from edgetpu_pipeline.graph.qparams import qparams_covering, quantized_weights, retyped, same_qparams, span
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.region import averages_bins
 from edgetpu_pipeline.rewrites.tail.split import Split
 from edgetpu_pipeline.rewrites.versions import set_versions
@@ -111,12 +110,12 @@ def _joined(builder: Builder, levels: Sequence[Tensor], name: str, grid: Quantiz
     """In a float graph `grid` is a range for the quantizer to keep. In a quantized one the default is the widest."""
     like = levels[0].but(quantization=grid)
     if levels[0].is_quantized and grid is None:
-        lows, highs = zip(*map(grids.span, levels), strict=True)
-        shared = levels[0].quantization if all(same_grid(level, levels[0]) for level in levels) else None
-        like = like.but(quantization=shared or grids.covering(levels[0], min(lows), max(highs)))
+        lows, highs = zip(*map(span, levels), strict=True)
+        shared = levels[0].quantization if all(same_qparams(level, levels[0]) for level in levels) else None
+        like = like.but(quantization=shared or qparams_covering(levels[0], min(lows), max(highs)))
     rows = []
     for level in levels:
-        if level.is_quantized and not same_grid(level, like):
+        if level.is_quantized and not same_qparams(level, like):
             level = builder.unary("QUANTIZE", level, like.but(name=builder.name("shared"), shape=level.shape))
         rows.append(builder.reshape(level, (1, level.size // level.shape[3], level.shape[3])))
     shape = (1, sum(row.shape[1] for row in rows), rows[0].shape[2])
@@ -136,8 +135,8 @@ def _with_absent_class(builder: Builder, level: Tensor) -> Tensor:
     """Frigate ignores a tensor with one column, so a lone class gets a companion that never scores."""
     weights, grid = builder.constant(np.reshape([1, 0], (2, 1, 1, 1))), None
     if level.is_quantized:
-        low, high = grids.span(level)
-        weights, grid = grids.weights(weights, level, None), grids.covering(level, min(low, _ABSENT_LOGIT), high)
+        low, high = span(level)
+        weights, grid = quantized_weights(weights, level, None), qparams_covering(level, min(low, _ABSENT_LOGIT), high)
     both = Tensor(builder.name("classes"), (*level.shape[:3], 2), level.dtype, grid)
     return builder.conv(level, weights, [0, _ABSENT_LOGIT], out=both)
 

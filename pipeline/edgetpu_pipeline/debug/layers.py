@@ -10,7 +10,7 @@ from edgetpu_pipeline.debug.comparison import Comparison, LayerValues, stored_fe
 from edgetpu_pipeline.edgetpu.target.cost import macs
 from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
-from edgetpu_pipeline.quantize.kernels import kernel_of
+from edgetpu_pipeline.graph.kernels import kernel_of
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.support.progress import track
 from edgetpu_pipeline.support.sqnr import energies, energy, sqnr_db

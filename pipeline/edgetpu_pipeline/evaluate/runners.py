@@ -11,13 +11,12 @@ from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import PerThread
+from edgetpu_pipeline.graph.kinds import KEEPING_VALUES
 from edgetpu_pipeline.records.detection import BoxDecoder
 
 Outputs = tuple[np.ndarray, ...]
 # Stands in for the CPU: takes the model's raw inputs, and gives its raw outputs in the same order.
 Runner = Callable[[Iterable[Feed]], Iterator[Outputs]]
-
-_ONLY_MOVE_VALUES = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"}
 
 
 @dataclass(frozen=True)
@@ -104,6 +103,6 @@ def _coarsest_step(tensors: Sequence[Tensor]) -> float | None:
 def _copies_of(graph: Graph, tensor: Tensor) -> list[Tensor]:
     """A tensor, and those before it that hold the same values."""
     path = [tensor]
-    while (op := graph.producer(path[-1])) and op.kind in _ONLY_MOVE_VALUES:
+    while (op := graph.producer(path[-1])) and op.kind in KEEPING_VALUES:
         path.append(op.input(0))
     return path

@@ -1,7 +1,16 @@
-"""Families of operators that several rooms have to agree on."""
+"""Families of operators that several packages have to agree on."""
 
-WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+WEIGHTED = (*CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED")
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 TYPE_CHANGES = ("QUANTIZE", "DEQUANTIZE")
 READ_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"  # SSD's custom operator.
+
+# These only move values, and compute nothing.
+RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+REARRANGING = (*RESHAPING, "TRANSPOSE")
+SLICES = ("SLICE", "STRIDED_SLICE")
+SPLITS = ("SPLIT", "SPLIT_V", "UNPACK")
+JOINS = ("CONCATENATION", "PACK")
+KEEPING_VALUES = (*REARRANGING, *TYPE_CHANGES)  # The result has all the input's real values, and no others.

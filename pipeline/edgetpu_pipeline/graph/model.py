@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.tensor import Tensor
+
+_DATA_POSITIONS = {"SPLIT": 1, "TRANSPOSE_CONV": 2, "SELECT": 1, "SELECT_V2": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,25 @@ class Operator:
     def computed_inputs(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.operands if not tensor.is_constant)
 
+    @property
+    def data_input(self) -> Tensor:
+        """The operand that holds the values, as opposed to an axis, a shape or a condition."""
+        return self.input(_DATA_POSITIONS.get(self.kind, 0))
+
+    @property
+    def bias_position(self) -> int:
+        """Where a layer takes its bias. Its weights are always input 1."""
+        return 3 if self.kind == "TRANSPOSE_CONV" else 2
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.optional_input(self.bias_position) if self.kind in WEIGHTED else None
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of a layer's weights that runs over its output channels."""
+        return 3 if self.kind == "DEPTHWISE_CONV_2D" else 0
+
     def input(self, position: int) -> Tensor:
         tensor = self.inputs[position]
         assert tensor is not None, f"{self.kind} has no input {position}"
@@ -66,6 +88,9 @@ class Operator:
 
     def with_input(self, position: int, tensor: Tensor | None) -> "Operator":
         return replace(self, inputs=(*self.inputs[:position], tensor, *self.inputs[position + 1 :]))
+
+    def with_bias(self, bias: Tensor | None) -> "Operator":
+        return self.with_input(self.bias_position, bias)
 
     def substitute(self, tensors: Mapping[Tensor, Tensor]) -> "Operator":
         if not any(tensor in tensors for tensor in (*self.inputs, *self.outputs, *self.intermediates)):

@@ -7,9 +7,7 @@ The quantizer keeps these ranges, and calibrates the tensors that have none.
 """
 
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.graph.kinds import TYPE_CHANGES
-
-_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")
+from edgetpu_pipeline.graph.kinds import REARRANGING, TYPE_CHANGES
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -47,7 +45,7 @@ def _before_reshapes(graph: Graph) -> Graph:
     """The converter moves a fake quantization past a reshape. Hand its range back to the layer that learned it."""
     ranged: dict[Tensor, Tensor] = {}
     for op in reversed(graph.operators):
-        grid = ranged.get(op.output, op.output).quantization if op.kind in _REARRANGING else None
+        grid = ranged.get(op.output, op.output).quantization if op.kind in REARRANGING else None
         if grid and not op.input(0).quantization and not op.input(0).is_constant:
             ranged[op.input(0)] = op.input(0).but(quantization=grid)
     return graph.substitute(ranged)

@@ -9,8 +9,9 @@ from collections.abc import Collection
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kernels import real_inputs, real_outputs
+from edgetpu_pipeline.graph.kinds import RESHAPING
 from edgetpu_pipeline.graph.layers import layer_of
-from edgetpu_pipeline.quantize.kernels import real_inputs, real_outputs
 
 PINNED = 0
 
@@ -21,7 +22,6 @@ _CHANNELWISE = (
     *("RELU", "RELU6", "LEAKY_RELU", "PRELU", "ABS"),
 )
 _REDUCING = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
-_RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _COMBINING = ("ADD", "SUB", "MAXIMUM", "MINIMUM")
 
 
@@ -109,7 +109,7 @@ class _Ties:
         numbers = self.numbers[source]
         if op.kind in _CHANNELWISE or (op.kind in _REDUCING and not _is_last(op.input(1).values, source)):
             return numbers
-        if op.kind in (*_RESHAPING, "SPACE_TO_DEPTH"):
+        if op.kind in (*RESHAPING, "SPACE_TO_DEPTH"):
             return np.tile(numbers, _width(op.output) // len(numbers))
         if op.kind == "PAD":
             before, after = op.input(1).values[-1]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kernels import STATEFUL, real_inputs, real_outputs
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.layers import Layer
-from edgetpu_pipeline.quantize.kernels import STATEFUL, real_inputs, real_outputs
 
 _LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.
 _LEAST_BOUNDED_SCALE = 2.0**-24  # The bound of a ReLU6, in steps, must fit in 32 bits.

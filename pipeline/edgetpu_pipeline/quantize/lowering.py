@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
+from edgetpu_pipeline.graph.kernels import COMPARISONS, STATEFUL, UnsupportedOperatorError, kernel_of, real_outputs
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.layers import Layer
-from edgetpu_pipeline.quantize.kernels import COMPARISONS, STATEFUL, UnsupportedOperatorError, kernel_of, real_outputs
 from edgetpu_pipeline.quantize.limits import constant_grid
 from edgetpu_pipeline.quantize.qparams import Grids, span
 from edgetpu_pipeline.quantize.stateful import with_integer_state

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError
 from edgetpu_pipeline.quantize.qparams import span
 
 # Positions among an LSTM's inputs. Each range is in the order of the gates.

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.graph.kinds import CLAMPS
-from edgetpu_pipeline.rewrites.axes import SLICES
+from edgetpu_pipeline.graph.kinds import CLAMPS, SLICES
+from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, span
 from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.qparams import ACTIVATION_SPANS, span
 
 UNARY = (
     *CLAMPS,

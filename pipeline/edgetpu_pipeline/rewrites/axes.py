@@ -10,7 +10,6 @@ Order = tuple[int, ...]
 
 TO_NHWC: Order = (0, 2, 3, 1)
 TO_NCHW: Order = (0, 3, 1, 2)
-SLICES = ("SLICE", "STRIDED_SLICE")
 
 
 def permute(values: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -75,11 +74,7 @@ def axis_of(op: Operator) -> int | None:
     if op.kind in ("GATHER", "UNPACK"):
         return op.options["axis"] % op.input(0).rank
     axis = integers(op.input({"SPLIT": 0, "SPLIT_V": 2}.get(op.kind, 1)))
-    return axis[0] % data_input(op).rank if axis else None
-
-
-def data_input(op: Operator) -> Tensor:
-    return op.input({"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(op.kind, 0))
+    return axis[0] % op.data_input.rank if axis else None
 
 
 def reduced_axes(op: Operator) -> tuple[int, ...] | None:

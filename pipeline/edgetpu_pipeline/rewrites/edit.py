@@ -7,8 +7,14 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Operator, Tensor
 from edgetpu_pipeline.graph.builder import Operand
+from edgetpu_pipeline.graph.qparams import (
+    qparams_covering,
+    qparams_of_unary,
+    quantized_constant,
+    quantized_weights,
+    span_of,
+)
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.axes import moves_data, resized
 
 
@@ -46,7 +52,7 @@ class Edit(Builder):
 
     def spanning(self, tensor: Tensor, low: float, high: float, shape: Sequence[int] | None = None) -> Tensor:
         """A new tensor with the type of another, for values from `low` to `high`."""
-        return self.like(tensor, shape).but(quantization=grids.covering(tensor, low, high))
+        return self.like(tensor, shape).but(quantization=qparams_covering(tensor, low, high))
 
     def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """`x` in another shape, with no operator if none is needed."""
@@ -78,7 +84,7 @@ class Edit(Builder):
         shape = resized(x.shape, axis, len(indices))
         return self.emit("GATHER", [x, self.constant(indices, "int32")], shape, out or self.like(x, shape), axis=axis)
 
-    def on_grid_of(self, x: Tensor, other: Tensor) -> Tensor:
+    def with_qparams_of(self, x: Tensor, other: Tensor) -> Tensor:
         """`x` with the scale and zero point of `other`, for kernels that compare or copy stored values."""
         if not other.is_quantized or _type_of(x) == _type_of(other):
             return x
@@ -88,21 +94,21 @@ class Edit(Builder):
 
     def copy(self, x: Tensor, out: Tensor) -> Self:
         """Make `out` the values of `x`, whatever their shapes and grids."""
-        return self.forward(out, self.shaped(self.on_grid_of(x, out), out.shape))
+        return self.forward(out, self.shaped(self.with_qparams_of(x, out), out.shape))
 
     def unary(self, kind: str, x: Tensor, out: Tensor | None = None, **options: Any) -> Tensor:
         if out is None and x.is_quantized:
-            out = self.like(x).but(quantization=grids.of_unary(kind, x))
+            out = self.like(x).but(quantization=qparams_of_unary(kind, x))
         return super().unary(kind, x, out, **options)
 
     def binary(self, kind: str, a: Operand, b: Operand, out: Tensor | None = None, activation: str = "NONE") -> Tensor:
         x = next(operand for operand in (a, b) if isinstance(operand, Tensor))
         if not x.is_quantized:
             return super().binary(kind, a, b, out, activation)
-        a, b = (each if isinstance(each, Tensor) else grids.constant(self.constant(each), x) for each in (a, b))
-        out = out or self.spanning(x, *grids.span_of(kind, a, b, activation), np.broadcast_shapes(a.shape, b.shape))
+        a, b = (each if isinstance(each, Tensor) else quantized_constant(self.constant(each), x) for each in (a, b))
+        out = out or self.spanning(x, *span_of(kind, a, b, activation), np.broadcast_shapes(a.shape, b.shape))
         if kind in ("MAXIMUM", "MINIMUM"):
-            a, b = self.on_grid_of(a, out), self.on_grid_of(b, out)
+            a, b = self.with_qparams_of(a, out), self.with_qparams_of(b, out)
         return super().binary(kind, a, b, out, activation)
 
     def scaled(self, x: Tensor, factor: float, out: Tensor | None = None) -> Tensor:
@@ -110,7 +116,7 @@ class Edit(Builder):
 
     def joined(self, parts: Sequence[Tensor], axis: int, out: Tensor) -> Self:
         """Make `out` the concatenation of `parts`, of which there may be just one."""
-        parts = [self.on_grid_of(part, out) for part in parts]
+        parts = [self.with_qparams_of(part, out) for part in parts]
         if len(parts) == 1:
             return self.copy(parts[0], out)
         shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
@@ -122,7 +128,7 @@ class Edit(Builder):
     def weights(self, values: np.ndarray, x: Tensor, axis: int | None = 0) -> Tensor:
         """Weights for an operator that reads `x`. Where they are quantized, `axis` has a scale for each index."""
         weights = self.constant(np.ascontiguousarray(values))
-        return grids.weights(weights, x, axis) if x.is_quantized else weights
+        return quantized_weights(weights, x, axis) if x.is_quantized else weights
 
 
 def _type_of(tensor: Tensor) -> tuple[str, Any]:

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import KEEPING_VALUES, SLICES, SPLITS
 
-# These move values about, or change their type, and compute nothing.
-REARRANGING = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE"})
-SLICING = frozenset({"SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"})
-JOINING = frozenset({"CONCATENATION", "PACK"})
 ARITHMETIC = frozenset({"ADD", "SUB", "MUL", "DIV"})
 
 _BIN_COUNTS = range(4, 65)
@@ -51,7 +48,7 @@ def averages_bins(op: Operator, graph: Graph) -> bool:
 def lineage(tensor: Tensor, graph: Graph) -> Iterator[Tensor]:
     """A tensor, then those that it was rearranged or sliced from."""
     yield tensor
-    while (op := graph.producer(tensor)) and op.kind in REARRANGING | SLICING and op.computed_inputs:
+    while (op := graph.producer(tensor)) and op.kind in (*KEEPING_VALUES, *SLICES, *SPLITS) and op.computed_inputs:
         tensor = op.computed_inputs[0]
         yield tensor
 

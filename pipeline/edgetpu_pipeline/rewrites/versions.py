@@ -10,7 +10,8 @@ when the offender is gone.
 from collections.abc import Callable
 from dataclasses import replace
 
-from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph import Graph, Operator
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 
 _PLAIN_TYPES = frozenset({"float32", "int8", "uint8", "int32", "int64", "bool"})
 
@@ -28,16 +29,11 @@ _KINDS_BY_INT8_VERSION = {
 _INT8_VERSIONS = {kind: version for version, kinds in _KINDS_BY_INT8_VERSION.items() for kind in kinds.split()}
 # Version 1 of these has no int8 kernel, so on int8 they keep the version that they came with.
 _UNQUANTIZED_KINDS = frozenset({"DIV", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "NEG", "POW", "ROUND", "SQRT", "SQUARE"})
-_WEIGHTED_KINDS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL"})
-
-
-def _data(op: Operator) -> Tensor:
-    """The operand whose type picks the kernel."""
-    return op.input({"SPLIT": 1, "TRANSPOSE_CONV": 2, "SELECT": 1, "SELECT_V2": 1}.get(op.kind, 0))
+_WEIGHTED_KINDS = (*WEIGHTED, "BATCH_MATMUL")
 
 
 def _of_type(dtype: str) -> Callable[[Operator], bool]:
-    return lambda op: _data(op).dtype == dtype
+    return lambda op: op.data_input.dtype == dtype
 
 
 def _with_option(*names: str) -> Callable[[Operator], bool]:
@@ -45,7 +41,7 @@ def _with_option(*names: str) -> Callable[[Operator], bool]:
 
 
 def _above_rank_4(op: Operator) -> bool:
-    return _data(op).rank > 4
+    return op.data_input.rank > 4
 
 
 def _broadcasts_above_rank_4(op: Operator) -> bool:
@@ -59,7 +55,7 @@ def _is_dilated(op: Operator) -> bool:
 # What else raises a version: the kind, the version, and the feature that needs it.
 _FEATURES: tuple[tuple[str, int, Callable[[Operator], bool]], ...] = (
     ("ADD", 4, _of_type("int64")),
-    ("BATCH_TO_SPACE_ND", 3, lambda op: _data(op).rank != 4),
+    ("BATCH_TO_SPACE_ND", 3, lambda op: op.data_input.rank != 4),
     ("BROADCAST_TO", 2, lambda op: True),  # No runtime has its version 1.
     ("CONV_2D", 6, lambda op: op.input(0).shape[-1:] != op.input(1).shape[-1:]),
     ("DEPTHWISE_CONV_2D", 2, _is_dilated),
@@ -80,7 +76,7 @@ _FEATURES: tuple[tuple[str, int, Callable[[Operator], bool]], ...] = (
     ("REVERSE_V2", 2, _of_type("bool")),
     ("SELECT_V2", 2, lambda op: op.output.rank > 4),
     ("SLICE", 5, _above_rank_4),
-    ("SPACE_TO_BATCH_ND", 3, lambda op: _data(op).rank != 4),
+    ("SPACE_TO_BATCH_ND", 3, lambda op: op.data_input.rank != 4),
     ("SPLIT", 3, _of_type("int32")),
     ("STRIDED_SLICE", 3, _of_type("bool")),
     ("STRIDED_SLICE", 4, _above_rank_4),
@@ -90,7 +86,7 @@ _FEATURES: tuple[tuple[str, int, Callable[[Operator], bool]], ...] = (
     ("SUB", 4, _of_type("int64")),
     ("TRANSPOSE", 3, _of_type("bool")),
     ("TRANSPOSE", 4, _above_rank_4),
-    ("TRANSPOSE", 6, lambda op: _data(op).rank > 5),
+    ("TRANSPOSE", 6, lambda op: op.data_input.rank > 5),
     ("TRANSPOSE_CONV", 3, lambda op: op.optional_input(3) is not None),
     ("TRANSPOSE_CONV", 4, lambda op: op.activation != "NONE"),
     ("UNPACK", 2, _of_type("uint8")),
@@ -113,7 +109,7 @@ def lowest_version(op: Operator) -> int:
     """An operator of a kind or a type that is not tabled here keeps its version."""
     if not _is_tabled(op):
         return op.version
-    by_type = _INT8_VERSIONS[op.kind] if _data(op).dtype == "int8" else 1
+    by_type = _INT8_VERSIONS[op.kind] if op.data_input.dtype == "int8" else 1
     return max([by_type, *(version for kind, version, is_used in _FEATURES if kind == op.kind and is_used(op))])
 
 
@@ -122,9 +118,9 @@ def _is_tabled(op: Operator) -> bool:
     if any(tensor.dtype not in _PLAIN_TYPES or tensor.sparsity for tensor in tensors):
         return False
     if op.kind in _UNQUANTIZED_KINDS:
-        return not _data(op).is_quantized
+        return not op.data_input.is_quantized
     if op.kind in _WEIGHTED_KINDS:
-        return _data(op).is_float == op.input(1).is_float
+        return op.data_input.is_float == op.input(1).is_float
     if op.kind in ("QUANTIZE", "DEQUANTIZE"):
         return not any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)
     return op.kind in _INT8_VERSIONS

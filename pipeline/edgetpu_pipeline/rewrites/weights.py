@@ -8,17 +8,14 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.rewrites.axes import data_input
-
-CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def has_weights(op: Operator) -> bool:
     """Whether an operator has constant weights and bias, in the plain layout, and in the domain of its input."""
     if op.kind not in WEIGHTED or op.options.get("weights_format"):
         return False
-    weights, bias = op.input(1), bias_of(op)
-    plain = weights.is_constant and weights.sparsity is None and weights.dtype == data_input(op).dtype
+    weights, bias = op.input(1), op.bias
+    plain = weights.is_constant and weights.sparsity is None and weights.dtype == op.data_input.dtype
     if weights.dtype == "int8" and weights.quantization and any(weights.quantization.zero_points):
         return False  # Quantized as an activation, which no convolution takes.
     return plain and (bias is None or bias.is_constant)
@@ -33,27 +30,15 @@ def groups(op: Operator) -> int:
     return op.input(0).shape[3] // op.input(1).shape[3] if op.kind == "CONV_2D" else 1
 
 
-def output_axis(op: Operator) -> int:
-    return 3 if op.kind == "DEPTHWISE_CONV_2D" else 0
-
-
-def bias_of(op: Operator) -> Tensor | None:
-    return op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2)
-
-
 def bias_values(op: Operator) -> np.ndarray:
-    bias = bias_of(op)
-    return bias.values.ravel() if bias else np.zeros(op.input(1).shape[output_axis(op)], np.float32)
-
-
-def with_bias(op: Operator, bias: Tensor | None) -> Operator:
-    return op.with_input(3 if op.kind == "TRANSPOSE_CONV" else 2, bias)
+    bias = op.bias
+    return bias.values.ravel() if bias else np.zeros(op.input(1).shape[op.channel_axis], np.float32)
 
 
 def with_values(op: Operator, weights: np.ndarray, bias: np.ndarray) -> Operator:
     """A float operator with other weights and another bias."""
     new_bias = Tensor.constant(f"{op.origin}/bias", bias.astype(np.float32))
-    return with_bias(op.with_input(1, holding(op.input(1), weights)), new_bias)
+    return op.with_input(1, holding(op.input(1), weights)).with_bias(new_bias)
 
 
 def holding(weights: Tensor, values: np.ndarray) -> Tensor:
@@ -73,8 +58,8 @@ def take(constant: Tensor, indices: Sequence[int] | np.ndarray, axis: int) -> Te
 
 def take_outputs(op: Operator, channels: Sequence[int] | np.ndarray) -> Operator:
     """The operator with the weights and the bias of some output channels only."""
-    op = op.with_input(1, take(op.input(1), channels, output_axis(op)))
-    return with_bias(op, take(bias, channels, 0)) if (bias := bias_of(op)) else op
+    op = op.with_input(1, take(op.input(1), channels, op.channel_axis))
+    return op.with_bias(take(bias, channels, 0)) if (bias := op.bias) else op
 
 
 def rearranged(weights: Tensor, data: np.ndarray, channel_axis: int) -> Tensor:

@@ -20,7 +20,7 @@ def macs(op: Operator) -> int:
         case "DEPTHWISE_CONV_2D":
             return op.output.size * math.prod(op.input(1).shape[1:3])
         case "TRANSPOSE_CONV":
-            return op.input(2).size * math.prod(op.input(1).shape[:3])
+            return op.data_input.size * math.prod(op.input(1).shape[:3])
         case "BATCH_MATMUL":
             return op.output.size * op.input(0).shape[-2 if op.options.get("adj_x") else -1]
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
@@ -67,10 +67,9 @@ def _elements_handled(op: Operator) -> int:
 def parameter_bytes(operators: list[Operator]) -> int:
     sizes: dict[Tensor, int] = {}
     for op in operators:
-        bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2) if macs(op) else None
         for tensor in op.operands:
-            if tensor.is_constant and (tensor.is_float or tensor.quantization or tensor is bias):
-                sizes[tensor] = tensor.size * (4 if tensor is bias else 1)
+            if tensor.is_constant and (tensor.is_float or tensor.quantization or tensor is op.bias):
+                sizes[tensor] = tensor.size * (4 if tensor is op.bias else 1)
     return sum(sizes.values())
 
 

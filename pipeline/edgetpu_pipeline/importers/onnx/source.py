@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.importers.eight_bits import is_8_bit
+from edgetpu_pipeline.graph.qparams import is_8_bit
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx
 from edgetpu_pipeline.importers.onnx.quantized.activations import in_one_type, with_grids_on_inputs, with_hidden_relus
 from edgetpu_pipeline.importers.onnx.quantized.constants import with_plain_constants, with_usable_grids

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import uniform
-from edgetpu_pipeline.rewrites.axes import SLICES, along, axis_of, data_input, slice_ranges
+from edgetpu_pipeline.rewrites.axes import along, axis_of, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_of
 
 
 class _Piece(NamedTuple):
@@ -48,7 +48,7 @@ def _product(part: Tensor, graph: Draft) -> Operator | None:
     op = graph.private_producer(part, "FULLY_CONNECTED")
     if op is None or op.input(1).is_constant or op.activation != "NONE" or op.output.rank < 2:
         return None
-    bias = bias_of(op)
+    bias = op.bias
     return op if bias is None or uniform(bias) == 0 else None
 
 
@@ -62,7 +62,7 @@ def _piece(matrix: Tensor, graph: Draft) -> _Piece | None:
     cut = graph.producer(matrix, "SPLIT", "UNPACK", *SLICES)
     if cut is None:
         return None
-    whole = data_input(cut)
+    whole = cut.data_input
     if cut.kind not in SLICES:
         outermost = math.prod(whole.shape[: axis_of(cut)]) == 1
         return _Piece(whole, cut.outputs.index(matrix), transposed) if outermost else None

@@ -11,7 +11,7 @@ from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_values, can_rescale, has_weights, output_axis, with_values
+from edgetpu_pipeline.rewrites.weights import bias_values, can_rescale, has_weights, with_values
 
 
 @rewrite("batch-norm", "A constant scale or shift fits into the weights before it.", AFFINE)
@@ -22,6 +22,6 @@ def batch_norm(op: Operator, graph: Draft) -> Edit | None:
     if layer.activation != "NONE" or not (only_shifts or can_rescale(layer)):
         return None
     weights = layer.input(1)
-    per_output = line.scale.reshape([-1 if axis == output_axis(layer) else 1 for axis in range(weights.rank)])
+    per_output = line.scale.reshape([-1 if axis == layer.channel_axis else 1 for axis in range(weights.rank)])
     folded = with_values(layer, weights.values * per_output, bias_values(layer) * line.scale + line.shift)
     return Edit(op).add(folded.with_options(fused_activation_function=op.activation).but(outputs=op.outputs))

@@ -10,7 +10,8 @@ GATHER does not map, and in the weights a shuffle costs nothing. It passes throu
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.rewrites.axes import SLICES, along, axis_of, data_input, slice_ranges
+from edgetpu_pipeline.graph.kinds import SLICES
+from edgetpu_pipeline.rewrites.axes import along, axis_of, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -35,7 +36,7 @@ def channel_shuffle(op: Operator, graph: Draft) -> Edit | None:
 
 def picked_channels(op: Operator) -> list[np.ndarray]:
     """For each output, the channels that it takes, if picking channels is all that the operator does."""
-    x = data_input(op)
+    x = op.data_input
     if op.computed_inputs != (x,) or not x.rank or any(out.shape[:-1] != x.shape[:-1] for out in op.outputs):
         return []
     every = np.arange(x.shape[-1])
@@ -61,7 +62,7 @@ def _absorb(reader: Operator, x: Tensor, channels: np.ndarray, new: Edit) -> boo
     if reader.kind != "DEPTHWISE_CONV_2D":
         weights = np.zeros((*reader.input(1).shape[:-1], x.shape[-1]), np.float32)
         weights[..., channels] = reader.input(1).values
-        new.add(reader.with_input(1, holding(reader.input(1), weights)).substitute({data_input(reader): x}))
+        new.add(reader.with_input(1, holding(reader.input(1), weights)).substitute({reader.data_input: x}))
         return True
     if len(channels) != x.shape[-1]:
         return False

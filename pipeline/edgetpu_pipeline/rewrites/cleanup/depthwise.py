@@ -8,11 +8,12 @@ Converters unroll grouped convolutions so, and hundreds of thin operators are sl
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
 from edgetpu_pipeline.rewrites.axes import axis_of
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS, bias_values, has_weights, settings
+from edgetpu_pipeline.rewrites.weights import bias_values, has_weights, settings
 
 
 @rewrite("depthwise", "One depthwise convolution does the work of one for each channel.", ["CONCATENATION"])

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
-from edgetpu_pipeline.rewrites.axes import SLICES, along, as_feature_map, order_of, slice_ranges
+from edgetpu_pipeline.rewrites.axes import along, as_feature_map, order_of, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

@@ -9,7 +9,7 @@ Other rewrites count on this one, and do not check whether a pad or a slice of t
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, REDUCTIONS, affine, lower_bound
-from edgetpu_pipeline.rewrites.axes import data_input, integers, slice_ranges
+from edgetpu_pipeline.rewrites.axes import integers, slice_ranges
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -43,4 +43,4 @@ def _keeps_values(op: Operator, x: Tensor) -> bool:
         return slice_ranges(op) == [range(size) for size in x.shape]
     if op.kind == "GATHER":
         return integers(op.input(1)) == tuple(range(x.shape[op.options["axis"]]))
-    return op.kind == "CONCATENATION" or x is data_input(op)
+    return op.kind == "CONCATENATION" or x is op.data_input

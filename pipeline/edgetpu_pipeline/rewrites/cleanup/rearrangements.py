@@ -15,7 +15,8 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.rewrites.axes import SLICES, TO_NHWC, Order, data_input, inverse, is_feature_map, resized
+from edgetpu_pipeline.graph.kinds import SLICES
+from edgetpu_pipeline.rewrites.axes import TO_NHWC, Order, inverse, is_feature_map, resized
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -60,7 +61,7 @@ def _runs(last: Operator, graph: Draft) -> Iterator[tuple[Tensor, list[Operator]
 
 
 def _only_moves(op: Operator) -> bool:
-    moved = op.operands if op.kind in ("PACK", "CONCATENATION") else (data_input(op),)
+    moved = op.operands if op.kind in ("PACK", "CONCATENATION") else (op.data_input,)
     grids = {tensor.quantization for tensor in (*moved, *op.outputs) if tensor.is_quantized}
     return op.computed_inputs == moved and len(grids) <= 1 and op.activation == "NONE"
 

@@ -6,12 +6,11 @@ from itertools import accumulate
 from operator import mul
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, ON_THE_LAST_AXIS, REDUCTIONS
 from edgetpu_pipeline.rewrites.axes import (
-    SLICES,
     Order,
     axis_of,
-    data_input,
     inverse,
     moves_data,
     order_of,
@@ -72,7 +71,7 @@ def _follows(op: Operator, order: Order) -> bool:
         return (ranges := slice_ranges(op)) is not None and op.output.shape == tuple(map(len, ranges))
     if op.kind == "GATHER":
         return op.input(1).is_constant and op.input(1).rank == 1 and not op.options["batch_dims"]
-    return op.kind in (*_PER_AXIS, *_AXIS_POSITIONS) and op.computed_inputs == (data_input(op),)
+    return op.kind in (*_PER_AXIS, *_AXIS_POSITIONS) and op.computed_inputs == (op.data_input,)
 
 
 def restate(op: Operator, order: Order, moved: Mapping[Tensor, Tensor], new: Edit) -> None:

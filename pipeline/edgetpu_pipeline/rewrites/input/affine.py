@@ -14,10 +14,10 @@ import numpy as np
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE
-from edgetpu_pipeline.rewrites.axes import SLICES
 from edgetpu_pipeline.rewrites.engine import Rewritten, checked
 
 _REASON = "The model's own float normalization is merged into the mean and std, so that pixels are rounded only once."

@@ -11,11 +11,10 @@ import numpy as np
 
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
-from edgetpu_pipeline.importers.eight_bits import is_8_bit
+from edgetpu_pipeline.graph.qparams import Span, is_8_bit, quantized_weights, span
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.rewrites.repairs.io_types import with_input_type
 
@@ -60,7 +59,7 @@ def with_unit_input(graph: Graph) -> Graph:
     unit = Quantization.of(1 / 255, np.iinfo(x.dtype).min)
     if x.quantization.zero_point == unit.zero_point and np.isclose(x.quantization.scale, unit.scale, rtol=1e-6, atol=0):
         return graph
-    black, white = grids.span(x)
+    black, white = span(x)
     channels = x.shape[-1]
     return _with_mixer(graph, x, unit, np.eye(channels) * (white - black), np.full(channels, black))
 
@@ -72,7 +71,7 @@ def _normalized(pixel: int, image: Preprocessing) -> np.ndarray:
 
 def _holds_pixels(x: Tensor, image: Preprocessing, most_steps: float) -> bool:
     assert x.quantization
-    black, white = grids.span(x)
+    black, white = span(x)
     error = max(np.abs(_normalized(0, image) - black).max(), np.abs(_normalized(255, image) - white).max())
     return not image.bgr and error <= most_steps * x.quantization.scale
 
@@ -99,7 +98,7 @@ def _with_mixer(graph: Graph, x: Tensor, grid: Quantization, matrix: np.ndarray,
     pixels, channels = x.but(quantization=grid), len(offsets)
     builder = Builder(x.name)
     real = builder.constant(matrix.reshape(channels, 1, 1, channels))
-    weights = _suiting_the_offsets(real, offsets) if x.dtype == "int8" else grids.weights(real, pixels, axis=0)
+    weights = _suiting_the_offsets(real, offsets) if x.dtype == "int8" else quantized_weights(real, pixels, axis=0)
     if x.rank == 4:
         builder.conv(pixels, weights, offsets, out=x)
     else:
@@ -124,18 +123,18 @@ def _prefixed(graph: Graph, x: Tensor, pixels: Tensor, builder: Builder) -> Grap
     return graph.substitute({x: x.but(name=f"{x.name}/normalized")}).with_unique_names()
 
 
-def _overlap(a: grids.Span, b: grids.Span) -> float:
+def _overlap(a: Span, b: Span) -> float:
     return (min(a[1], b[1]) - max(a[0], b[0])) / (max(a[1], b[1]) - min(a[0], b[0]))
 
 
-def _described(span: grids.Span) -> str:
+def _described(span: Span) -> str:
     names = [name for name, usual in _NAMED_SPANS.items() if _overlap(span, usual) > _SAME_SPAN_OVERLAP]
     return f"{span[0]:.3g} to {span[1]:.3g}" + (f" (as with {names[0]})" if names else "")
 
 
 def _contradiction(x: Tensor, spec: InputSpec) -> Notice | None:
     assert spec.image
-    calibrated = grids.span(x)
+    calibrated = span(x)
     # A grid always holds zero, so that much is no contradiction.
     stated = min(_normalized(0, spec.image).min(), 0), max(_normalized(255, spec.image).max(), 0)
     reduced = (calibrated[0], sum(calibrated) / 2)  # With a reduced range, as for fbgemm, half the levels are spare.
@@ -150,7 +149,7 @@ def _contradiction(x: Tensor, spec: InputSpec) -> Notice | None:
 
 
 def _unusual_range(x: Tensor, spec: InputSpec) -> Notice | None:
-    calibrated = grids.span(x)
+    calibrated = span(x)
     if any(_overlap(calibrated, plain) > _SAME_SPAN_OVERLAP for plain in _PLAIN_SPANS):
         return None
     return Notice(

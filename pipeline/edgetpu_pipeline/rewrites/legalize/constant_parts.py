@@ -27,7 +27,7 @@ def constant_parts(op: Operator, graph: Draft) -> Edit | None:
     constants = np.concatenate([t.values if t.is_constant else np.zeros(t.shape) for t in op.operands], axis)
     if not constants.any():
         return new.joined(parts, axis, y)
-    spaced = new.concat([new.on_grid_of(part, y) for part in parts], axis) if len(parts) > 1 else parts[0]
+    spaced = new.concat([new.with_qparams_of(part, y) for part in parts], axis) if len(parts) > 1 else parts[0]
     vector = constants.reshape(-1, y.shape[-1])[0]
     new.binary("ADD", spaced, vector if (constants == vector).all() else constants, y)
     return new

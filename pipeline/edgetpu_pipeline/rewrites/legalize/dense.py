@@ -13,7 +13,7 @@ from edgetpu_pipeline.rewrites.axes import as_feature_map
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_of, has_weights
+from edgetpu_pipeline.rewrites.weights import has_weights
 
 # The deepest convolutions in common networks. A FULLY_CONNECTED is seen to map with 94,400 inputs.
 _MOST_CHANNELS = 4096
@@ -32,7 +32,7 @@ def dense(op: Operator, graph: Draft) -> Edit | None:
     rows = as_feature_map(x.shape if x.shape[-1] == depth else (x.size // depth, depth))
     result = new.like(op.output, (*rows[:3], units))
     kernel = new.shaped(weights, (units, 1, 1, depth))
-    new.conv(new.shaped(x, rows), kernel, bias_of(op), padding="VALID", activation=op.activation, out=result)
+    new.conv(new.shaped(x, rows), kernel, op.bias, padding="VALID", activation=op.activation, out=result)
     new.copy(result, op.output)
     if graph.improves(op, new):
         return new

@@ -14,7 +14,7 @@ from edgetpu_pipeline.rewrites.axes import along, resized
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_of, groups, has_weights, holding, rearranged, settings, take_outputs
+from edgetpu_pipeline.rewrites.weights import groups, has_weights, holding, rearranged, settings, take_outputs
 
 _LANES = 64
 
@@ -29,7 +29,7 @@ def grouped_convolution(op: Operator, graph: Draft) -> Edit | None:
     new = Edit(op)
     if depth == 1:
         kernel = rearranged(weights, np.asarray(weights.data).transpose(3, 1, 2, 0), channel_axis=3)
-        new.conv(x, kernel, bias_of(op), depthwise=True, out=op.output, **settings(op))
+        new.conv(x, kernel, op.bias, depthwise=True, out=op.output, **settings(op))
         return new
     together = max(_LANES // max(depth, units), 1)
     parts = []
@@ -39,7 +39,7 @@ def grouped_convolution(op: Operator, graph: Draft) -> Edit | None:
         kernel = holding(conv.input(1), _block_diagonal(conv.input(1).values, last - first))
         part = new.sliced(x, along(x, 3, range(first * depth, last * depth)))
         parts.append(new.like(op.output, resized(op.output.shape, 3, kernel.shape[0])))
-        new.conv(part, kernel, bias_of(conv), out=parts[-1], **settings(op))
+        new.conv(part, kernel, conv.bias, out=parts[-1], **settings(op))
     return new.joined(parts, 3, op.output)
 
 

@@ -7,7 +7,7 @@ The tensor is seen as a feature map first, so that no slice is taken along the b
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.axes import along, axis_of, data_input, map_with_axis
+from edgetpu_pipeline.rewrites.axes import along, axis_of, map_with_axis
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
@@ -15,7 +15,7 @@ from edgetpu_pipeline.rewrites.engine import rewrite
 
 @rewrite("splits", "Slices of a feature map are proven to map.", ["SPLIT", "SPLIT_V", "UNPACK"], for_unmapped=True)
 def splits(op: Operator, graph: Draft) -> Edit | None:
-    x, axis = data_input(op), axis_of(op)
+    x, axis = op.data_input, axis_of(op)
     if axis is None or not is_real(x) or not all(part.size for part in op.outputs):
         return None
     new = Edit(op)

@@ -13,7 +13,7 @@ from edgetpu_pipeline.rewrites.axes import is_feature_map
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_of, has_weights, take
+from edgetpu_pipeline.rewrites.weights import has_weights, take
 
 
 @rewrite("wide-dense", "So many inputs map only in parts.", ["FULLY_CONNECTED"], for_unmapped=True)
@@ -31,6 +31,6 @@ def wide_dense(op: Operator, graph: Draft) -> Edit | None:
     for start in range(0, x.shape[1], band):
         part = new.slice(x, 1, start, min(start + band, x.shape[1]))
         weights = take(op.input(1), range(start * row, start * row + part.size), 1)
-        sums.append(new.dense(new.shaped(part, (1, part.size)), weights, None if sums else bias_of(op)))
+        sums.append(new.dense(new.shaped(part, (1, part.size)), weights, None if sums else op.bias))
     total = reduce(partial(new.binary, "ADD"), sums[:-1])
     return new.copy(new.binary("ADD", total, sums[-1], activation=op.activation), op.output)

@@ -9,13 +9,12 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
+from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, Span, is_8_bit, same_qparams
 from edgetpu_pipeline.rewrites.cleanup.activations import HOSTS, clamp_of
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by
-from edgetpu_pipeline.rewrites.qparams import ACTIVATION_SPANS, Span
 
 CLAMPING = (*CLAMPS, "MAXIMUM", "MINIMUM")
 
@@ -25,13 +24,13 @@ def clamp_on_steps(op: Operator, graph: Draft) -> Edit | None:
     if not (clamp := rounded_by(op, graph, *CLAMPING)) or not clamp_of(clamp):
         return None
     edit = Edit(op)
-    stored = {x: edit.on_grid_of(x, op.output) for x in clamp.operands}
+    stored = {x: edit.with_qparams_of(x, op.output) for x in clamp.operands}
     return edit.add(clamp.substitute(stored).but(outputs=op.outputs))
 
 
 @rewrite("free-clamp", "The grid, or the operator before it, does the work of the clamp.", CLAMPING)
 def free_clamp(op: Operator, graph: Draft) -> Edit | None:
-    if not (is_8_bit(y := op.output) and (clamp := clamp_of(op)) and same_grid(x := clamp[0], y)):
+    if not (is_8_bit(y := op.output) and (clamp := clamp_of(op)) and same_qparams(x := clamp[0], y)):
         return None
     wanted = _in_steps(clamp[1], y)
     if wanted == _in_steps(ACTIVATION_SPANS["NONE"], y):

@@ -10,14 +10,13 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.importers.eight_bits import retyped
-from edgetpu_pipeline.rewrites.axes import data_input
+from edgetpu_pipeline.graph.qparams import retyped
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import add_writing, in_type, rounded_by, steps_of, stored_constant
 from edgetpu_pipeline.rewrites.repairs.bias import product_scales, with_int32_bias
-from edgetpu_pipeline.rewrites.weights import bias_of, has_weights, output_axis
+from edgetpu_pipeline.rewrites.weights import has_weights
 
 _SAME_SCALE = 1e-6  # A product of two scales, rounded to float32 in one order or another.
 
@@ -25,24 +24,24 @@ _SAME_SCALE = 1e-6  # A product of two scales, rounded to float32 in one order o
 def layer_between_grids(quantize: Operator, graph: Draft) -> Operator | None:
     """The float layer that `quantize` rounds, if its input is on a grid too."""
     layer = rounded_by(quantize, graph, *WEIGHTED)
-    return layer if layer and has_weights(layer) and steps_of(data_input(layer), graph) else None
+    return layer if layer and has_weights(layer) and steps_of(layer.data_input, graph) else None
 
 
 @rewrite("integer-layer", "The layer keeps the source's integer weights, bias and grids.", ["QUANTIZE"])
 def integer_layer(op: Operator, graph: Draft) -> Edit | None:
     if not (layer := layer_between_grids(op, graph)) or not (grid := layer.input(1).quantization):
         return None
-    x, weights = steps_of(data_input(layer), graph), stored_constant(layer.input(1))
+    x, weights = steps_of(layer.data_input, graph), stored_constant(layer.input(1))
     assert x
     dtype = "int8" if grid.per_channel else "uint8" if grid.zero_point else x.dtype
     edit = Edit(layer)
-    layer = layer.substitute({data_input(layer): in_type(x, dtype, edit), layer.input(1): retyped(weights, dtype)})
+    layer = layer.substitute({layer.data_input: in_type(x, dtype, edit), layer.input(1): retyped(weights, dtype)})
     return add_writing(layer if _can_keep_bias(layer) else with_int32_bias(layer), op.output, dtype, edit)
 
 
 def _can_keep_bias(layer: Operator) -> bool:
     """Whether it counts in steps of the products, and leaves room for their largest sum."""
-    bias = bias_of(layer)
+    bias = layer.bias
     if bias is None or bias.data is None or not (bias.is_quantized and bias.quantization):
         return False
     own, needed = np.array(bias.quantization.scales), product_scales(layer)
@@ -55,5 +54,5 @@ def _largest_sums(layer: Operator) -> np.ndarray:
     weights: Tensor = layer.input(1)
     assert weights.data is not None and weights.quantization
     sizes = np.abs(weights.data.astype(np.int16) - weights.quantization.zero_points[0])
-    others = tuple(axis for axis in range(weights.rank) if axis != output_axis(layer))
+    others = tuple(axis for axis in range(weights.rank) if axis != layer.channel_axis)
     return sizes.sum(others, np.int64) * 255

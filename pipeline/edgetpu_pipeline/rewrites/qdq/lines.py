@@ -13,6 +13,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
 from edgetpu_pipeline.rewrites.axes import as_feature_map, inverse, order_of
 from edgetpu_pipeline.rewrites.cleanup.activations import clamp_of
@@ -22,8 +23,7 @@ from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.qdq.clamps import CLAMPING
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
-from edgetpu_pipeline.rewrites.qparams import ACTIVATION_SPANS, Span
-from edgetpu_pipeline.rewrites.weights import bias_values, has_weights, output_axis, with_bias
+from edgetpu_pipeline.rewrites.weights import bias_values, has_weights
 
 _SCALING = (*AFFINE, "DIV", "NEG")
 _UNBOUNDED = ACTIVATION_SPANS["NONE"]
@@ -80,7 +80,7 @@ def rescaled_layer(op: Operator, graph: Draft) -> Edit | None:
     edit = Edit(op)
     bias = edit.constant(bias_values(layer) * line.scale + line.shift)
     y = edit.like(layer.output)
-    edit.add(with_bias(layer.with_input(1, _scaled_weights(layer, line.scale)), bias).but(outputs=(y,)))
+    edit.add(layer.with_input(1, _scaled_weights(layer, line.scale)).with_bias(bias).but(outputs=(y,)))
     return edit.forward(op.output, _clamped(y, line.bounds, edit))
 
 
@@ -132,7 +132,7 @@ def _clamped(x: Tensor, bounds: Span, edit: Edit) -> Tensor:
 
 def _scaled_weights(layer: Operator, factors: np.ndarray) -> Tensor:
     """They keep their steps where a grid can say so. Otherwise they have none, and are rounded anew."""
-    weights, axis = layer.input(1), output_axis(layer)
+    weights, axis = layer.input(1), layer.channel_axis
     grid = weights.quantization
     assert grid
     if np.allclose(factors, 1, rtol=0, atol=_AS_GOOD_AS_ONE):

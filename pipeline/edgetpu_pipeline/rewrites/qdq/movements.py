@@ -7,12 +7,11 @@ So each conversion moves up to the operator that computes, or meets another one 
 """
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
+from edgetpu_pipeline.graph.qparams import is_8_bit, same_qparams, span
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
-from edgetpu_pipeline.rewrites.qparams import span
 
 _MOVING = (
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER", "TILE", "REVERSE_V2"),
@@ -41,7 +40,7 @@ def early_quantize(op: Operator, graph: Draft) -> Edit | None:
     if moving is None or moving.activation != "NONE":
         return None
     edit = Edit(op)
-    stored = {x: edit.on_grid_of(x, op.output) for x in dict.fromkeys(moving.operands) if x.is_float}
+    stored = {x: edit.with_qparams_of(x, op.output) for x in dict.fromkeys(moving.operands) if x.is_float}
     return edit.add(moving.substitute(stored).but(outputs=op.outputs))
 
 
@@ -49,7 +48,7 @@ def early_quantize(op: Operator, graph: Draft) -> Edit | None:
 def repeated_quantize(op: Operator, graph: Draft) -> Edit | None:
     x, y = op.input(0), op.output
     for twin in graph.consumers(x) if y not in graph.outputs else ():
-        if twin is not op and twin.kind == "QUANTIZE" and same_grid(twin.output, y):
+        if twin is not op and twin.kind == "QUANTIZE" and same_qparams(twin.output, y):
             return Edit(op).forward(y, twin.output)
     before = graph.producer(x, "QUANTIZE")
     return Edit(op).add(op.with_input(0, before.input(0))) if before and _only_changes_type(before) else None
@@ -67,10 +66,10 @@ def _on_steps(op: Operator, graph: Draft) -> Edit | None:
         return None
     first = stored[reals[0]]
     constants = [x for x in op.operands if x.is_constant and x.is_float]
-    if not all(same_grid(steps, first) for steps in stored.values()) or (constants and op.kind != "PADV2"):
+    if not all(same_qparams(steps, first) for steps in stored.values()) or (constants and op.kind != "PADV2"):
         return None
     edit = Edit(op)
-    stored |= {x: edit.on_grid_of(x, first) for x in constants}
+    stored |= {x: edit.with_qparams_of(x, first) for x in constants}
     results = {y: edit.like(first, y.shape) for y in op.outputs}
     edit.add(op.substitute(stored | results))
     for y, steps in results.items():

@@ -1,7 +1,7 @@
 """The integers on either side of a float operator."""
 
 from edgetpu_pipeline.graph import Operator, Tensor
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
+from edgetpu_pipeline.graph.qparams import is_8_bit, retyped
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 

@@ -11,7 +11,7 @@ A pool cannot change the grid, so an average that does becomes an operator that 
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.rewrites import qparams as grids
+from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform
 from edgetpu_pipeline.rewrites.axes import is_feature_map, windows
 from edgetpu_pipeline.rewrites.draft import Draft
@@ -43,7 +43,7 @@ def integer_operator(op: Operator, graph: Draft) -> Edit | None:
 @rewrite("rescaling-average", "A pool cannot change the grid, and a mean or a convolution can.", ["QUANTIZE"])
 def rescaling_average(op: Operator, graph: Draft) -> Edit | None:
     pool = rounded_by(op, graph, "AVERAGE_POOL_2D")
-    if pool is None or not (steps := steps_of(x := pool.input(0), graph)) or grids.span(steps) == grids.span(op.output):
+    if pool is None or not (steps := steps_of(x := pool.input(0), graph)) or span(steps) == span(op.output):
         return None
     edit = Edit(pool)
     (height, down), (width, across) = windows(pool)
@@ -62,7 +62,7 @@ def rescaling_average(op: Operator, graph: Draft) -> Edit | None:
 @rewrite("plain-average", "On one grid a pool rounds rightly, and the mean of TFLite 2.5 does not.", ["QUANTIZE"])
 def plain_average(op: Operator, graph: Draft) -> Edit | None:
     mean = rounded_by(op, graph, "MEAN")
-    if mean is None or not (steps := steps_of(x := mean.input(0), graph)) or grids.span(steps) != grids.span(op.output):
+    if mean is None or not (steps := steps_of(x := mean.input(0), graph)) or span(steps) != span(op.output):
         return None
     if not (is_feature_map(x) and averages_the_map(mean) and max(x.shape[1:3]) <= _WIDEST_POOL):
         return None

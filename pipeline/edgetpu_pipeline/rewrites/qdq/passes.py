@@ -22,7 +22,6 @@ from edgetpu_pipeline.rewrites.qdq.movements import (
 from edgetpu_pipeline.rewrites.qdq.operators import integer_operator, plain_average, rescaling_average
 from edgetpu_pipeline.rewrites.qdq.rounding import round_weights
 from edgetpu_pipeline.rewrites.repairs.passes import CONVERSIONS, TO_RUN
-from edgetpu_pipeline.rewrites.weights import bias_of
 
 # The conversions close in on the operators that compute, and the layers take theirs. None of this minds the layout.
 _IN_ANY_LAYOUT = (
@@ -88,7 +87,7 @@ def _with_runnable_float_layers(graph: Graph) -> Graph:
     replacements = {}
     for op in graph.operators:
         if op.kind in WEIGHTED and op.output.is_float:
-            weights, bias = op.input(1), bias_of(op)
+            weights, bias = op.input(1), op.bias
             lopsided = weights.is_float and weights.quantization and any(weights.quantization.zero_points)
             unfit = [x for x in (weights if lopsided else None, bias) if x and x.is_constant]
             replacements[op] = [op.substitute({x: Tensor.constant(x.name, x.values) for x in unfit})]

@@ -7,13 +7,12 @@ needs no data.
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
+from edgetpu_pipeline.graph.qparams import quantized_weights
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.rewrites.qdq.layers import layer_between_grids
-from edgetpu_pipeline.rewrites.weights import output_axis
 from edgetpu_pipeline.support.wording import counted, few
 
 _REASON = "Weights that are float, or on a grid that TFLite lacks, are rounded to int8 with a scale for each channel."
@@ -33,7 +32,7 @@ def round_weights(graph: Graph) -> Rewritten:
 
 
 def _rounded(layer: Operator) -> Tensor:
-    stored = grids.weights(layer.input(1), _IN_INT8, output_axis(layer))
+    stored = quantized_weights(layer.input(1), _IN_INT8, layer.channel_axis)
     return Tensor.constant(stored.name, stored.values, stored.quantization)
 
 

@@ -11,13 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.importers.eight_bits import is_8_bit
-from edgetpu_pipeline.rewrites.axes import data_input
+from edgetpu_pipeline.graph.kinds import CONVOLUTIONS, WEIGHTED
+from edgetpu_pipeline.graph.qparams import is_8_bit
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import CONVOLUTIONS, bias_of, with_bias
 
 _LARGEST_BIAS = 2**30  # Half of int32, which leaves room for the sum of products.
 _SCALE_TOLERANCE = 0.02  # Of the output's scale, as in TFLite's own check.
@@ -25,7 +23,7 @@ _SCALE_TOLERANCE = 0.02  # Of the output's scale, as in TFLite's own check.
 
 @rewrite("int32-bias", "Old runtimes need an int32 bias, on the scale of the products.", WEIGHTED)
 def int32_bias(op: Operator, graph: Draft) -> Edit | None:
-    x, weights, bias = data_input(op), op.input(1), bias_of(op)
+    x, weights, bias = op.data_input, op.input(1), op.bias
     if not (is_8_bit(x) and is_8_bit(weights) and is_8_bit(op.output) and weights.is_constant):
         return None
     if bias is None and op.kind not in CONVOLUTIONS:
@@ -37,18 +35,18 @@ def int32_bias(op: Operator, graph: Draft) -> Edit | None:
 
 def with_int32_bias(op: Operator) -> Operator:
     """For a layer whose input and weights are 8-bit."""
-    bias = bias_of(op)
+    bias = op.bias
     if bias is None and op.kind not in CONVOLUTIONS:
         return op
     values = _real_values(bias, product_scales(op)) if bias else np.zeros(op.output.shape[-1])
-    op = op.with_input(1, _leaving_room(op.input(1), np.abs(values) / (_scales(data_input(op)) * _LARGEST_BIAS)))
+    op = op.with_input(1, _leaving_room(op.input(1), np.abs(values) / (_scales(op.data_input) * _LARGEST_BIAS)))
     scales = product_scales(op)
     grid = Quantization(tuple(scales), (0,) * len(scales))
-    return with_bias(op, Edit(op).constant(grid.quantize(values, "int32"), "int32", grid))
+    return op.with_bias(Edit(op).constant(grid.quantize(values, "int32"), "int32", grid))
 
 
 def product_scales(op: Operator) -> np.ndarray:
-    return _scales(data_input(op)) * _scales(op.input(1))
+    return _scales(op.data_input) * _scales(op.input(1))
 
 
 def _scales(tensor: Tensor) -> np.ndarray:

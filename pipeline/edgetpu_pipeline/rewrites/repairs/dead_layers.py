@@ -12,7 +12,7 @@ A sum cannot be scaled up to so fine a grid in one step.
 """
 
 from edgetpu_pipeline.graph import Operator, Quantization
-from edgetpu_pipeline.importers.eight_bits import is_8_bit
+from edgetpu_pipeline.graph.qparams import is_8_bit
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite

@@ -12,8 +12,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
-from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu
-from edgetpu_pipeline.rewrites import qparams as grids
+from edgetpu_pipeline.graph.qparams import MAY_HIDE_A_RELU, hidden_relu, span
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.engine import run
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input
@@ -48,7 +47,7 @@ def _in_float(op: Operator, floats: dict[Tensor, Tensor]) -> list[Operator]:
     if op.kind == "CUSTOM" and op.custom_code != DETECTION_POSTPROCESS:
         return _with_conversions(op, floats)
     may_hide = op.kind in MAY_HIDE_A_RELU and op.output.is_quantized and op.activation in ("NONE", "RELU")
-    if may_hide and (relu := hidden_relu(*grids.span(op.output))):
+    if may_hide and (relu := hidden_relu(*span(op.output))):
         op = op.with_options(fused_activation_function=relu)
     if "asymmetric_quantize_inputs" in op.options:
         op = op.with_options(asymmetric_quantize_inputs=False)

@@ -10,12 +10,11 @@ Some models take bytes and cast them first. The cast is a DEQUANTIZE with scale 
 """
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, same_grid
+from edgetpu_pipeline.graph.kinds import REARRANGING, SLICES
+from edgetpu_pipeline.graph.qparams import is_8_bit, same_qparams
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.engine import rewrite
-
-_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "STRIDED_SLICE", "SLICE")
 
 
 @rewrite("float-input", "A float input is converted on the CPU.", ["QUANTIZE"])
@@ -23,7 +22,7 @@ def float_input(op: Operator, graph: Draft) -> Edit | None:
     if not (op.input(0).is_float and is_8_bit(op.output)):
         return None
     chain = [op.input(0)]
-    while step := graph.private_producer(chain[-1], *_REARRANGING):
+    while step := graph.private_producer(chain[-1], *REARRANGING, *SLICES, "PAD"):
         chain.append(step.input(0))
     readers = graph.consumers(chain[0])
     if chain[-1] not in graph.inputs or any(reader.kind != "QUANTIZE" for reader in readers):
@@ -63,7 +62,7 @@ def float_detour(op: Operator, graph: Draft) -> Edit | None:
     before = graph.producer(op.input(0), "DEQUANTIZE")
     if not (before and is_8_bit(x := before.input(0)) and not x.is_constant and is_8_bit(op.output)):
         return None
-    if same_grid(x, op.output):
+    if same_qparams(x, op.output):
         return Edit(op).forward(op.output, x)
     return Edit(op).add(op.with_input(0, x))
 

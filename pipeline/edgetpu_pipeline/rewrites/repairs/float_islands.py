@@ -13,9 +13,8 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
+from edgetpu_pipeline.graph.qparams import Span, is_8_bit, qparams_covering, quantized_constant, retyped
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites import qparams as grids
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, REDUCTIONS
 from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
@@ -109,14 +108,14 @@ def _in_8_bits(island: Graph, probes: Sequence[Probe]) -> Graph:
             inner.append(op.but(kind="QUANTIZE"))
     between = [op.output for op in inner if op.output not in stored]
     for tensor, (low, high) in zip(between, _spans(island, between, probes), strict=True):
-        stored[tensor] = tensor.but(dtype=y.dtype, quantization=grids.covering(y, low, high))
+        stored[tensor] = tensor.but(dtype=y.dtype, quantization=qparams_covering(y, low, high))
     constants = [x for op in inner for x in op.operands if x.is_constant and x.is_float]
-    stored |= {constant: grids.constant(constant, y) for constant in constants}
+    stored |= {constant: quantized_constant(constant, y) for constant in constants}
     plain = island.but(operators=tuple(inner)).substitute(stored)
     return run(Draft(plain), [disagreeing_inputs, disagreeing_output]).graph
 
 
-def _spans(island: Graph, tensors: Sequence[Tensor], probes: Sequence[Probe]) -> list[grids.Span]:
+def _spans(island: Graph, tensors: Sequence[Tensor], probes: Sequence[Probe]) -> list[Span]:
     if not tensors:
         return []
     results = map(Interpreter(island.between(island.inputs, tensors), "builtin"), probes)

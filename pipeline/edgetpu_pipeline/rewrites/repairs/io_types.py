@@ -5,7 +5,7 @@ after:   uint8 -> QUANTIZE -> CONV_2D -> QUANTIZE -> uint8
 """
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped, same_grid
+from edgetpu_pipeline.graph.qparams import is_8_bit, retyped, same_qparams
 
 
 def with_io_types(graph: Graph, input_type: str, output_type: str) -> Graph:
@@ -23,7 +23,7 @@ def with_input_type(graph: Graph, old: Tensor, dtype: str) -> Graph:
     new = retyped(old, dtype)
     reader = graph.sole_consumer(old)
     if reader and reader.kind == "QUANTIZE":
-        if same_grid(new, reader.output) and reader.output not in graph.outputs:
+        if same_qparams(new, reader.output) and reader.output not in graph.outputs:
             return graph.splice({reader: ()}).substitute({old: new, reader.output: new})
         return graph.substitute({old: new})
     inner = old.but(name=f"{old.name}_{old.dtype}")
@@ -39,7 +39,7 @@ def _with_output_type(graph: Graph, old: Tensor, dtype: str) -> Graph:
     writer = graph.producer(old)
     if writer and writer.kind == "QUANTIZE" and not graph.consumers(old):
         source = writer.input(0)
-        if same_grid(new, source) and source not in (*graph.inputs, *graph.outputs):
+        if same_qparams(new, source) and source not in (*graph.inputs, *graph.outputs):
             return graph.splice({writer: ()}).substitute({old: new, source: new})
         return graph.substitute({old: new})
     inner = old.but(name=f"{old.name}_{old.dtype}") if writer else old

@@ -8,11 +8,11 @@ import numpy as np
 from edgetpu_pipeline.edgetpu.target.rules import judge
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
-from edgetpu_pipeline.rewrites import qparams as grids
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS, JOINS
+from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.passes import legalizable
-from edgetpu_pipeline.rewrites.region import ARITHMETIC, JOINING, averages_bins, lineage, maker
+from edgetpu_pipeline.rewrites.region import ARITHMETIC, averages_bins, lineage, maker
 from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
 
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -41,7 +41,7 @@ def find_causes(
 ) -> dict[Operator, Cause]:
     in_float = [] if closes_floats else _left_in_float(graph, trailing)
     causes = dict.fromkeys((*in_float, *_unmappable(graph, trailing, target)), UNMAPPABLE)
-    joins = [op for op in trailing if op.kind in JOINING and len(op.computed_inputs) > 1]
+    joins = [op for op in trailing if op.kind in JOINS and len(op.computed_inputs) > 1]
     # SSD's own operator decodes in float, and what feeds it loses nothing and is quicker on the Edge TPU.
     if not any(op.custom_code == DETECTION_POSTPROCESS for op in trailing):
         causes |= {op: HEAD for op in joins if _joins_levels(op, graph)}
@@ -104,7 +104,7 @@ def _mixing(joins: Sequence[Operator], graph: Graph, feeds: Feeds) -> Iterator[O
 
 def _widest_value(part: Tensor, graph: Graph) -> float:
     """By the finest grid that the values have been on. It is infinite in a float graph."""
-    return min(max(map(abs, grids.span(tensor))) for tensor in lineage(part, graph))
+    return min(max(map(abs, span(tensor))) for tensor in lineage(part, graph))
 
 
 def _is_score(part: Tensor, graph: Graph) -> bool:

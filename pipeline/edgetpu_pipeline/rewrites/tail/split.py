@@ -11,15 +11,16 @@ from dataclasses import dataclass, replace
 
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kinds import JOINS, KEEPING_VALUES, SLICES, SPLITS
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Feeds
-from edgetpu_pipeline.rewrites.region import ARITHMETIC, JOINING, REARRANGING, SLICING, trailing_operators
+from edgetpu_pipeline.rewrites.region import ARITHMETIC, trailing_operators
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, Cause, find_causes
 from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
 
-_HEAD_KINDS = REARRANGING | SLICING | JOINING | {"LOGISTIC", "SOFTMAX", "TANH"}
+_HEAD_KINDS = {*KEEPING_VALUES, *SLICES, *SPLITS, *JOINS, "LOGISTIC", "SOFTMAX", "TANH"}
 _CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
 
 
@@ -62,7 +63,7 @@ def _tail_operators(graph: Graph, trailing: Collection[Operator], causes: Mappin
             if op in heads and before not in heads and _belongs_to_head(before):
                 heads.add(before)
                 pending.append(before)
-            elif before not in taken and before.kind in REARRANGING:
+            elif before not in taken and before.kind in KEEPING_VALUES:
                 pending.append(before)
         pending += [after for tensor in op.outputs for after in graph.consumers(tensor) if after not in taken]
     return taken

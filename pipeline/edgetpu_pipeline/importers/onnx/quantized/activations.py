@@ -5,7 +5,7 @@ from collections import Counter
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.importers.eight_bits import MAY_HIDE_A_RELU, hidden_relu, is_8_bit, retyped
+from edgetpu_pipeline.graph.qparams import MAY_HIDE_A_RELU, hidden_relu, is_8_bit, retyped
 from edgetpu_pipeline.importers.onnx.quantized.steps import limits_of
 
 _MOVING = ("TRANSPOSE", "RESHAPE", "STRIDED_SLICE")

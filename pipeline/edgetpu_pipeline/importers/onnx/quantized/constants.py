@@ -15,8 +15,7 @@ def with_plain_constants(graph: Graph) -> Graph:
 
 
 def _with_usable_grids(op: Operator) -> Operator:
-    bias = op.optional_input(3 if op.kind == "TRANSPOSE_CONV" else 2) if op.kind in WEIGHTED else None
-    unusable = (x for x in op.operands if _is_for_floats(x) and x is not bias and not _has_usable_grid(x, op))
+    unusable = (x for x in op.operands if _is_for_floats(x) and x is not op.bias and not _has_usable_grid(x, op))
     return op.substitute({x: _plain(x) for x in unusable})
 
 
