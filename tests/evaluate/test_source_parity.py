@@ -3,7 +3,7 @@ import pytest
 
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.source_parity import Answers, compare_output, parity_gate
-from edgetpu_pipeline.records.parity import SourceParity
+from edgetpu_pipeline.records.accuracy import SourceParity
 
 SCORES = Head(0, "scores", "vector", 10)
 STEP = 0.1

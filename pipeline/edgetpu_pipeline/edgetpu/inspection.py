@@ -15,7 +15,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Tensor, is_tflite, read_graph
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compiler_log import CompilerLog
-from edgetpu_pipeline.records.inspection import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
+from edgetpu_pipeline.records.mapping import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
 from edgetpu_pipeline.support import limits
 from edgetpu_pipeline.support.files import reading
 

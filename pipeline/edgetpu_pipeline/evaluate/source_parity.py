@@ -19,8 +19,8 @@ from edgetpu_pipeline.evaluate.gates import judged, not_checked
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.importers.frameworks import FrameworkRun
+from edgetpu_pipeline.records.accuracy import OutputParity, SourceParity
 from edgetpu_pipeline.records.base import Figure, Gate, figure_text
-from edgetpu_pipeline.records.parity import OutputParity, SourceParity
 from edgetpu_pipeline.support.wording import amount
 
 MOST_SAMPLES = 32

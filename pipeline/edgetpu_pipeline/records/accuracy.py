@@ -1,4 +1,4 @@
-"""How close the built model stays to its source."""
+"""How close the built model stays to its source: accuracy, and source parity."""
 
 from typing import Literal
 
@@ -13,8 +13,8 @@ class OutputFidelity(Record):
     levels: int  # Different values seen, counted up to 256.
     collapsed: bool = False
     collapsed_by: Literal["activation scales", "weight scales"] | None = None  # Those that the source brought.
-    starved_channels: tuple[int, ...] = ()  # Those whose whole range falls within a handful of steps.
-    starved_levels: int | None = None  # What the widest of them is left with.
+    starved_channels: tuple[int, ...] = ()  # Those whose whole range spans only a few LSB.
+    starved_levels: int | None = None  # The number of levels that the widest of them has.
 
 
 class Metric(Record):
@@ -80,3 +80,27 @@ class FileScore(Record):
     accuracy: Accuracy
     gates: tuple[Gate, ...] = ()
     notices: tuple[Notice, ...] = ()
+
+
+class OutputParity(Record):
+    """Differences are in LSB of size `step`. An output of indices has only its share of identical values."""
+
+    name: str
+    step: float | None = None
+    largest: Figure | None = None
+    mean: Figure | None = None
+    identical: Figure
+    top_1: Figure | None = None  # Of an output that chooses a class.
+    top_5: Figure | None = None  # The framework's class is among our first five.
+    measure: Literal["largest difference", "99.99th percentile", "mean difference", "share that differs"]
+    judged: Figure  # The value of that measure.
+    limit: float  # The most that it may be.
+
+
+class SourceParity(Record):
+    """`subject` is the built model where it keeps the source's arithmetic, and else the model as it was imported."""
+
+    framework: str
+    subject: Literal["built", "imported"]
+    samples: int
+    outputs: tuple[OutputParity, ...]

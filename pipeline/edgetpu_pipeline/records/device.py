@@ -9,7 +9,7 @@ from edgetpu_pipeline.records.base import Figure, Gate, Notice, Provenance, Reco
 
 
 class Latency(Record):
-    """Of inference alone. `first` includes sending the weights to the chip, and is not among the `runs`."""
+    """The time of inference alone. `first` includes sending the weights to the chip, and is not among the `runs`."""
 
     runs: int
     first: Figure
@@ -19,7 +19,7 @@ class Latency(Record):
 
 
 class Parity(Record):
-    """One output on the device against the same int8 model on the host's CPU, in quantization steps."""
+    """Device parity: one output on the device against the same int8 model on the host's CPU, in LSB."""
 
     output: str
     samples: int

@@ -4,12 +4,12 @@ from edgetpu_pipeline.records.base import Figure, Provenance, Record
 
 
 class Attempt(Record):
-    """One rung of the ladder."""
+    """One quantization strategy that was tried. `rung` is the stored key for its name."""
 
     rung: str
     chosen: bool = False
     problems: tuple[str, ...] = ()
-    sqnr: Figure | None = None  # On samples held out of calibration, where rungs were compared.
+    sqnr: Figure | None = None  # On samples held out of calibration, where strategies were compared.
 
 
 class MethodChoice(Record):

@@ -7,13 +7,12 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.records.accuracy import Accuracy
+from edgetpu_pipeline.records.accuracy import Accuracy, SourceParity
 from edgetpu_pipeline.records.base import Gate, Notice, Record
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.interface import Interface
 from edgetpu_pipeline.records.mapping import Cost, Mapping
-from edgetpu_pipeline.records.parity import SourceParity
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.support.files import read_bytes

@@ -8,10 +8,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from edgetpu_pipeline.records.accuracy import Accuracy, Metric
+from edgetpu_pipeline.records.accuracy import Accuracy, Metric, OutputParity, SourceParity
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, figure_text
 from edgetpu_pipeline.records.interface import TensorInfo
-from edgetpu_pipeline.records.parity import OutputParity, SourceParity
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.verdict import all_gates, headline, outcome

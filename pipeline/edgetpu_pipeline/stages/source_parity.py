@@ -14,8 +14,8 @@ from edgetpu_pipeline.evaluate.source_parity import (
 )
 from edgetpu_pipeline.importers.frameworks import run_in_framework
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.accuracy import SourceParity
 from edgetpu_pipeline.records.base import Gate
-from edgetpu_pipeline.records.parity import SourceParity
 from edgetpu_pipeline.stages.load import Inputs
 from edgetpu_pipeline.stages.lower import Candidate
 from edgetpu_pipeline.support.isolation import isolated

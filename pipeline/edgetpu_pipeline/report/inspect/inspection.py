@@ -8,7 +8,7 @@ from rich.text import Text
 
 from edgetpu_pipeline.edgetpu.inspection import Inspection
 from edgetpu_pipeline.records.compiler_log import STRANDED, CompilerLog, Explanation, LoggedModel
-from edgetpu_pipeline.records.inspection import CompiledInspection, ModelInspection
+from edgetpu_pipeline.records.mapping import CompiledInspection, ModelInspection
 from edgetpu_pipeline.report.inspect import parts
 from edgetpu_pipeline.report.inspect.model import model_view
 from edgetpu_pipeline.report.inspect.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text

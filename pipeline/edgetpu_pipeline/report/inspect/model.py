@@ -9,8 +9,7 @@ from rich.text import Text
 
 from edgetpu_pipeline.edgetpu.target.partition import stranding
 from edgetpu_pipeline.edgetpu.target.rules import ABSORBED
-from edgetpu_pipeline.records.inspection import ModelInspection, Prediction
-from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, Placement
+from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, ModelInspection, Placement, Prediction
 from edgetpu_pipeline.report.inspect import parts
 from edgetpu_pipeline.report.inspect.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
 from edgetpu_pipeline.support.wording import byte_size, counted, shape_text

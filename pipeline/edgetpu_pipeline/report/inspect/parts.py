@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from edgetpu_pipeline.records.inspection import Port
+from edgetpu_pipeline.records.mapping import Port
 from edgetpu_pipeline.support.wording import printable, shape_text
 
 GOOD, DOUBTFUL, BAD, QUIET = "green", "yellow", "red", "dim"
