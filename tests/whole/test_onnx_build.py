@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgetpu_pipeline import InputError, Recipe, Report, ToolError, build_edgetpu
-from edgetpu_pipeline.importers import extras
+from edgetpu_pipeline.importers import source as importer_source
 from tests.helpers.small_project import run
 
 onnx = pytest.importorskip("onnx", reason="the extra `onnx` is not installed")
@@ -84,7 +84,7 @@ def test_an_ultralytics_export_brings_its_preprocessing_and_class_names(project)
 
 def test_a_missing_package_names_its_extra(project, monkeypatch):
     write_model(project / "net.onnx")
-    monkeypatch.setattr(extras, "find_spec", lambda module: module != "onnxruntime" or None)
+    monkeypatch.setattr(importer_source, "find_spec", lambda module: module != "onnxruntime" or None)
     with pytest.raises(ToolError, match="needs onnxruntime") as caught:
         build()
     assert "pip install '.[onnx]'" in caught.value.remedy

@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 
 from edgetpu_pipeline.board import device_parity as parity
 from edgetpu_pipeline.data.feeds import Feed
-from edgetpu_pipeline.edgetpu.compiler.attempt import attempt
 from edgetpu_pipeline.edgetpu.compiler.bisect import bisect_prefixes, described
-from edgetpu_pipeline.edgetpu.compiler.call import CompilerCall
-from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, find_compiler
+from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, CompilerCall, attempt, find_compiler
 from edgetpu_pipeline.graph import Graph, write_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice

@@ -1,13 +1,13 @@
-"""Tells what a file is by its content, in an instant and without TensorFlow."""
+"""Identifies a model's format by its content and checks its size, without loading any framework."""
 
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.caffe2.files import find_nets
 from edgetpu_pipeline.importers.pytorch.formats import identify_pytorch
-from edgetpu_pipeline.importers.sizes import check_model_size
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.importers.wrong_format import (
     ARRAYS,
@@ -21,6 +21,7 @@ from edgetpu_pipeline.importers.wrong_format import (
     explain,
     wrong_kind,
 )
+from edgetpu_pipeline.support import limits
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -32,10 +33,15 @@ _TEXT_GRAPH = re.compile(rb"\s*(#[^\n]*\n\s*)*node:?\s*\{")
 # An ONNX model opens with the version of its format, then its producer, its domain, its own version or its graph.
 _ONNX = re.compile(rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
+_TEXT_SUFFIXES = (".pbtxt", ".prototxt")
+_SAVED_MODEL_FILE = "saved_model.pb*"
+# The folder of a SavedModel, or of an unpacked .keras file, may also hold samples and builds.
+_LOADED_FROM_A_FOLDER = (_SAVED_MODEL_FILE, "variables/*", "assets/*", "config.json", "model.weights.h5")
+
 
 def identify(path: Path) -> Format:
     """The model's format. Anything that is not a model is an error that says what it is instead."""
-    check_model_size(path)
+    _check_size(path)
     if format := identify_pytorch(path):
         return format
     if nets := find_nets(path):
@@ -80,7 +86,7 @@ def _read_head(path: Path) -> bytes:
 
 def _check_nets(nets: tuple[Path, Path]) -> None:
     for net in nets:
-        check_model_size(net)
+        _check_size(net)
         if (head := _read_head(net)).startswith((b"version https://git-lfs", b"<")):
             raise explain(net, head)
 
@@ -114,3 +120,23 @@ def _identify_zip(path: Path) -> Format:
     if all(name.endswith(".npy") for name in names):
         raise wrong_kind(path, *ARRAYS)
     raise wrong_kind(path, "a zip archive", UNPACK)
+
+
+def _check_size(path: Path) -> None:
+    """Refuse a model that is past the size limits. A missing or damaged file is left for its reader to report."""
+    if path.match(_SAVED_MODEL_FILE) and path.is_file():  # It stands for its folder.
+        path = path.parent
+    if path.is_dir():
+        files = [file for pattern in _LOADED_FROM_A_FOLDER for file in path.glob(pattern) if file.is_file()]
+        limits.MODEL_SIZE.check(sum(file.stat().st_size for file in files), path)
+        limits.MODEL_TEXT_SIZE.check_file(path / "saved_model.pbtxt")
+    elif path.is_file():
+        (limits.MODEL_TEXT_SIZE if path.suffix.lower() in _TEXT_SUFFIXES else limits.MODEL_SIZE).check_file(path)
+        limits.MODEL_SIZE.check(_unpacked_size(path), f"{path}, once unpacked,")
+
+
+def _unpacked_size(path: Path) -> int:
+    """Keras's and PyTorch's files are zips."""
+    with suppress(zipfile.BadZipFile, OSError, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+    return 0

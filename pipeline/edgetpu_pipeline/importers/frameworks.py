@@ -22,7 +22,7 @@ class FrameworkRun:
 def run_in_framework(recipe: Recipe, format: Format, feeds: Sequence[Arrays]) -> FrameworkRun:
     """For the formats that are read through ONNX. `feeds` are in the source's own layout."""
     if is_pytorch(format):
-        from edgetpu_pipeline.importers.pytorch.runtime import run_pytorch
+        from edgetpu_pipeline.importers.pytorch.export import run_pytorch
 
         return FrameworkRun(f"PyTorch {installed_version('torch')}", run_pytorch(recipe, format, feeds))
     framework = f"ONNX Runtime {installed_version('onnxruntime')}"

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from edgetpu_pipeline.importers.caffe2.files import caffe2_files
-from edgetpu_pipeline.importers.extras import require_packages
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
-from edgetpu_pipeline.importers.source import Format, is_pytorch
+from edgetpu_pipeline.importers.source import Format, is_pytorch, require_packages
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.support.cache import fingerprint
 from edgetpu_pipeline.support.files import sha256_of_path

@@ -1,22 +1,24 @@
-"""A recipe's model, in whatever format, as a Source."""
+"""Imports a recipe's model, in any format, as a Source."""
 
+import ast
 import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, check_limits, load_graph, read_graph
 from edgetpu_pipeline.importers.checks import check_operators, remaining_loops
-from edgetpu_pipeline.importers.conventions import with_conventions
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.keras_file import check_code_is_allowed, read_keras_file
 from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned_ranges
 from edgetpu_pipeline.importers.loops import unroll_loops
-from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
-from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source, is_pytorch
+from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source, is_pytorch, require_packages
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.importers.tensorflow.conversion import convert
+from edgetpu_pipeline.importers.tensorflow.prepared import with_source_names
 from edgetpu_pipeline.importers.tflite import select_interface
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
@@ -26,7 +28,7 @@ from edgetpu_pipeline.support.isolation import isolated
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["identify", "import_model", "read_as_onnx"]
+_MAX_NAMES_LENGTH = 1 << 22
 
 
 def import_model(recipe: Recipe) -> Source:
@@ -34,6 +36,7 @@ def import_model(recipe: Recipe) -> Source:
     format = identify(recipe.model)
     if recipe.source.weights and not is_pytorch(format):
         raise InputError(f"--weights is for a PyTorch model, and {recipe.model} holds its own.", "Leave it out.")
+    require_packages(format)
     progress.announce(f"Reading {recipe.model.name}")
     if format in READ_AS_ONNX:
         return _from_onnx(recipe, format)
@@ -74,7 +77,7 @@ def _from_onnx(recipe: Recipe, format: Format) -> Source:
     model = read_as_onnx(recipe, format)
     source = source_from_onnx(model, recipe.source, format)
     check_limits(source.graph)
-    return with_conventions(source, {entry.key: entry.value for entry in model.metadata_props})
+    return _with_exporter_metadata(source, {entry.key: entry.value for entry in model.metadata_props})
 
 
 def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:
@@ -82,8 +85,8 @@ def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:
         check_code_is_allowed(recipe.model, read_keras_file(recipe.model, format), recipe.source)
     with tempfile.TemporaryDirectory() as scratch:
         work = (recipe.model, format, recipe.source, Path(scratch))
-        content, staged = isolated(f"Converting {recipe.model.name}", convert, *work, fresh=True)
-    return with_source_names(read_graph(content), staged)
+        content, prepared = isolated(f"Converting {recipe.model.name}", convert, *work, fresh=True)
+    return with_source_names(read_graph(content), prepared)
 
 
 def _trained_with_quantization(graph: Graph) -> Notice:
@@ -94,3 +97,20 @@ def _trained_with_quantization(graph: Graph) -> Notice:
         remedy="They are kept, and the others are calibrated. --requantize calibrates them all.",
         level="info",
     )
+
+
+def _with_exporter_metadata(source: Source, metadata: Mapping[str, str]) -> Source:
+    """Take the preprocessing and class names from an ONNX file's metadata. Only Ultralytics writes them."""
+    if metadata.get("author") != "Ultralytics":
+        return source
+    preprocess = {"preset": "unit", "resize": "crop"} if metadata.get("task") == "classify" else {"preset": "yolo"}
+    return replace(source, preprocess=tuple(preprocess.items()), class_names=_class_names(metadata.get("names", "")))
+
+
+def _class_names(text: str) -> tuple[str, ...]:
+    """From a dictionary as Python prints it: {0: 'person', 1: 'bicycle'}."""
+    try:
+        names = ast.literal_eval(text[:_MAX_NAMES_LENGTH])
+        return tuple(str(names[index]) for index in range(len(names)))
+    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
+        return ()

@@ -11,13 +11,14 @@ from dataclasses import replace
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.importers.stacks import with_plain_stacks
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.support import limits
 
 MAX_STEPS = 256
 
 _INDEX_TYPES = ("int32", "int64", "bool")
+
+Rows = dict[Tensor, list[Tensor]]
 
 
 def unroll_loops(graph: Graph) -> Graph:
@@ -26,7 +27,7 @@ def unroll_loops(graph: Graph) -> Graph:
         unrolled = _unroll(graph, loop)
         if unrolled is None:
             break
-        graph = with_plain_stacks(with_static_shapes(unrolled))
+        graph = _with_plain_stacks(with_static_shapes(unrolled))
     return without_unused_subgraphs(graph)
 
 
@@ -71,3 +72,41 @@ def _in_place_of(graph: Graph, loop: Operator, operators: list[Operator], result
     ends = dict(zip(loop.outputs, results, strict=True))
     public = {new: new.but(name=old.name) for old, new in ends.items() if old in graph.outputs}
     return graph.splice({loop: operators}).substitute(ends).substitute(public).pruned()
+
+
+def _with_plain_stacks(graph: Graph) -> Graph:
+    """Simplify how an unrolled loop collects its results.
+
+    The converter writes "set row i" as CONCATENATION(SLICE(rows before), new row, SLICE(rows after)). After the last
+    step, that is just the concatenation of each step's row.
+    """
+    rows: Rows = {}
+    replacements: dict[Operator, list[Operator]] = {}
+    for op in graph.operators:
+        if op.kind == "SLICE" and (window := _row_window(op)) and (source := _rows_of(op.input(0), rows)):
+            rows[op.output] = source[window]
+        elif op.kind == "CONCATENATION" and op.options["axis"] == 0 and any(t in rows for t in op.operands):
+            parts = [_rows_of(tensor, rows) for tensor in op.operands]
+            if sum(map(len, parts)) == op.output.shape[0]:
+                rows[op.output] = [row for part in parts for row in part]
+                replacements[op] = [op.but(inputs=tuple(rows[op.output]))]
+    return graph.splice(replacements).pruned()
+
+
+def _row_window(op: Operator) -> slice | None:
+    """The rows that a SLICE takes, if it takes them whole."""
+    if op.input(0).shape[1:] != op.output.shape[1:] or not op.input(1).is_constant:
+        return None
+    start = int(op.input(1).values[0])
+    return slice(start, start + op.output.shape[0])
+
+
+def _rows_of(tensor: Tensor, rows: Rows) -> list[Tensor]:
+    """The tensor as a list of single rows, or an empty list if it does not come apart."""
+    if tensor in rows:
+        return rows[tensor]
+    if tensor.shape[0] == 1:
+        return [tensor]
+    if tensor.data is None or tensor.sparsity or (tensor.quantization and tensor.quantization.per_channel):
+        return []
+    return [tensor.but(shape=(1, *row.shape), data=row[None]) for row in tensor.data]

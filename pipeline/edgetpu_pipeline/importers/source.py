@@ -1,8 +1,10 @@
-"""What every importer returns."""
+"""The formats of a source model, the optional packages that each needs, and what every importer returns."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Literal, TypeGuard, get_args
 
+from edgetpu_pipeline.errors import ToolError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.base import Notice
 
@@ -36,3 +38,19 @@ class Source:
     notices: tuple[Notice, ...] = ()
     preprocess: tuple[tuple[str, str], ...] = ()
     class_names: tuple[str, ...] = ()
+
+
+def require_packages(format: Format) -> None:
+    if is_pytorch(format):
+        require("A PyTorch model", "torch", "onnx", "onnxruntime", extra="pytorch")
+    elif format in ("onnx", "caffe2"):
+        require("An ONNX model" if format == "onnx" else "A Caffe2 model", "onnx", "onnxruntime", extra="onnx")
+
+
+def require(purpose: str, *modules: str, extra: str) -> None:
+    """Raise an error that names any missing module and the extra that installs it. Nothing is imported."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ToolError(
+            f"{purpose} needs {' and '.join(missing)}, which this environment does not have.",
+            f"In a clone of edgetpu-pipeline, run: pip install '.[{extra}]'",
+        )

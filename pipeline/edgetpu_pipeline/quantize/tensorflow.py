@@ -15,13 +15,10 @@ import numpy as np
 from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.errors import PipelineError, ToolError
 from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
-from edgetpu_pipeline.importers.naming import with_source_names
 from edgetpu_pipeline.importers.source import TENSORFLOW_FORMATS, Source
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
-from edgetpu_pipeline.importers.tensorflow.bare_tensorflow import start_tensorflow
-from edgetpu_pipeline.importers.tensorflow.conversion import first_error
-from edgetpu_pipeline.importers.tensorflow.stage import stage
-from edgetpu_pipeline.importers.tensorflow.staged import Staged
+from edgetpu_pipeline.importers.tensorflow.conversion import first_error, prepare_model, start_tensorflow
+from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel, with_source_names
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.support import progress
 from edgetpu_pipeline.support.isolation import isolated
@@ -112,30 +109,30 @@ def converter_rungs(recipe: Recipe, source: Source, feeds: Feeds) -> Iterator[tu
     feeds = replace(feeds, layout="source")
     with tempfile.TemporaryDirectory() as scratch:
         work = (recipe.model, source.format, recipe.source, Path(scratch))
-        staged = isolated(f"Reading {recipe.model.name}", stage, *work, fresh=True)
+        prepared = isolated(f"Reading {recipe.model.name}", prepare_model, *work, fresh=True)
         for flag_set in FLAG_SETS:
             if flag_set.has_effect(source.graph):
-                yield flag_set.name, _attempt(staged, feeds, flag_set)
+                yield flag_set.name, _attempt(prepared, feeds, flag_set)
 
 
-def _attempt(staged: Staged, feeds: Feeds, flag_set: FlagSet) -> Graph | PipelineError:
+def _attempt(prepared: PreparedModel, feeds: Feeds, flag_set: FlagSet) -> Graph | PipelineError:
     try:
-        content = isolated("TensorFlow's converter", _convert, staged, feeds, flag_set, fresh=True)
-        return with_static_shapes(with_source_names(read_graph(content), staged))
+        content = isolated("TensorFlow's converter", _convert, prepared, feeds, flag_set, fresh=True)
+        return with_static_shapes(with_source_names(read_graph(content), prepared))
     except PipelineError as error:
         return error
 
 
-def _convert(staged: Staged, feeds: Feeds, flag_set: FlagSet) -> bytes:
+def _convert(prepared: PreparedModel, feeds: Feeds, flag_set: FlagSet) -> bytes:
     start_tensorflow(whole=True)
     import tensorflow as tf
 
     def samples() -> Iterator[dict[str, np.ndarray]]:
         # By name, since the converter orders the inputs as it likes.
         for feed in progress.track(feeds, f"Calibrating ({flag_set.name})", len(feeds)):
-            yield dict(zip(staged.inputs, feed, strict=True))
+            yield dict(zip(prepared.inputs, feed, strict=True))
 
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(staged.folder))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(prepared.folder))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = samples
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]

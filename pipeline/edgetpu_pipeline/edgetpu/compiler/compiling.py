@@ -1,26 +1,26 @@
-"""The compile stage: a finished int8 model in, and the compiled files with their record out."""
+"""The compile stage: compiles a finished int8 model, and compares the result with the input and the prediction."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from edgetpu_pipeline.edgetpu.compiler import outcome
-from edgetpu_pipeline.edgetpu.compiler.attempt import CompilerRun, OutputFile
 from edgetpu_pipeline.edgetpu.compiler.bisect import remedy_for
-from edgetpu_pipeline.edgetpu.compiler.call import CompilerCall
 from edgetpu_pipeline.edgetpu.compiler.compiled import is_compiled, read_compiled
 from edgetpu_pipeline.edgetpu.compiler.messages import explain_status
 from edgetpu_pipeline.edgetpu.compiler.retry import Remedy, Retry
-from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, Compiler
+from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, Compiler, CompilerCall, CompilerRun, OutputFile
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, ToolError
-from edgetpu_pipeline.graph import Graph, load_graph, write_graph
+from edgetpu_pipeline.graph import Graph, Tensor, load_graph, write_graph
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.records.base import Figure, Notice
-from edgetpu_pipeline.records.compilation import Compilation
-from edgetpu_pipeline.records.compiler_log import MAPPED
+from edgetpu_pipeline.records.compilation import Compilation, Disagreement
+from edgetpu_pipeline.records.compiler_log import MAPPED, LoggedModel
 from edgetpu_pipeline.records.mapping import Mapping
+
+_LAYERS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,10 @@ def _compiled(best: CompilerRun, record: Compilation, mapping: Mapping) -> Compi
     graph = best.job.graph
     files, notices = _in_source_order(best)
     rows = tuple(row for model in best.logged for row in model.operators or ())
-    disagreements = outcome.disagreements(graph, mapping, best.logged)
+    disagreements = _disagreements(graph, mapping, best.logged)
     if disagreements or best.cpu_operators != len(mapping.cpu_op_indices):
-        cuts = outcome.real_cuts(graph, best.compiled)
-        notices.append(outcome.disagreement_notice(mapping, best.cpu_operators, disagreements, cuts))
+        cuts = _real_cuts(graph, best.compiled)
+        notices.append(_disagreement_notice(mapping, best.cpu_operators, disagreements, cuts))
     runtime, cached, streamed = _runtime_and_weights(best)
     update = {
         "status": "compiled",
@@ -129,7 +129,7 @@ def _in_source_order(best: CompilerRun) -> tuple[tuple[OutputFile, ...], list[No
     """A compiled file has no signature, so programs rely on the order of its tensors. Segments go by name."""
     if len(best.compiled) > 1:
         return best.files, []
-    ordered = outcome.with_interface_of(best.job.graph, best.compiled[0])
+    ordered = _with_interface_of(best.job.graph, best.compiled[0])
     if ordered is best.compiled[0]:
         return best.files, []
     if ordered is None:
@@ -162,3 +162,63 @@ def _total(values: Sequence[int | None]) -> int | None:
 
 def _figure(value: int | None, unit: str) -> Figure | None:
     return None if value is None else Figure(value=value, unit=unit, provenance="compiler")
+
+
+def _disagreements(graph: Graph, mapping: Mapping, logged: Sequence[LoggedModel]) -> tuple[Disagreement, ...]:
+    """By kind, since a log names neither layers nor tensors."""
+    rows = [row for model in logged for row in model.operators or ()]
+    if not rows:
+        return ()
+    predicted = Counter(graph.operators[index].kind for index in mapping.cpu_op_indices)
+    real = sum((model.cpu_kinds for model in logged), Counter[str]())
+    return tuple(
+        Disagreement(
+            kind=kind,
+            predicted=predicted[kind],
+            real=real[kind],
+            statuses=tuple(dict.fromkeys(row.status for row in rows if row.name == kind and row.status != MAPPED)),
+        )
+        for kind in sorted(predicted | real)
+        if predicted[kind] != real[kind]
+    )
+
+
+def _disagreement_notice(mapping: Mapping, real: int, by_kind: Sequence[Disagreement], cuts: Sequence[str]) -> Notice:
+    predicted = len(mapping.cpu_op_indices)
+    kinds = ", ".join(f"{entry.kind} {entry.real}, not {entry.predicted}" for entry in by_kind)
+    return Notice(
+        code="prediction_disagrees",
+        message=f"Operators on the CPU: the compiler left {real}, and {predicted} were predicted"
+        + (f" ({kinds})." if kinds else ".")
+        + (f" It cut the model at {', '.join(cuts[:_LAYERS_NAMED])}." if cuts else ""),
+        remedy="The compiler's figures are the ones that count. `inspect` on its log explains each status.",
+        level="warning" if real > predicted else "info",
+    )
+
+
+def _real_cuts(graph: Graph, compiled: Sequence[Graph]) -> list[str]:
+    """The operators that are still in the compiled files, with none such feeding them."""
+    left = {(op.kind, op.output.name) for segment in compiled for op in segment.operators if op.outputs}
+    on_cpu = {op for op in graph.operators if op.outputs and (op.kind, op.output.name) in left}
+    cuts = (op for op in graph.operators if op in on_cpu and not on_cpu.intersection(map(graph.producer, op.operands)))
+    return [f"{op.label} in {op.origin}" for op in cuts]
+
+
+def _with_interface_of(source: Graph, compiled: Graph) -> Graph | None:
+    """`compiled`, with its inputs and outputs in the source's order. None if they are not the source's at all."""
+    inputs, outputs = _in_order(source.inputs, compiled.inputs), _in_order(source.outputs, compiled.outputs)
+    if inputs is None or outputs is None:
+        return None
+    unchanged = (inputs, outputs) == (compiled.inputs, compiled.outputs)
+    return compiled if unchanged else compiled.but(inputs=inputs, outputs=outputs)
+
+
+def _in_order(wanted: Sequence[Tensor], found: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+    wanted_keys, found_keys = ([(tensor.name, tensor.dtype) for tensor in side] for side in (wanted, found))
+    if wanted_keys == found_keys:
+        return found
+    return (
+        tuple(found[found_keys.index(key)] for key in wanted_keys)
+        if sorted(wanted_keys) == sorted(found_keys)
+        else None
+    )

@@ -1,14 +1,14 @@
 """Reads the compiler's console output and its .log files, from release 1.0 to 16.0."""
 
+import json
 import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
-from edgetpu_pipeline.edgetpu.compiler.log_lines import printed_lines, unwrapped
 from edgetpu_pipeline.edgetpu.compiler.messages import FAILURES, NO_REASON, STATUSES, KnownFailure, explain_status
 from edgetpu_pipeline.records.compiler_log import MAPPED, CompilerLog, LoggedModel, OperatorRow
 from edgetpu_pipeline.support.files import decode_text
-
-__all__ = ["CompilerLog", "decode_log", "is_recognized", "parse_log"]
 
 _VERSION = re.compile(r"Edge TPU Compiler version (\d+(?:\.\d+)*)")
 _FILE = re.compile(r"(?:^|\s)(Input|Output)(?: model)?:\s+(.+)")
@@ -45,6 +45,16 @@ _ROUTINE = (
 )
 _SHORTEST_FRAGMENT = 25  # Of a failure's text, where a log was cut in mid-line.
 
+# Colours and cursor movements, window titles and links, character sets; NUL and the byte-order mark.
+_INVISIBLE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)|[\0\ufeff]")
+# What quoting, Docker and CI systems put before a line. The reader also searches, so other prefixes do no harm.
+_TIME = r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,:+Z]*\]?"
+_GITLAB_STREAM = r" \d\d[OE](?:\+|\b)"
+_PREFIXES = re.compile(rf"^(?:>+\s*|#\d+ [\d.]+(?:\s+|$)|{_TIME}(?:{_GITLAB_STREAM})?\s*)+")
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
+_PRINTED_BYTES = re.compile(r"""\bb(['"])((?:(?!\1)[^\\\n]|\\.)*+)\1""")
+_MOST_PIECES = 4
+
 
 def decode_log(content: bytes) -> str:
     """A stray byte costs one character, and not the log."""
@@ -54,7 +64,7 @@ def decode_log(content: bytes) -> str:
 def parse_log(text: str) -> CompilerLog:
     """Whatever the text is, this returns. Only one that shows a finished compilation counts as a success."""
     reader = _Reader()
-    for line in unwrapped(printed_lines(text), _begins_a_result, _is_whole_result):
+    for line in _unwrapped(_printed_lines(text)):
         reader.read(line)
     return reader.result()
 
@@ -62,10 +72,6 @@ def parse_log(text: str) -> CompilerLog:
 def is_recognized(log: CompilerLog) -> bool:
     """Whether anything in the text came from the compiler."""
     return bool(log.compiler_version or log.models or log.errors or log.failed_attempts)
-
-
-def _begins_a_result(line: str) -> bool:
-    return bool(_RESULT_START.search(line))
 
 
 def _is_whole_result(line: str) -> bool:
@@ -174,3 +180,41 @@ def _is_complete(models: tuple[LoggedModel, ...]) -> bool:
     segments = [int(match[1]) for model in summaries if (match := _SEGMENT.search(model.output or ""))]
     described = any(model.operators or model.subgraphs is not None for model in models)
     return described and len(segments) >= max(segments, default=0)
+
+
+def _printed_lines(text: str) -> list[str]:
+    """The non-blank lines that were printed, without what a terminal, a CI system or a notebook added to them."""
+    text = _INVISIBLE.sub("", _unescaped(text)).replace("\N{NO-BREAK SPACE}", " ")
+    return [line for raw in text.splitlines() if (line := _PREFIXES.sub("", raw.strip()))]
+
+
+def _unwrapped(lines: Sequence[str]) -> Iterator[str]:
+    """Join a wrapped result to the next few lines, if that makes it whole. A space may be lost at each cut."""
+    position = 0
+    while position < len(lines):
+        line, used = lines[position], 0
+        if _RESULT_START.search(line) and not _is_whole_result(line):
+            following = lines[position + 1 : position + _MOST_PIECES]
+            pieces = list(takewhile(lambda piece: not _RESULT_START.search(piece), following))
+            line, used = next((pair for pair in _joinings(line, pieces) if _is_whole_result(pair[0])), (line, 0))
+        yield line
+        position += 1 + used
+
+
+def _joinings(start: str, pieces: Sequence[str]) -> Iterator[tuple[str, int]]:
+    joined = [start]
+    for used, piece in enumerate(pieces, 1):
+        joined = [line + glue + piece for line in joined for glue in ("", " ")]
+        yield from ((line, used) for line in joined)
+
+
+def _unescaped(text: str) -> str:
+    """Notebooks and Docker's log files hold the lines as JSON strings, and Python prints captured output as bytes."""
+    if text.lstrip().startswith("{") and "\\n" in text:
+        strings = (json.loads(string, strict=False) for string in _JSON_STRING.findall(text))
+        return "\n".join(strings).encode(errors="replace").decode()
+    return _PRINTED_BYTES.sub(lambda match: _as_printed(match[2]) if "\\n" in match[2] else match[0], text)
+
+
+def _as_printed(escaped: str) -> str:
+    return "\n" + escaped.replace("\\r", "").replace("\\n", "\n").replace("\\'", "'") + "\n"

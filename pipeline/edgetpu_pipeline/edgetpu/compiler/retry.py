@@ -5,14 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from edgetpu_pipeline.edgetpu.compiler import bisect as diagnosis
-from edgetpu_pipeline.edgetpu.compiler.attempt import CompilerRun, Fault, attempt
 from edgetpu_pipeline.edgetpu.compiler.bisect import TOO_LARGE, UNEXPLAINED
-from edgetpu_pipeline.edgetpu.compiler.call import CompilerCall
-from edgetpu_pipeline.edgetpu.compiler.log import CompilerLog
-from edgetpu_pipeline.edgetpu.compiler.run import Compiler
+from edgetpu_pipeline.edgetpu.compiler.run import Compiler, CompilerCall, CompilerRun, Fault, attempt
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.compilation import CompileAttempt
-from edgetpu_pipeline.records.compiler_log import STRANDED
+from edgetpu_pipeline.records.compiler_log import STRANDED, CompilerLog
 from edgetpu_pipeline.support import progress
 from edgetpu_pipeline.support.wording import counted
 

@@ -7,7 +7,7 @@ the layouts over the whole graph, which removes them.
 import onnx
 
 import edgetpu_pipeline.importers.onnx.operators  # These two fill the table of handlers.
-import edgetpu_pipeline.importers.onnx.quantized.handlers  # noqa: F401
+import edgetpu_pipeline.importers.onnx.quantized.operators  # noqa: F401
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Signature, Tensor
 from edgetpu_pipeline.importers.onnx.constants import dtype_of

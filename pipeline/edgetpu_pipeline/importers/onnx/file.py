@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.importers.extras import require
+from edgetpu_pipeline.importers.source import require
 from edgetpu_pipeline.support import limits
 from edgetpu_pipeline.support.files import read_bytes
 

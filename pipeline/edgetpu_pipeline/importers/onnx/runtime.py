@@ -9,7 +9,6 @@ import onnx
 
 from edgetpu_pipeline.errors import ToolError
 from edgetpu_pipeline.graph.interpreter import usable_cores
-from edgetpu_pipeline.importers.extras import require
 from edgetpu_pipeline.importers.onnx.constants import constant
 from edgetpu_pipeline.importers.onnx.interface import Part, names_read, select_part
 from edgetpu_pipeline.recipe.source import SourceSection
@@ -23,7 +22,6 @@ def run_onnx(
     model: onnx.ModelProto, section: SourceSection, feeds: Iterable[Sequence[np.ndarray]]
 ) -> list[tuple[np.ndarray, ...]]:
     """The outputs for each feed. Both are as in the graph that `convert_onnx` gives."""
-    require("Running an ONNX model", "onnxruntime", extra="onnx")
     part = select_part(model, section)
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(code) for name, code in part.types.items()}
     session = _session(part)

@@ -7,12 +7,15 @@ import onnx
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.qparams import is_8_bit
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx
-from edgetpu_pipeline.importers.onnx.quantized.activations import in_one_type, with_grids_on_inputs, with_hidden_relus
-from edgetpu_pipeline.importers.onnx.quantized.constants import with_plain_constants, with_usable_grids
-from edgetpu_pipeline.importers.onnx.quantized.dynamic import DYNAMIC
-from edgetpu_pipeline.importers.onnx.quantized.unsupported_qparams import (
+from edgetpu_pipeline.importers.onnx.quantized.operators import DYNAMIC
+from edgetpu_pipeline.importers.onnx.quantized.passes import (
+    in_one_type,
     is_on_odd_grid,
+    with_grids_on_inputs,
+    with_hidden_relus,
     with_odd_rounding_in_float,
+    with_plain_constants,
+    with_usable_grids,
     without_odd_rounding,
 )
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts

@@ -1,4 +1,4 @@
-"""Stages a frozen GraphDef, finding its inputs and outputs where the user names none."""
+"""Prepares a frozen GraphDef, finding its inputs and outputs where the user names none."""
 
 import difflib
 from collections.abc import Mapping, Sequence
@@ -10,22 +10,25 @@ from tensorflow.core.framework import graph_pb2, types_pb2
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers import protobufs
 from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
-from edgetpu_pipeline.importers.sizes import check_constants
-from edgetpu_pipeline.importers.tensorflow import detection_postprocess, protos
+from edgetpu_pipeline.importers.tensorflow import protos
+from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
 from edgetpu_pipeline.importers.tensorflow.protos import needed_nodes, node_name
-from edgetpu_pipeline.importers.tensorflow.staged import Staged
 from edgetpu_pipeline.recipe.source import SourceSection
 
 Nodes = Mapping[str, Any]
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NEVER_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Assign", "Save", "Restore", "Switch", "Exit", "Merge")
-_RESULT_COUNTS = {detection_postprocess.OPERATION: len(detection_postprocess.RESULTS), "TopKV2": 2}
+
+_POSTPROCESS = "TFLite_Detection_PostProcess"
+_POSTPROCESS_RESULTS = ("boxes", "classes", "scores", "count")
+_POSTPROCESS_ARGUMENTS = ("box_encodings", "class_predictions", "anchors")
+_RESULT_COUNTS = {_POSTPROCESS: len(_POSTPROCESS_RESULTS), "TopKV2": 2}
 
 
-def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
+def prepare_graph_def(path: Path, options: SourceSection, folder: Path) -> PreparedModel:
     graph_def = protobufs.parse(path, graph_pb2.GraphDef(), "a frozen graph")
-    check_constants(graph_def, path)
+    protos.check_constants(graph_def, path)
     nodes = {node.name: node for node in graph_def.node}
     _check_exist(nodes, (*options.inputs, *options.outputs))
     outputs = options.outputs or _find_outputs(nodes)
@@ -42,9 +45,9 @@ def stage_graph_def(path: Path, options: SourceSection, folder: Path) -> Staged:
     cut = graph_pb2.GraphDef(node=kept, library=graph_def.library, versions=graph_def.versions)
     for node in cut.node:
         _forget_its_context(node)
-        if node.op == detection_postprocess.OPERATION:
-            detection_postprocess.restate_as_function(cut, node)
-    return protos.stage_frozen(cut, _tensors_by_name(inputs), _tensors_by_name(outputs), folder)
+        if node.op == _POSTPROCESS:
+            _postprocess_as_function(cut, node)
+    return protos.prepare_frozen(cut, _tensors_by_name(inputs), _tensors_by_name(outputs), folder)
 
 
 def _tensors_by_name(names: Sequence[str]) -> dict[str, str]:
@@ -115,3 +118,32 @@ def _forget_its_context(node: Any) -> None:
     node.device = ""
     for key in ("_class", "_output_shapes"):
         node.attr.pop(key, None)
+
+
+def _postprocess_as_function(graph_def: Any, node: Any) -> None:
+    """Get the last node of a TensorFlow 1 SSD graph past the converter, whose session has no kernel for it.
+
+    The node is rewritten as TensorFlow 2 exports it: an empty function, marked as implementing the operation. The
+    converter replaces such a function with TFLite's own operator.
+    """
+    function = graph_def.library.function.add()
+    function.signature.name = f"postprocess_{len(graph_def.library.function)}"
+    marker = function.attr["_implements"].func
+    marker.name = _POSTPROCESS
+    marker.attr["use_regular_nms"].b = False  # Early exports leave it out.
+    for key, value in node.attr.items():
+        if not key.startswith("_"):
+            marker.attr[key].CopyFrom(value)
+    for name in _POSTPROCESS_ARGUMENTS:
+        function.signature.input_arg.add(name=name, type=types_pb2.DT_FLOAT)
+    for name in _POSTPROCESS_RESULTS:
+        function.signature.output_arg.add(name=name, type=types_pb2.DT_FLOAT)
+        stand_in = function.node_def.add(name=f"{_POSTPROCESS}/{name}", op="Const")
+        stand_in.attr["dtype"].type = stand_in.attr["value"].tensor.dtype = types_pb2.DT_FLOAT
+        function.ret[name] = f"{stand_in.name}:output:0"
+
+    node.op = "PartitionedCall"
+    node.ClearField("attr")
+    node.attr["f"].func.name = function.signature.name
+    node.attr["Tin"].list.type.extend(argument.type for argument in function.signature.input_arg)
+    node.attr["Tout"].list.type.extend(result.type for result in function.signature.output_arg)

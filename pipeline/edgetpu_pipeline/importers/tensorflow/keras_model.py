@@ -1,4 +1,4 @@
-"""Stages a Keras model: traces it for inference on static shapes, and freezes its weights."""
+"""Prepares a Keras model: traces it for inference on static shapes, and freezes its weights."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,11 +9,11 @@ from edgetpu_pipeline.importers.interface import choose_inputs, choose_outputs, 
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.importers.tensorflow import protos
 from edgetpu_pipeline.importers.tensorflow.keras_loading import explain_failure, load_keras_model
-from edgetpu_pipeline.importers.tensorflow.staged import Staged
+from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
 from edgetpu_pipeline.recipe.source import SourceSection
 
 
-def stage_keras(path: Path, format: Format, options: SourceSection, folder: Path) -> Staged:
+def prepare_keras(path: Path, format: Format, options: SourceSection, folder: Path) -> PreparedModel:
     model = load_keras_model(path, format, options, folder)
     _compute_in_float32(model)
     layout, specs = _input_specs(model, options)
@@ -23,7 +23,7 @@ def stage_keras(path: Path, format: Format, options: SourceSection, folder: Path
         raise explain_failure(path, "run", error) from error
     inputs = {name: input_tensors[name] for name in choose_inputs(list(input_tensors), options.inputs)}
     outputs = {name: output_tensors[name] for name in choose_outputs(list(output_tensors), options.outputs)}
-    return protos.stage_frozen(graph_def, inputs, outputs, folder)
+    return protos.prepare_frozen(graph_def, inputs, outputs, folder)
 
 
 def _compute_in_float32(model: Any) -> None:

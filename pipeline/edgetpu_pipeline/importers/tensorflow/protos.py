@@ -9,7 +9,8 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import DEFAULT_SIGNATURE, DeclaredShape, Shape, declared_shape
-from edgetpu_pipeline.importers.tensorflow.staged import Staged
+from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
+from edgetpu_pipeline.support import limits
 
 
 def node_name(tensor: str) -> str:
@@ -47,6 +48,15 @@ def check_input_type(name: str, dtype: int) -> None:
         )
 
 
+def check_constants(graph_def: Any, path: Path) -> None:
+    """In a TensorFlow graph one value can fill a constant of any shape, which the converter would write out."""
+    in_functions = (node for function in graph_def.library.function for node in function.node_def)
+    for node in (*graph_def.node, *in_functions):
+        if node.op == "Const" and "value" in node.attr:
+            shape = node.attr["value"].tensor.tensor_shape
+            limits.check_shape([axis.size for axis in shape.dim], f"The constant {node.name!r} in {path}")
+
+
 def fix_placeholder(node: Any, shape: Shape, dtype: int) -> None:
     """Make `node`, whatever it was, an input of this shape."""
     node.op = "Placeholder"
@@ -62,7 +72,9 @@ def write_saved_model(meta_graph: Any, folder: Path) -> None:
     (folder / "saved_model.pb").write_bytes(saved_model.SerializeToString(deterministic=True))
 
 
-def stage_frozen(graph_def: Any, inputs: Mapping[str, str], outputs: Mapping[str, str], folder: Path) -> Staged:
+def prepare_frozen(
+    graph_def: Any, inputs: Mapping[str, str], outputs: Mapping[str, str], folder: Path
+) -> PreparedModel:
     """Wrap a graph that has no variables. The mappings lead from public names to its tensors."""
     nodes = {node.name: node for node in graph_def.node}
     meta_graph = meta_graph_pb2.MetaGraphDef(graph_def=graph_def)
@@ -75,7 +87,7 @@ def stage_frozen(graph_def: Any, inputs: Mapping[str, str], outputs: Mapping[str
         signature.outputs[name].name = tensor
     write_saved_model(meta_graph, folder)
     producers = tuple(node_name(through_identities(nodes, tensor)) for tensor in outputs.values())
-    return Staged(folder, DEFAULT_SIGNATURE, tuple(inputs), tuple(outputs), producers)
+    return PreparedModel(folder, DEFAULT_SIGNATURE, tuple(inputs), tuple(outputs), producers)
 
 
 def through_identities(nodes: Mapping[str, Any], tensor: str) -> str:

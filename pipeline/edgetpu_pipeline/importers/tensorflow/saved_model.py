@@ -1,4 +1,4 @@
-"""Stages a SavedModel by editing its protocol buffer. None of its Python objects is loaded."""
+"""Prepares a SavedModel by editing its protocol buffer. None of its Python objects is loaded."""
 
 import shutil
 from pathlib import Path
@@ -16,17 +16,16 @@ from edgetpu_pipeline.importers.interface import (
     choose_signature,
     settle_shapes,
 )
-from edgetpu_pipeline.importers.sizes import check_constants
 from edgetpu_pipeline.importers.tensorflow import protos
+from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
 from edgetpu_pipeline.importers.tensorflow.signature_order import SignatureOrder
-from edgetpu_pipeline.importers.tensorflow.staged import Staged
 from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.recipe.source import SourceSection
 
 _INITIALIZER = "__saved_model_init_op"
 
 
-def stage_saved_model(path: Path, options: SourceSection, folder: Path) -> Staged:
+def prepare_saved_model(path: Path, options: SourceSection, folder: Path) -> PreparedModel:
     source = path if path.is_dir() else path.parent
     meta_graph = _read_meta_graph(source)
     key = choose_signature(_signatures(meta_graph), options.signature)
@@ -46,7 +45,7 @@ def stage_saved_model(path: Path, options: SourceSection, folder: Path) -> Stage
     _drop_unused_functions(meta_graph.graph_def)
     protos.write_saved_model(meta_graph, folder)
     _link_weights(source, folder, meta_graph)
-    return Staged(folder, key, inputs, outputs, output_nodes)
+    return PreparedModel(folder, key, inputs, outputs, output_nodes)
 
 
 def _read_meta_graph(source: Path) -> Any:
@@ -55,7 +54,7 @@ def _read_meta_graph(source: Path) -> Any:
     if not saved_model.meta_graphs:
         raise damaged(file, "a SavedModel")
     for graph in saved_model.meta_graphs:
-        check_constants(graph.graph_def, file)
+        protos.check_constants(graph.graph_def, file)
     serving = [graph for graph in saved_model.meta_graphs if _signatures(graph)]
     if not serving:
         raise InputError(

@@ -14,11 +14,10 @@ from torch.fx import Graph, Node
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_inputs
+from edgetpu_pipeline.importers.pytorch.capture.decompositions import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.folding import fold_trained_batch_norms
-from edgetpu_pipeline.importers.pytorch.capture.operators import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
-from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.support.wording import few
 

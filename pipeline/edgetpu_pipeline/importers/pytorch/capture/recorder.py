@@ -14,12 +14,16 @@ from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_outputs
-from edgetpu_pipeline.importers.pytorch.capture.decompositions import float_twin
+from edgetpu_pipeline.importers.pytorch.capture.decompositions import (
+    RANDOM,
+    float_twin,
+    is_exportable,
+    pure_form,
+    pure_name,
+)
 from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, storage_of, tensors_in
-from edgetpu_pipeline.importers.pytorch.capture.operators import RANDOM, is_exportable, pure_form, pure_name
-from edgetpu_pipeline.importers.pytorch.capture.qparams import Grid
 from edgetpu_pipeline.importers.pytorch.capture.quantized_decompositions import quantized_twin
-from edgetpu_pipeline.importers.pytorch.capture.rounding import is_rounding, record_rounding, rounded
+from edgetpu_pipeline.importers.pytorch.capture.rounding import Grid, is_rounding, record_rounding, rounded
 from edgetpu_pipeline.importers.pytorch.loading.inference import Interceptor
 from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins

@@ -1,5 +1,6 @@
-"""Runs a model as it will be deployed, whatever was frozen into it: in eval mode, on the CPU, in float32."""
+"""Runs a model as it will be deployed: in eval mode, on the CPU, in float32, and with exact quantized kernels."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 _RUNNING_MEAN, _TRAINING = 3, 5  # Among the arguments of batch_norm.
 _DROPOUT_RATE = 4  # Among those of attention.
+
+EXACT_ENGINE = "qnnpack"
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -65,3 +68,24 @@ def _deployed(argument: Any) -> Any:
     if isinstance(argument, torch.dtype):
         return torch.float32 if argument in halves else argument
     return torch.device("cpu") if isinstance(argument, torch.device) else argument
+
+
+def engines() -> list[str]:
+    """The quantized engines that this PyTorch has, best first.
+
+    FBGEMM adds pairs of products in 16 bits on most x86 processors, which saturates unless the activations were
+    quantized with a reduced range. A file does not say whether they were. QNNPACK adds in 32 bits, like the Edge TPU.
+    """
+    available = torch.backends.quantized.supported_engines
+    return [engine for engine in (EXACT_ENGINE, "fbgemm", "x86", "onednn") if engine in available] or ["none"]
+
+
+def repack_weights(model: torch.nn.Module, engine: str) -> None:
+    """Packed weights keep the engine that packed them, and the user's code may have chosen another."""
+    if torch.backends.quantized.engine == engine:
+        return
+    torch.backends.quantized.engine = engine
+    for module in model.modules():
+        if hasattr(module, "set_weight_bias") and hasattr(module, "_weight_bias"):
+            with suppress(RuntimeError):  # A layer that this engine lacks stays as it was packed.
+                module.set_weight_bias(*module._weight_bias())

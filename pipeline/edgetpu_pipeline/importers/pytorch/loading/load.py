@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.importers.pytorch.loading.engines import EXACT_ENGINE, engines
 from edgetpu_pipeline.importers.pytorch.loading.exported import load_exported
+from edgetpu_pipeline.importers.pytorch.loading.inference import EXACT_ENGINE, engines
 from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.importers.pytorch.loading.modules import load_from_function, load_pickled
 from edgetpu_pipeline.importers.pytorch.loading.scripted import load_scripted

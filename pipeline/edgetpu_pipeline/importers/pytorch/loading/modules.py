@@ -10,13 +10,9 @@ import torch
 
 from edgetpu_pipeline.data.user_code import blaming, load_function
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.importers.pytorch.loading.checkpoints import unpickle
-from edgetpu_pipeline.importers.pytorch.loading.engines import repack_weights
-from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
-from edgetpu_pipeline.importers.pytorch.loading.signature import with_examples, without_examples
-from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights
+from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode, repack_weights
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe, with_examples, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights, unpickle
 from edgetpu_pipeline.recipe import Recipe
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)

@@ -11,10 +11,8 @@ from pathlib import Path
 import torch
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.importers.pytorch.loading.failures import describe
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
-from edgetpu_pipeline.importers.pytorch.loading.signature import with_examples, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe, with_examples, without_examples
 from edgetpu_pipeline.recipe import Recipe
 
 _USES_FILES = re.compile(rb"\b(torch|ops\.aten)\.(save|from_file)\(")

@@ -1,14 +1,21 @@
-"""Picks the state dict that fits a module, whatever wrappers it was saved through, and puts it in."""
+"""Finds the state dict in a checkpoint that fits a module, whatever wrappers it was saved through, and loads it.
 
+No code in the checkpoint runs, unless the user trusts the file and nothing else works.
+"""
+
+import pickle
+import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.importers.pytorch.loading.checkpoints import StateDict, read_state_dicts
+from edgetpu_pipeline.errors import InputError, PipelineError
+from edgetpu_pipeline.importers.pytorch.formats import SAFETENSORS
+from edgetpu_pipeline.importers.pytorch.loading.model import describe
+from edgetpu_pipeline.importers.source import require
 from edgetpu_pipeline.support.wording import counted, few, shape_text
 
 # Where a checkpoint holds several sets of weights that fit, the first of these wins.
@@ -16,23 +23,27 @@ MODEL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 # What DataParallel and torch.compile put in the names, at any depth.
 _WRAPPER_NAMES = ("module", "_orig_mod")
 
+_DEEPEST_NESTING = 3
+
+StateDict = Mapping[str, Any]
+
 
 def load_weights(module: torch.nn.Module, path: Path, *, trusted: bool) -> None:
     wanted = module.state_dict()
     candidates = {
         (place, prefix): _renamed(state, prefix, wanted)
-        for place, state in read_state_dicts(path, trusted=trusted).items()
+        for place, state in _read_state_dicts(path, trusted=trusted).items()
         for prefix in _prefixes(state, wanted)
     }
     state = _best(candidates, wanted, path)
     try:
         outcome = module.load_state_dict(state, strict=False)
     except (RuntimeError, KeyError) as error:
-        raise _misfit(path, state, wanted, _other_shapes(state, wanted) or "its layers differ") from error
+        raise _mismatch_error(path, state, wanted, _other_shapes(state, wanted) or "its layers differ") from error
     if outcome.missing_keys or outcome.unexpected_keys:
         lists = {"the file lacks": outcome.missing_keys, "the model has no place for": outcome.unexpected_keys}
         details = [f"{words} {counted(len(keys), 'tensor')} ({few(keys)})" for words, keys in lists.items() if keys]
-        raise _misfit(path, state, wanted, ", and ".join(details))
+        raise _mismatch_error(path, state, wanted, ", and ".join(details))
 
 
 def _plain(name: str) -> str:
@@ -83,17 +94,92 @@ def _other_shapes(state: StateDict, wanted: StateDict) -> str:
     )
 
 
-def _misfit(path: Path, state: StateDict, wanted: StateDict, detail: str) -> InputError:
+def _mismatch_error(path: Path, state: StateDict, wanted: StateDict, detail: str) -> InputError:
     remedy = "Make the model with the arguments that it was trained with, such as its number of classes."
-    stages = [_stage(names) for names in (state, wanted)]
-    if stages[0] != stages[1]:
-        remedy = (
-            f"They are of a {stages[0]} model, and this one is {stages[1]}. Make it as it was when they were saved."
-        )
+    kinds = [_quantization_kind(names) for names in (state, wanted)]
+    if kinds[0] != kinds[1]:
+        remedy = f"They are of a {kinds[0]} model, and this one is {kinds[1]}. Make it as it was when they were saved."
     return InputError(f"The weights in {path} do not fit the model: {detail}.", remedy)
 
 
-def _stage(state: StateDict) -> str:
+def _quantization_kind(state: StateDict) -> str:
     if any(name.endswith("fake_quant_enabled") for name in state):
         return "fake-quantized"
     return "quantized" if any("zero_point" in name for name in state) else "float"
+
+
+def _read_state_dicts(path: Path, *, trusted: bool) -> dict[str, StateDict]:
+    """By the keys that lead to each, as in `ema/model`."""
+    try:
+        found = _read(path, trusted)
+    except PipelineError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read the weights in {path}: {describe(error)}", "Copy or save them again.") from error
+    if not found:
+        raise InputError(f"{path} holds no state dict.", "Save one with torch.save(model.state_dict(), FILE).")
+    return found
+
+
+def unpickle(path: Path) -> Any:
+    """This runs whatever the file says."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=False)
+    except RuntimeError as error:
+        if "magic number" not in str(error):
+            raise
+    return pickle.loads(path.read_bytes())  # It was written by pickle itself.
+
+
+def _read(path: Path, trusted: bool) -> dict[str, StateDict]:
+    with path.open("rb") as file:
+        is_safetensors = SAFETENSORS.match(file.read(16))
+    if is_safetensors:
+        require("A .safetensors file", "safetensors", extra="pytorch")
+        from safetensors.torch import load_file
+
+        return {"": load_file(path)}
+    if (found := _read_weights_only(path)) is not None:
+        return found
+    if not trusted:
+        raise InputError(
+            f"{path} holds more than weights, or is not PyTorch's. Loading the rest can run any code.",
+            "If you trust the file, add --trust-code. Or save model.state_dict() alone.",
+        )
+    return dict(_state_dicts(unpickle(path)))
+
+
+def _read_weights_only(path: Path) -> dict[str, StateDict] | None:
+    """Beside the weights lie a trainer's settings and scores. Their classes are replaced by ones that do nothing."""
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    stand_ins: list[Any] = [(_Ignored if name.startswith("numpy") else _Attributes, name) for name in names]
+    try:
+        with torch.serialization.safe_globals(stand_ins):
+            found = dict(_state_dicts(torch.load(path, map_location="cpu", weights_only=True)))
+    except pickle.UnpicklingError:
+        return None
+    return None if names and not found else found  # The weights may be inside an object that was left out.
+
+
+class _Ignored:
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+class _Attributes:
+    """Makes an OrderedDict, the one thing that `weights_only` lets a pickle fill with both items and attributes."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _state_dicts(stored: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, StateDict]]:
+    if isinstance(stored, torch.nn.Module):
+        stored = stored.state_dict()
+    if not isinstance(stored, Mapping) or depth > _DEEPEST_NESTING:
+        return
+    if any(isinstance(key, str) and isinstance(value, torch.Tensor) for key, value in stored.items()):
+        yield place, stored
+    for key, value in stored.items():
+        yield from _state_dicts(value, f"{place}/{key}".lstrip("/"), depth + 1)

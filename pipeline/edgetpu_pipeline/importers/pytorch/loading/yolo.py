@@ -11,8 +11,13 @@ import torch
 
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.importers.pytorch.formats import ultralytics_export
-from edgetpu_pipeline.importers.pytorch.loading.failures import describe
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, make_examples, named_tensors
+from edgetpu_pipeline.importers.pytorch.loading.model import (
+    LoadedModel,
+    Tensors,
+    describe,
+    make_examples,
+    named_tensors,
+)
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
 

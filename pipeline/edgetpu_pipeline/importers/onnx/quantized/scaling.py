@@ -1,4 +1,4 @@
-"""The way between real values and whole steps, for constants and for computed tensors."""
+"""Converts between real values and quantized integers, for constants and for computed tensors."""
 
 import re
 from typing import NamedTuple
