@@ -9,7 +9,7 @@ from edgetpu_pipeline.data.feeds import Feeds
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.layers import Layer
-from edgetpu_pipeline.quantize.gptq import Blocks, Budget, round_together
+from edgetpu_pipeline.quantize.gptq import Blocks, Budget, round_gptq
 from edgetpu_pipeline.quantize.observers import calibrate
 from edgetpu_pipeline.quantize.qparams import span
 from edgetpu_pipeline.quantize.ranges import least_error_range, live_ranges
@@ -55,7 +55,7 @@ def swish(b, x):
         (lambda b, x: b.binary("MUL", x, 1e-9), -math.inf, math.inf),
     ],
 )
-def test_flat_stretches_are_found_in_any_form(build, low, high):
+def test_saturated_ranges_are_found_in_any_form(build, low, high):
     graph = graph_of(build)
 
     assert live_ranges(graph, None, {})[graph.inputs[0]] == pytest.approx((low, high), abs=0.08)
@@ -89,10 +89,10 @@ def test_equalization_keeps_the_function_and_saves_narrow_channels(between):
         return b.conv(x, normal(4, 1, 1, 8) / SPREAD)
 
     case = Case(graph_of(build))
-    run = Interpreter(made(case, stretch=1.0).twin)
+    run = Interpreter(made(case, equalization=1.0).reference)
 
     assert closeness(case.expected()[0], stacked([run(sample.arrays) for sample in case.unseen])[0]) > 90
-    assert gain(case, stretch=1.0, clip_flat=True) > 3
+    assert gain(case, equalization=1.0, clip_saturated=True) > 3
 
 
 def test_a_swish_gets_no_extra_operator_for_a_small_gain():
@@ -101,25 +101,25 @@ def test_a_swish_gets_no_extra_operator_for_a_small_gain():
     assert kinds(case.quantize().graph) == kinds(case.graph)
 
 
-def test_channels_that_reach_the_bound_of_a_relu6_are_not_stretched():
+def test_channels_that_reach_the_bound_of_a_relu6_are_not_equalized():
     def build(b, x):
         x = b.conv(x, normal(8, 1, 1, 8) * SPREAD[:, None, None, None] / 20, activation="RELU6")
         return b.conv(x, normal(4, 1, 1, 8))
 
     case = Case(graph_of(build))
-    before, after = (Layer(graph.operators[0]).matrix for graph in (case.graph, made(case, stretch=1.0).twin))
+    before, after = (Layer(graph.operators[0]).matrix for graph in (case.graph, made(case, equalization=1.0).reference))
     factors = (after / before).mean(1)
 
     assert factors[0] == pytest.approx(1)
     assert factors[1] > 4
 
 
-def test_a_channel_that_seldom_fires_is_not_stretched():
+def test_a_channel_that_seldom_fires_is_not_equalized():
     def draw(rng, tensor):
         return np.abs(rng.standard_normal(tensor.shape)) * [1, 0.01, 0.01 * (rng.random() < 0.1)]
 
     graph = graph_of(lambda b, x: b.dense(b.dense(x, np.diag([1, 1, 0.9]), activation="RELU"), normal(2, 3)), (1, 3))
-    factors = np.diag(Layer(made(Case(graph, draw), stretch=1.0).twin.operators[0]).matrix)
+    factors = np.diag(Layer(made(Case(graph, draw), equalization=1.0).reference.operators[0]).matrix)
 
     assert factors[1] > 4
     assert factors[2] == pytest.approx(0.9)
@@ -131,18 +131,18 @@ def observed(draw, shape):
     return calibrate(graph, [(draw(rng, shape).astype(np.float32),) for _ in range(64)])[graph.inputs[0]]
 
 
-def test_the_search_clips_the_tail_of_a_large_map_and_leaves_room_in_a_small_one():
+def test_the_search_clips_the_tail_of_a_large_map_and_leaves_headroom_in_a_small_one():
     large, small = (observed(lambda rng, shape: rng.laplace(size=shape), (1, side, side, 8)) for side in (96, 1))
 
-    assert least_error_range(large, caution=1)[1] < 0.8 * large.range[1]
-    assert least_error_range(large, caution=1, may_narrow=False)[1] >= large.range[1]
-    assert least_error_range(small, caution=1)[1] > small.range[1]
+    assert least_error_range(large, clipping_weight=1)[1] < 0.8 * large.range[1]
+    assert least_error_range(large, clipping_weight=1, may_narrow=False)[1] >= large.range[1]
+    assert least_error_range(small, clipping_weight=1)[1] > small.range[1]
 
 
-def test_the_search_leaves_no_room_beyond_a_bound():
+def test_the_search_leaves_no_headroom_beyond_a_bound():
     seen = observed(lambda rng, shape: rng.normal(size=shape).clip(0, 1), (1, 2, 2, 8))
 
-    assert least_error_range(seen, caution=1) == (0, 1)
+    assert least_error_range(seen, clipping_weight=1) == (0, 1)
 
 
 def test_padding_a_relu6_does_not_widen_it():
@@ -155,7 +155,7 @@ def test_padding_a_relu6_does_not_widen_it():
     assert span(first.output.quantization) == pytest.approx((0, 6))
 
 
-def test_a_global_average_gets_a_finer_grid_than_its_input():
+def test_a_global_average_gets_a_finer_scale_than_its_input():
     case = Case(graph_of(lambda b, x: b.pool("AVERAGE_POOL_2D", x, (12, 12), (12, 12))))
 
     assert case.sqnr(case.quantize().graph) > 30
@@ -177,7 +177,7 @@ def test_rounding_errors_cancel_on_correlated_inputs():
     def error(rounded):
         return np.square(inputs @ (rounded - steps)).sum()
 
-    assert error(round_together(steps, inputs.mT @ inputs)) < error(np.rint(steps)) / 5
+    assert error(round_gptq(steps, inputs.mT @ inputs)) < error(np.rint(steps)) / 5
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_a_layer_in_blocks_gives_what_the_kernel_gives(build):
     np.testing.assert_array_equal(blocks.matrix(blocks.of_matrix(layer.matrix)), layer.matrix)
 
 
-def test_fitting_filters_out_the_noise_of_earlier_layers():
+def test_gptq_filters_out_the_noise_of_earlier_layers():
     def build(b, x):
         # The second layer takes the difference of channels that are nearly alike, which magnifies their errors.
         gains = np.linspace(1, 1.3, 16).reshape(16, 1, 1, 1)
@@ -210,23 +210,23 @@ def test_fitting_filters_out_the_noise_of_earlier_layers():
 
     case = Case(graph_of(build, (1, 12, 12, 1)), lambda rng, tensor: rng.integers(-128, 128, tensor.shape))
 
-    assert gain(case, fit=FIT) > gain(case, correct_bias=True) + 1.5
+    assert gain(case, gptq=FIT) > gain(case, correct_bias=True) + 1.5
 
 
-def test_fitting_does_not_drag_scores_that_are_mostly_clipped():
+def test_gptq_does_not_drag_scores_that_are_mostly_clipped():
     body = graph_of(lambda b, x: b.conv(x, normal(4, 1, 1, 8) * 3, np.full(4, -18.0)))
     case = Case(body, tail=graph_of(lambda b, x: b.unary("LOGISTIC", x), body.outputs[0].shape))
-    expected, actual = case.expected()[0], case.outputs(made(case, clip_flat=True, fit=FIT).graph)[0]
+    expected, actual = case.expected()[0], case.outputs(made(case, clip_saturated=True, gptq=FIT).graph)[0]
 
     assert abs((actual - expected)[(expected > -4) & (expected < 4)].mean()) < 0.05
 
 
 def test_learned_ranges_and_weights_are_kept():
-    learned, weight_grid = Quantization.of(0.11, -20), Quantization((0.02, 0.03), (0, 0))
+    learned, weight_qparams = Quantization.of(0.11, -20), Quantization((0.02, 0.03), (0, 0))
     steps = np.arange(-8, 8, dtype=np.int8).reshape(2, 1, 1, 8)
 
     def build(b, x):
-        weights = Tensor.constant("w", weight_grid.dequantize(steps), weight_grid)
+        weights = Tensor.constant("w", weight_qparams.dequantize(steps), weight_qparams)
         hidden = b.conv(x, weights, out=Tensor("hidden", (1, 12, 12, 2), quantization=learned))
         return b.conv(hidden, normal(3, 1, 1, 2))
 
@@ -234,7 +234,7 @@ def test_learned_ranges_and_weights_are_kept():
     quantized = case.quantize("best").graph
     first = quantized.operators[0]
 
-    assert (first.output.quantization, first.input(1).quantization) == (learned, weight_grid)
+    assert (first.output.quantization, first.input(1).quantization) == (learned, weight_qparams)
     np.testing.assert_array_equal(first.input(1).data, steps)
     assert case.sqnr(quantized) > 20
 
@@ -244,17 +244,17 @@ def test_a_difference_within_noise_does_not_decide():
     before = Score(np.ones((20, 1)), noise)
     unclear = Score(before.signal, noise * np.resize([[0.5], [1.9]], (20, 1))).gain_over(before)
     worse, better = (Score(before.signal, noise * factor).gain_over(before) for factor in (1.2, 0.8))
-    usual, long_shot = Trial("usual", {}), Trial("long shot", {}, long_shot=True)
+    usual, long_shot = Trial("usual", {}), Trial("long shot", {}, needs_proof=True)
 
     assert [usual.passes(gain) for gain in (worse, unclear, better)] == [False, True, True]
     assert [long_shot.passes(gain) for gain in (worse, unclear, better)] == [False, False, True]
 
 
-def test_a_guard_may_cost_its_premium_and_no_more():
-    guard = Trial("guard", {}, premium_db=0.5)
+def test_a_guard_may_cost_its_allowed_loss_and_no_more():
+    guard = Trial("guard", {}, allowed_loss_db=0.5)
 
-    assert guard.passes(Gain(-0.4, doubt=0.01))
-    assert not guard.passes(Gain(-0.6, doubt=0.01))
+    assert guard.passes(Gain(-0.4, standard_error=0.01))
+    assert not guard.passes(Gain(-0.6, standard_error=0.01))
 
 
 def test_min_max_is_chosen_when_nothing_beats_it():
@@ -294,7 +294,7 @@ def separable(gains, biases):
 
 def test_dead_channels_lend_their_levels_to_live_ones():
     case = separable([1, 1, 1, 0, 0, 0, 0, 0], [0, 0, 0, -1, -1, -1, 0, 0])
-    run = Interpreter(made(case, use_spares=True).twin)
+    run = Interpreter(made(case, use_spares=True).reference)
 
     assert closeness(case.expected()[0], stacked([run(sample.arrays) for sample in case.unseen])[0]) > 45
     assert gain(case, use_spares=True, correct_bias=True) > gain(case, correct_bias=True) + 0.5
@@ -303,4 +303,4 @@ def test_dead_channels_lend_their_levels_to_live_ones():
 def test_a_channel_that_is_only_quiet_is_not_taken_for_dead():
     case = separable(np.ones(8), [0, 0, 0, 0, 0, 0, 0, -20])
 
-    assert made(case, use_spares=True).twin.operators == case.graph.operators
+    assert made(case, use_spares=True).reference.operators == case.graph.operators

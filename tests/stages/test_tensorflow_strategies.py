@@ -7,7 +7,7 @@ from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import Source
-from edgetpu_pipeline.quantize.tensorflow import FLAG_SETS, converter_rungs, quantize_with_tensorflow
+from edgetpu_pipeline.quantize.tensorflow import FLAG_SETS, converter_strategies, quantize_with_tensorflow
 from tests.helpers.samples import samples_of
 from tests.helpers.sources import recipe_for, sources
 
@@ -34,7 +34,7 @@ def source():
 
 @pytest.fixture(scope="module")
 def rungs(source, feeds):
-    return dict(converter_rungs(recipe_for(sources() / "attention"), source, feeds))
+    return dict(converter_strategies(recipe_for(sources() / "attention"), source, feeds))
 
 
 def of_kind(graph, kind):
@@ -84,4 +84,4 @@ def test_a_flag_set_with_nothing_to_act_on_is_no_rung(feeds):
     b, x = Builder("net"), Tensor("x", (1, 4))
     graph = b.graph([x], [b.dense(x, noise(2, 4))])
     assert [flag_set.has_effect(graph) for flag_set in FLAG_SETS] == [True, False, True, False]
-    assert not list(converter_rungs(recipe_for("net.tflite"), Source(graph, graph, "tflite", False), feeds))
+    assert not list(converter_strategies(recipe_for("net.tflite"), Source(graph, graph, "tflite", False), feeds))

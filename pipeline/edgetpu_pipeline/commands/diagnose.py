@@ -37,17 +37,17 @@ from edgetpu_pipeline.support.isolation import isolated
 _LAYER_SAMPLES = 16
 _BY_OTHERS = "Quantize it with build-edgetpu: from the float model, or from this file with --requantize."
 _FROM_FLOAT = "Quantize it with build-edgetpu, from the float model."
-_BY_US = "Try --effort best and more varied calibration samples; if that is not enough, train with quantization."
+_BY_US = "Try --effort best and more varied calibration samples. Then try quantization-aware training (QAT)."
 
 
 @dataclass(frozen=True)
 class _Subject:
-    """The int8 model, both to score and to compare with `twin`, layer by layer, on `feeds`."""
+    """The int8 model, both to score and to compare with its float `reference`, layer by layer, on `feeds`."""
 
     title: str
     built: Built
     body: Graph
-    twin: Graph
+    reference: Graph
     feeds: list[Feed]
     remedy: str
     notices: tuple[Notice, ...] = ()
@@ -55,7 +55,7 @@ class _Subject:
 
 
 def diagnose(recipe: Recipe, quantized: Path | None = None) -> Diagnosis:
-    """Of the model `quantized`; without one, of a source that is quantized already, or else of our own build."""
+    """Diagnoses the file `quantized` if given, else a source that is already quantized, else our own build."""
     file = ModelFile.open(quantized) if quantized and not _is_read_as_onnx(quantized) else None
     if not (recipe.data.calibration or recipe.data.evaluation):
         raise InputError("There are no samples to diagnose on.", "Give --data, and labelled ones with --eval.")
@@ -90,7 +90,7 @@ def _imported(path: Path, inputs: Inputs) -> Source:
 def _few_samples(inputs: Inputs) -> Samples:
     samples = inputs.dataset.evaluation
     assert samples
-    return samples[:: max(1, len(samples) // _LAYER_SAMPLES)][:_LAYER_SAMPLES]
+    return samples.spread(_LAYER_SAMPLES)
 
 
 def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
@@ -100,8 +100,8 @@ def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
     built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
     feeds = real_feeds(model.body, inputs.dataset.inputs, _few_samples(inputs))
     title = f"{recipe.name}, as build-edgetpu quantizes it"
-    twin = model.twin or dequantize(model.body)
-    return _Subject(title, built, model.body, twin, feeds, _BY_US, model.notices, model.tail)
+    reference = model.twin or dequantize(model.body)
+    return _Subject(title, built, model.body, reference, feeds, _BY_US, model.notices, model.tail)
 
 
 def _of_source(path: Path, quantized: Source, inputs: Inputs) -> _Subject:
@@ -122,10 +122,10 @@ def _lined_up(file: ModelFile, inputs: Inputs) -> Built:
 def _by_others(path: Path, built: Built, body: Graph, inputs: Inputs) -> _Subject:
     specs = inputs.dataset.inputs
     is_as_source = all(x.shape == spec.source_shape for x, spec in zip(body.inputs, specs, strict=True))
-    turned = [] if is_as_source else channels_first(specs)
-    twin = isolated("Rewriting the float model", _comparable, inputs.source, turned)
+    transposed = [] if is_as_source else channels_first(specs)
+    reference = isolated("Rewriting the float model", _comparable, inputs.source, transposed)
     feeds = list(Feeds(_few_samples(inputs), specs, "source" if is_as_source else "nhwc"))
-    return _Subject(path.name, built, body, twin, feeds, _BY_OTHERS, input_range_notices(body, specs))
+    return _Subject(path.name, built, body, reference, feeds, _BY_OTHERS, input_range_notices(body, specs))
 
 
 def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
@@ -143,17 +143,17 @@ def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
     return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,))
 
 
-def _comparable(source: Source, turned: Sequence[int]) -> Graph:
-    """The float model with the tensors that an int8 one has. The inputs at the positions `turned` become NHWC."""
-    is_spelled_out = turned or source.format in READ_AS_ONNX
-    return simplify(source.reference, Target(), turned).graph if is_spelled_out else source.reference
+def _comparable(source: Source, transposed: Sequence[int]) -> Graph:
+    """The float model with the tensors that an int8 one has. The inputs at the positions `transposed` become NHWC."""
+    is_spelled_out = transposed or source.format in READ_AS_ONNX
+    return simplify(source.reference, Target(), transposed).graph if is_spelled_out else source.reference
 
 
 def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     source, dataset = inputs.source.reference, inputs.dataset
     accuracy = evaluate(subject.built, source, dataset, recipe).accuracy.model_copy(update={"worst_samples": ()})
-    conventions, misfits = try_conventions(source, inputs.consumer.boxes, dataset, recipe)
-    comparison = Comparison(subject.twin, subject.body, subject.feeds[0], subject.tail)
+    conventions, mismatches = try_conventions(source, inputs.consumer.boxes, dataset, recipe)
+    comparison = Comparison(subject.reference, subject.body, subject.feeds[0], subject.tail)
     layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
     in_nhwc = _comparable(inputs.source, channels_first(dataset.inputs))
     outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), dataset.inputs))
@@ -161,7 +161,7 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     findings = [*subject.notices, *([starvation_finding(starved)] if starved else [])]
     if not (starved and _has_lost_its_weights(subject, inputs, recipe)):
         remedy = _FROM_FLOAT if starved and subject.remedy == _BY_OTHERS else subject.remedy
-        findings = [*misfits, *findings, *quantization_findings(accuracy, layers, outliers, remedy)]
+        findings = [*mismatches, *findings, *quantization_findings(accuracy, layers, outliers, remedy)]
     findings += [notice for notice in dataset.notices if notice.level == "warning"]
     if not conventions:
         message = "The preprocessing was not checked: that takes labelled samples, and a model with one image input."
@@ -177,7 +177,7 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
 
 
 def _has_lost_its_weights(subject: _Subject, inputs: Inputs, recipe: Recipe) -> bool:
-    """Then the source's float form is ruined too, and nothing that is measured against it can be trusted."""
+    """Whether the source's weights were rounded away. If so, its float reference is ruined too, and misleads."""
     source = replace(inputs.source, reference=inputs.consumer.adapt(inputs.imported.reference))
     outputs = evaluate_build(subject.built, source, inputs.dataset, recipe).accuracy.outputs
     return any(output.collapsed_by == "weight scales" for output in outputs)

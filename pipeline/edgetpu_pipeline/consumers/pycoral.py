@@ -71,8 +71,8 @@ class Pycoral(Consumer):
             last = maker(scores, bound)
         if last and last.kind in ("LOGISTIC", "SOFTMAX"):
             return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: Quantization.of(1 / 255)})
-        grid = bound.inputs[0].quantization if last is None and len(bound.inputs) == 1 else None
-        return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: grid} if grid else {})
+        qparams = bound.inputs[0].quantization if last is None and len(bound.inputs) == 1 else None
+        return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: qparams} if qparams else {})
 
     def _label(self, index: int, name: str) -> str:
         return f"{index} {name}"  # Unnumbered, a name that starts with a number would be misread.

@@ -81,9 +81,9 @@ class Ultralytics(Consumer):
     def _bound(self, tail: Graph, body: Graph) -> Graph:
         """It multiplies every output by its scale, and a float tensor's is 0. So the tail ends in 16 bits."""
         bound = bind_tail(tail, body)
-        return with_quantized_outputs(bound, "int16", {y: self._grid(y) for y in bound.outputs if y.is_float})
+        return with_quantized_outputs(bound, "int16", {y: self._qparams(y) for y in bound.outputs if y.is_float})
 
-    def _grid(self, output: Tensor) -> Quantization:
+    def _qparams(self, output: Tensor) -> Quantization:
         limit = _BOX_LIMIT if self._task in ("detect", "pose", "obb") else _FEATURE_LIMIT
         if self.boxes and self.boxes.layout == "nms_free" and output.rank == 3:
             limit = max(limit, len(self._class_names))

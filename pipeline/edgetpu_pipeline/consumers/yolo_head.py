@@ -24,7 +24,7 @@ STRIDES = (8, 16, 32)
 BINS_PER_SIDE = 16
 BINS = 4 * BINS_PER_SIDE
 # Scores from 0.03 % to 99.8 %. Frigate subtracts the zero point in int8, so a negative one would wrap high scores.
-LOGIT_GRID = Quantization.of(0.056, 16)
+LOGIT_QPARAMS = Quantization.of(0.056, 16)
 _ABSENT_LOGIT = -8.0
 
 
@@ -44,24 +44,24 @@ def flatten_head(split: Split, boxes: BoxDecoder) -> Split:
     body, tail = _with_bins_apart(split.body, split.tail)
     is_bins = [_holds_bins(tail, position) for position in range(len(tail.inputs))]
     bins_at, logits_at = (_by_level(body, boxes, [flag == wanted for flag in is_bins]) for wanted in (True, False))
-    joining, parting = Builder("head"), Builder("head")
+    joining, splitting = Builder("head"), Builder("head")
     bins = _joined(joining, [body.outputs[at] for at in bins_at], "box_bins")
     logits = _joined_logits(joining, [body.outputs[at] for at in logits_at])
     inputs = Tensor(bins.name, bins.shape), Tensor(logits.name, logits.shape)
     for flat, positions in zip(inputs, (bins_at, logits_at), strict=True):
-        _part(parting, flat, [tail.inputs[at] for at in positions])
+        _split_levels(splitting, flat, [tail.inputs[at] for at in positions])
     body = body.but(outputs=(bins, logits), operators=(*body.operators, *joining.operators))
-    tail = tail.but(inputs=inputs, operators=(*parting.operators, *tail.operators))
+    tail = tail.but(inputs=inputs, operators=(*splitting.operators, *tail.operators))
     return replace(split, body=body.with_unique_names(), tail=tail.with_unique_names())
 
 
 def with_safe_logits(body: Graph) -> Graph:
-    """Not every quantizer keeps the grid that `flatten_head` asked for."""
+    """Not every quantizer keeps the qparams that `flatten_head` asked for."""
     bins, logits = body.outputs
     if logits.quantization and logits.quantization.zero_point >= 0:
         return body
     builder = Builder("head")
-    safe = builder.unary("QUANTIZE", logits, logits.but(quantization=LOGIT_GRID))
+    safe = builder.unary("QUANTIZE", logits, logits.but(quantization=LOGIT_QPARAMS))
     return set_versions(
         body.but(outputs=(bins, safe), operators=(*body.operators, *builder.operators))
     ).with_unique_names()
@@ -106,10 +106,10 @@ def _by_level(body: Graph, boxes: BoxDecoder, chosen: Sequence[bool]) -> list[in
     return positions
 
 
-def _joined(builder: Builder, levels: Sequence[Tensor], name: str, grid: Quantization | None = None) -> Tensor:
-    """In a float graph `grid` is a range for the quantizer to keep. In a quantized one the default is the widest."""
-    like = levels[0].but(quantization=grid)
-    if levels[0].is_quantized and grid is None:
+def _joined(builder: Builder, levels: Sequence[Tensor], name: str, qparams: Quantization | None = None) -> Tensor:
+    """In a float graph `qparams` is a range for the quantizer to keep. In a quantized one the default is the widest."""
+    like = levels[0].but(quantization=qparams)
+    if levels[0].is_quantized and qparams is None:
         lows, highs = zip(*map(span, levels), strict=True)
         shared = levels[0].quantization if all(same_qparams(level, levels[0]) for level in levels) else None
         like = like.but(quantization=shared or qparams_covering(levels[0], min(lows), max(highs)))
@@ -123,25 +123,26 @@ def _joined(builder: Builder, levels: Sequence[Tensor], name: str, grid: Quantiz
 
 
 def _joined_logits(builder: Builder, levels: Sequence[Tensor]) -> Tensor:
-    grid = LOGIT_GRID
+    qparams = LOGIT_QPARAMS
     if levels[0].dtype == "uint8":
-        grid = retyped(levels[0].but(dtype="int8", quantization=grid), "uint8").quantization or grid
+        qparams = retyped(levels[0].but(dtype="int8", quantization=qparams), "uint8").quantization or qparams
     if levels[0].shape[3] == 1:
         levels = [_with_absent_class(builder, level) for level in levels]
-    return _joined(builder, levels, "class_logits", grid)
+    return _joined(builder, levels, "class_logits", qparams)
 
 
 def _with_absent_class(builder: Builder, level: Tensor) -> Tensor:
     """Frigate ignores a tensor with one column, so a lone class gets a companion that never scores."""
-    weights, grid = builder.constant(np.reshape([1, 0], (2, 1, 1, 1))), None
+    weights, qparams = builder.constant(np.reshape([1, 0], (2, 1, 1, 1))), None
     if level.is_quantized:
         low, high = span(level)
-        weights, grid = quantized_weights(weights, level, None), qparams_covering(level, min(low, _ABSENT_LOGIT), high)
-    both = Tensor(builder.name("classes"), (*level.shape[:3], 2), level.dtype, grid)
+        weights = quantized_weights(weights, level, None)
+        qparams = qparams_covering(level, min(low, _ABSENT_LOGIT), high)
+    both = Tensor(builder.name("classes"), (*level.shape[:3], 2), level.dtype, qparams)
     return builder.conv(level, weights, [0, _ABSENT_LOGIT], out=both)
 
 
-def _part(builder: Builder, flat: Tensor, levels: Sequence[Tensor]) -> None:
+def _split_levels(builder: Builder, flat: Tensor, levels: Sequence[Tensor]) -> None:
     if flat.shape[2] > (channels := levels[0].shape[3]):
         flat = builder.slice(flat, 2, 0, channels)
     start = 0

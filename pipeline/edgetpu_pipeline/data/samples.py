@@ -67,6 +67,10 @@ class Samples(Sequence[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         return ordered_map(self._load, self.entries)
 
+    def spread(self, count: int) -> "Samples":
+        """At most `count` samples, at even intervals."""
+        return self[:: max(1, len(self) // count)][:count]
+
     def subset(self, indices: Iterable[int]) -> "Samples":
         return replace(self, entries=tuple(self.entries[index] for index in indices))
 

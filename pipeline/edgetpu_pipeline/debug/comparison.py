@@ -23,7 +23,7 @@ class LayerValues:
     exact: np.ndarray
     stored: np.ndarray  # What the integer kernels gave, with all the error that the layer inherits.
     alone: np.ndarray  # What its quantized weights give on exact inputs, before the result is rounded.
-    live: Range  # Beyond this, all that reads it is flat, and its value makes no difference.
+    live: Range  # Beyond this range its consumers saturate, so its value makes no difference.
 
 
 class Comparison:
@@ -82,7 +82,10 @@ def stored_feed(graph: Graph, feed: Feed) -> Feed:
 
 
 def pair_tensors(exact: Graph, quantized: Graph, feed: Feed) -> dict[Tensor, Tensor]:
-    """From `quantized` to `exact`: by name and shape, and where names differ, by layer and by the values on `feed`."""
+    """Finds the float tensor that each quantized activation stands for, even in a file from another tool.
+
+    Tensors are matched by name and shape, and where names differ, by layer and by their values on `feed`.
+    """
     by_trait = defaultdict(list)
     for tensor in activations(exact):
         for trait in _traits(tensor, exact):

@@ -18,8 +18,8 @@ from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.diagnosis import ConventionScore
 from edgetpu_pipeline.support.progress import listening, track
 
-# All conventions meet on a few samples. The best few then meet the stated one on more, sample by sample.
-_HEAT_SAMPLES, _FINALISTS, _FINAL_SAMPLES = 48, 2, 400
+# Every convention is screened on a few samples. The best are then compared with the stated one on more.
+_SCREENING_SAMPLES, _FINALISTS, _FINAL_SAMPLES = 48, 2, 400
 _LEAST_GAIN = 2.0  # Points.
 _POOR_SCORE = 25.0
 _COMMON = ("unit", "mobilenet", "imagenet", "raw", "caffe")
@@ -73,8 +73,7 @@ class _Trials:
             replace(spec, image=spec.image and spec.image.model_copy(update=vars(convention)))
             for spec in self.dataset.inputs
         )
-        spread = samples[:: max(1, len(samples) // count)][:count]
-        return replace(self.dataset, inputs=inputs, evaluation=spread)
+        return replace(self.dataset, inputs=inputs, evaluation=samples.spread(count))
 
 
 def try_conventions(
@@ -92,7 +91,7 @@ def try_conventions(
     shift, scores = _with_best_shift(trials, conventions)
     if stated not in scores:
         return (), ()
-    count = min(_HEAT_SAMPLES, len(dataset.evaluation))
+    count = min(_SCREENING_SAMPLES, len(dataset.evaluation))
     table = tuple(
         ConventionScore(flags=each.flags, metric=metric.name, score=metric.built, samples=count, stated=each == stated)
         for each, metric in scores.items()
@@ -111,9 +110,9 @@ def _conventions(stated: Convention, channels: int) -> Iterator[Convention]:
                 yield Convention(natural.mean[::-1], natural.std[::-1], not natural.bgr)
 
 
-def _heat(trials: _Trials, conventions: list[Convention]) -> dict[Convention, Metric]:
+def _screen(trials: _Trials, conventions: list[Convention]) -> dict[Convention, Metric]:
     scored = track(conventions, "Trying preprocessing conventions on the float model", len(conventions))
-    scores = {each: metric for each in scored if (metric := trials.score(each, _HEAT_SAMPLES))}
+    scores = {each: metric for each in scored if (metric := trials.score(each, _SCREENING_SAMPLES))}
     return dict(sorted(scores.items(), key=lambda item: -item[1].built.value))
 
 
@@ -121,12 +120,12 @@ def _with_best_shift(trials: _Trials, conventions: list[Convention]) -> tuple[in
     def best(scores: dict[Convention, Metric]) -> float:
         return max((metric.built.value for metric in scores.values()), default=0.0)
 
-    unshifted = _heat(trials, conventions)
+    unshifted = _screen(trials, conventions)
     if trials.dataset.task == Task.CLASSIFICATION and best(unshifted) < _POOR_SCORE:
-        heats = {shift: _heat(trials.shifted(shift), conventions) for shift in (1, -1)}
-        shift = max(heats, key=lambda shift: best(heats[shift]))
-        if best(heats[shift]) >= max(_POOR_SCORE, 2 * best(unshifted)):
-            return shift, heats[shift]
+        screened = {shift: _screen(trials.shifted(shift), conventions) for shift in (1, -1)}
+        shift = max(screened, key=lambda shift: best(screened[shift]))
+        if best(screened[shift]) >= max(_POOR_SCORE, 2 * best(unshifted)):
+            return shift, screened[shift]
     return 0, unshifted
 
 
@@ -141,7 +140,7 @@ def _verdict(trials: _Trials, stated: Convention, first_score: Metric, rivals: l
     finals = track(rivals, "Confirming the best conventions", len(rivals))
     results = [(rival, metric) for rival in finals if (metric := trials.score(rival, _FINAL_SAMPLES, stated))]
     if better := [(rival, metric) for rival, metric in results if _is_clearly_better(metric)]:
-        return _misfit_finding(stated, *max(better, key=lambda pair: pair[1].built.value))
+        return _mismatch_finding(stated, *max(better, key=lambda pair: pair[1].built.value))
     if first_score.built.value < _POOR_SCORE:
         message = f"The float model's {first_score.name} is low under every common preprocessing convention."
         return Notice(code="float_model_poor", message=message, remedy="Check the labels, their order and --resize.")
@@ -153,7 +152,7 @@ def _is_clearly_better(metric: Metric) -> bool:
     return bool(metric.drop and metric.drop.value <= -_LEAST_GAIN and (metric.drop_interval or (0, 0))[1] < 0)
 
 
-def _misfit_finding(stated: Convention, better: Convention, metric: Metric) -> Notice:
+def _mismatch_finding(stated: Convention, better: Convention, metric: Metric) -> Notice:
     assert metric.reference
     orders = {True: "BGR", False: "RGB"}
     swapped = better.bgr != stated.bgr

@@ -25,7 +25,7 @@ def culprits(layers: Sequence[LayerError]) -> list[LayerError]:
 def quantization_findings(
     accuracy: Accuracy, layers: Sequence[LayerError], outliers: Sequence[Outlier], remedy: str
 ) -> Iterator[Notice]:
-    """`remedy` is the general one, which depends on who quantized the model."""
+    """`remedy` is the general advice, which depends on the tool that quantized the model."""
     yield from _output_findings(accuracy, layers, remedy)
     worst_db = min((output.sqnr.value for output in accuracy.outputs), default=0)
     healthy = worst_db >= _HEALTHY_DB
@@ -40,7 +40,7 @@ def quantization_findings(
         message = f"The layers named here cause {share:.0%} of the loss."
         yield Notice(code="loss_is_concentrated", message=message, remedy=remedy, level="info")
     elif layers:
-        message = "The loss is spread thinly: no layer causes a tenth of it."
+        message = "The loss is spread over many layers: none causes as much as a tenth of it."
         yield Notice(code="loss_is_spread", message=message, remedy=remedy, level="info")
 
 
@@ -48,10 +48,10 @@ def starvation_finding(starved: Sequence[StarvedLayer]) -> Notice:
     named = few((f"{each.layer} ({each.starved} of {each.channels})" for each in starved), shown=_MOST_STARVED)
     return Notice(
         code="starved_weights",
-        message=f"A few wide channels set the one scale of these layers' weights, and leave the others {MOST_STEPS} "
-        f"steps or fewer: {named}.",
-        remedy="Build from the float model, or quantize it with a scale for each channel. --requantize cannot bring "
-        "weights back.",
+        message=f"A few wide channels set the per-tensor scale of these layers' weights, and leave the others "
+        f"{MOST_STEPS} LSB or less: {named}.",
+        remedy="Build from the float model, or quantize its weights per channel. --requantize cannot restore "
+        "lost weights.",
     )
 
 

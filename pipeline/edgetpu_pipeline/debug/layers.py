@@ -68,13 +68,17 @@ def layer_errors(
 
 
 def _thinned(array: np.ndarray) -> np.ndarray:
-    """Every so many positions, with all their channels."""
+    """A strided sample of the positions, with all their channels."""
     rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
     return rows[:: (array.size // _MOST_VALUES) | 1].ravel()
 
 
 def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, float]:
-    """For each quantized activation, its share of the outputs' error, from 0 to 1. Large models use fewer `feeds`."""
+    """For each quantized activation, its share of the outputs' error, from 0 to 1.
+
+    A layer's error may fade or grow on its way out, so its size says little. Each layer's own error is therefore added
+    to the float graph in turn, and what reaches the outputs is measured. Large models use fewer `feeds`.
+    """
     exact = comparison.exact
     suspects = {t: x for t, x in comparison.pairs.items() if not _only_moved(comparison.quantized, t)}
     work = len(suspects) * sum(map(macs, exact.operators))

@@ -125,7 +125,7 @@ def _score_columns(columns: np.ndarray, are_rare: bool) -> int:
 
 
 def _has_objectness(rows: np.ndarray, given: dict[str, Any]) -> bool:
-    """Heads with anchors have it. So does any whose class scores are high even on the background."""
+    """Heads with anchors have objectness. So does any head whose class scores are high even on the background."""
     cells = [
         sum(math.ceil(given["height"] / stride) * math.ceil(given["width"] / stride) for stride in strides)
         for strides in _STRIDES

@@ -49,7 +49,7 @@ def find_decoder(graph: Graph, dataset: "Dataset", recipe: Recipe) -> BoxDecoder
 
 
 def _may_hold_boxes(graph: Graph) -> bool:
-    """Spares a classifier, and a segmenter at its input's size, from being run."""
+    """Judges by shapes alone, so that a classifier or a full-size segmenter need not be run."""
     sides = {size for tensor in graph.inputs for size in tensor.shape if size > 3}
     return len(graph.outputs) == 4 or any(
         tensor.rank in (3, 4) and sorted(tensor.shape)[-2] > 1 and not sides <= set(tensor.shape)

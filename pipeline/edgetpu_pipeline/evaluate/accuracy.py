@@ -103,7 +103,7 @@ def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: 
     heads = list(describe_heads(reference, dataset.inputs))
     if dataset.head:
         heads[dataset.head.index] = dataset.head
-    return [OutputWatch(head, chooses(head), step) for head, step in zip(heads, model.steps(), strict=True)]
+    return [OutputWatch(head, chooses(head), scale) for head, scale in zip(heads, model.output_scales(), strict=True)]
 
 
 def paired_outputs(
@@ -160,12 +160,12 @@ def _kind_of(reference: Graph | None) -> Literal["float", "quantized", "none"]:
 
 def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> Iterator[Notice]:
     if task == Task.DETECTION and not built.boxes and not scoring.recipe.evaluate.metric:
-        message = "mAP was not measured: the model's outputs are in no layout of boxes that is known."
+        message = "mAP was not measured: the layout of the model's boxes was not recognized."
         remedy = "State `box_layout` in [evaluate], or give a `metric` of your own."
         yield Notice(code="boxes_not_decoded", message=message, remedy=remedy)
     for output in accuracy.outputs:
         if output.sqnr.value < _MOSTLY_NOISE_DB and not output.collapsed:
-            message = f"Little of the output {output.name} is left: its SQNR is {output.sqnr.value:.1f} dB."
+            message = f"The output {output.name} is mostly quantization noise: its SQNR is {output.sqnr.value:.1f} dB."
             remedy = "Run `diagnose`. To fail a build on this, set `min_sqnr_db` in [gates]."
             yield Notice(code="output_is_noisy", message=message, remedy=remedy)
     if reason := undecided(accuracy, scoring.recipe.gates):

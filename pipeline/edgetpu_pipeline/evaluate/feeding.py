@@ -1,4 +1,4 @@
-"""Signs that the source is given the wrong samples, or is given them wrongly. No drop in accuracy shows either."""
+"""Warns of unsuitable samples or wrong preprocessing. Both harm the source too, so no accuracy drop shows them."""
 
 from collections import Counter
 from typing import Literal
@@ -17,7 +17,7 @@ _POOR, _DOUBTFUL = 0.25, 0.6
 
 
 def one_class_notices(reference: Graph, dataset: Dataset) -> tuple[Notice, ...]:
-    """Calibration samples need no labels, so the classifier itself says what they show. Runs it: isolate this."""
+    """Warns if the source puts nearly all calibration samples in one class. Call it in a child process."""
     head, samples = dataset.head, dataset.calibration
     if dataset.task != Task.CLASSIFICATION or not (head and samples) or len(samples) < _LEAST_SAMPLES:
         return ()
@@ -35,7 +35,7 @@ def one_class_notices(reference: Graph, dataset: Dataset) -> tuple[Notice, ...]:
 
 
 def low_score_notices(accuracy: Accuracy, dataset: Dataset) -> tuple[Notice, ...]:
-    """Of an image classifier whose top-1 is nearer to guessing than a trained model's should be."""
+    """Warns if an image classifier's own top-1 is too close to guessing for a trained model."""
     top = next((each for each in accuracy.metrics if (each.name, each.against) == ("top-1", "labels")), None)
     classes = dataset.head.classes if dataset.head else None
     if not (top and top.reference and classes and any(spec.image for spec in dataset.inputs)):

@@ -15,12 +15,12 @@ _MAX_LEVELS = 256
 _LEVEL_PROBES = 50_000
 _VALUE_TOLERANCE = 0.1
 
-_NOISE_SHARE = 1e-4  # Of an output's magnitude. An untrained network varies by less.
-_PROBABILITY_NOISE = 2 / 256  # Probabilities have a fixed step, and within two of those they say the same.
+_NOISE_SHARE = 1e-4  # Relative to an output's magnitude. An untrained network varies by less.
+_PROBABILITY_NOISE = 2 / 256  # Probabilities have a fixed scale, and a change of 2 LSB is noise.
 _CLEAR_MARGIN = 0.1
 _MIN_LOST_SHARE, _MIN_LOST = 0.01, 3
 
-# Scores that compete for one decision stand or fall together. Each of a regression's values matters alone.
+# Scores that compete for one decision are judged together. Each of a regression's values matters alone.
 Judged = Literal["together", "in groups", "alone"]
 
 _GAP_BETWEEN_GROUPS = 16
@@ -29,10 +29,10 @@ _MIN_VALUES = 8  # Fewer do not show a channel's range.
 
 
 class OutputWatch:
-    """Follows one output through the samples. `chooses` says that it picks a class, and `step` is the built model's."""
+    """Accumulates one output's fidelity. `chooses` says that it picks a class, and `scale` is its int8 scale."""
 
-    def __init__(self, head: Head, chooses: bool, step: float | None) -> None:
-        self._head, self._chooses, self._step = head, chooses, step
+    def __init__(self, head: Head, chooses: bool, scale: float | None) -> None:
+        self._head, self._chooses, self._scale = head, chooses, scale
         self._signal = self._noise = self._agreeing = self._compared = 0.0
         self._levels = np.empty(0)
         self._collapse, self._ranges = CollapseWatch(head), ChannelRanges()
@@ -56,7 +56,7 @@ class OutputWatch:
         if len(self._levels) < _MAX_LEVELS:
             self._levels = np.union1d(self._levels, built.ravel()[:: built.size // _LEVEL_PROBES | 1])
         self._collapse.add_values(reference, built)
-        if self._step:
+        if self._scale:
             self._ranges.add(reference)
         return sqnr_db(signal, noise)
 
@@ -72,7 +72,7 @@ class OutputWatch:
     def result(self, task: str, min_levels: int, provenance: Provenance) -> OutputFidelity:
         rivals = self._chooses and (task != Task.OTHER or self._head.gives_classes)
         judged: Judged = "together" if rivals else "alone" if task == Task.REGRESSION else "in groups"
-        starved, levels = self._ranges.starved(self._step, min_levels, judged) if self._step else ((), None)
+        starved, levels = self._ranges.starved(self._scale, min_levels, judged) if self._scale else ((), None)
         return OutputFidelity(
             name=self._head.name,
             sqnr=Figure(value=sqnr_db(self._signal, self._noise), unit="dB", provenance=provenance),
@@ -86,7 +86,10 @@ class OutputWatch:
 
 
 class CollapseWatch:
-    """There are two kinds: the same values whatever the input, and values that vary but always choose one class."""
+    """Detects a collapse: the reference's output varies, and the built model's does not.
+
+    It may give the same values on every input, or values that vary but always choose the same class.
+    """
 
     def __init__(self, head: Head) -> None:
         self._head = head
@@ -141,7 +144,13 @@ class CollapseWatch:
 
 
 class ChannelRanges:
-    """The least and greatest value of each channel. Channels may lie along the last axis or the second."""
+    """Finds output channels that are left with few int8 levels, because they share a scale with much wider ones.
+
+    Counting the levels that a channel uses would flag a rare class, which stays at zero in a healthy model. So each
+    channel's range in the reference is divided by our scale, and channels of similar range are judged by the widest of
+    them. Scores beside boxes in pixels form a group of their own, and are flagged. A rare class is grouped with the
+    common ones, or varies too little to matter. Channels may lie along the last axis or the second.
+    """
 
     def __init__(self) -> None:
         self._ends: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -155,7 +164,7 @@ class ChannelRanges:
             known_low, known_high = self._ends.get(axis, (low, high))
             self._ends[axis] = np.minimum(low, known_low), np.maximum(high, known_high)
 
-    def starved(self, step: float, min_levels: int, judged: Judged) -> tuple[tuple[int, ...], int | None]:
+    def starved(self, scale: float, min_levels: int, judged: Judged) -> tuple[tuple[int, ...], int | None]:
         """The starved channels, and the levels that the widest of them has."""
         for low, high in sorted(self._ends.values(), key=lambda ends: len(ends[0])):
             spans = high - low
@@ -164,11 +173,11 @@ class ChannelRanges:
             groups = [
                 group
                 for group in _groups(spans, judged)
-                if _SPAN_THAT_MATTERS[judged] <= spans[group].max() < (min_levels - 1) * step
+                if _SPAN_THAT_MATTERS[judged] <= spans[group].max() < (min_levels - 1) * scale
             ]
             if groups:
                 channels = np.sort(np.concatenate(groups))
-                return tuple(channels.tolist()), int(spans[channels].max() / step) + 1
+                return tuple(channels.tolist()), int(spans[channels].max() / scale) + 1
         return (), None
 
 

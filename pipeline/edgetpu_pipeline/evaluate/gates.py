@@ -1,4 +1,4 @@
-"""The conditions that decide a build's exit code. One whose figure could not be had is not checked, never passed."""
+"""The gates that decide a build's exit code. A gate without a figure is reported as not checked, never as passed."""
 
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
@@ -16,12 +16,12 @@ _COLLAPSES = {
         "Check --mean, --std and the calibration samples, then run `diagnose`.",
     ),
     "activation scales": (
-        "the source's own scales give it one answer, and without them it varies.",
+        "the source's own activation scales make it constant, and without them it varies.",
         "Build with --requantize, or from the float model. `diagnose` names the layers.",
     ),
     "weight scales": (
-        "it has one answer, and the source's one scale for each layer has rounded most weights of some to nothing.",
-        "Build from the float model, or quantize with a scale for each channel. `diagnose` names the layers.",
+        "it is constant, and the source's per-tensor scales have rounded most weights of some layers to zero.",
+        "Build from the float model, or quantize its weights per channel. `diagnose` names the layers.",
     ),
 }
 
@@ -119,7 +119,7 @@ def _levels_gate(accuracy: Accuracy | None, limit: int) -> Gate:
     figure = Figure(value=starved.starved_levels or 0, unit="levels", provenance=accuracy.provenance)
     message = (
         f"Channels of the output {starved.name} ({few(starved.starved_channels)}) keep only {figure.value} of the "
-        f"{limit} levels required, since their step has to cover a much wider range."
+        f"{limit} levels required, since their scale has to cover a much wider range."
     )
     remedy = "Let the tail hold what joins the ranges (--tail split), or give each range an output of its own."
     return judged("output_levels", False, figure, limit, message, remedy)

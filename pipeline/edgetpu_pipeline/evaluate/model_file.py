@@ -57,8 +57,8 @@ class ModelFile:
             body = body.but(inputs=self._matched(body, body.inputs, source, source.inputs, "inputs"))
             lined_up = replace(self, body=body, tail=self.tail and final)
             pairs = enumerate(zip(final.outputs, source.outputs, strict=True))
-            transposed = tuple(n for n, (own, its) in pairs if own.shape != its.shape and _is_turned(own, its))
-        if source and self.report:  # Shapes cannot show that a cube was turned.
+            transposed = tuple(n for n, (own, its) in pairs if own.shape != its.shape and _is_transposed(own, its))
+        if source and self.report:  # Shapes cannot show that an output with equal sides was transposed.
             transposed = self.report.interface.transposed_outputs
         tail = write_graph(lined_up.tail) if lined_up.tail else None
         return Built(write_graph(lined_up.body), tail, transposed, boxes, takes_pixels)
@@ -86,10 +86,10 @@ class ModelFile:
 def _may_be(own: Tensor, source: Tensor) -> bool:
     """A file does not state the shapes that SSD's post-processing gives."""
     same_sizes = [size for size in own.shape if size != 1] == [size for size in source.shape if size != 1]
-    return same_sizes or not own.shape or _is_turned(own, source)
+    return same_sizes or not own.shape or _is_transposed(own, source)
 
 
-def _is_turned(own: Tensor, source: Tensor) -> bool:
+def _is_transposed(own: Tensor, source: Tensor) -> bool:
     return source.rank == 4 and own.shape == tuple(source.shape[axis] for axis in (0, 2, 3, 1))
 
 

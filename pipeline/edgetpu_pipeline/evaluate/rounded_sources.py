@@ -1,4 +1,7 @@
-"""Evaluates the build of a source that rounds: its own scales may have ruined it, and agreeing with it hides that."""
+"""Evaluates the build of a source that is already quantized.
+
+Its own qparams may have ruined it, and a comparison with that source alone would hide this.
+"""
 
 from dataclasses import replace
 
@@ -17,7 +20,7 @@ _LEAST_SAMPLES = 8  # Fewer may all be of one class.
 
 
 def without_rounding(source: Source) -> Graph | None:
-    """None for a source that does not round."""
+    """The float reference of a quantized source, or None for a float source."""
     return dequantize(source.graph) if rounds_activations(source.reference) else None
 
 
@@ -36,7 +39,7 @@ def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recip
 
 
 def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Dataset, recipe: Recipe) -> Evaluation:
-    """It should follow the network that it was quantized from. Its scores on labels still stand beside the source's."""
+    """Compares the outputs with the float reference, and the scores on labels with the quantized source."""
     evaluation = evaluate(built, unrounded, dataset, recipe)
     if not (dataset.evaluation and dataset.evaluation.labelled):
         return evaluation
@@ -47,7 +50,7 @@ def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Datase
 
 
 def _watched_until_varied(built: Built, unrounded: Graph, dataset: Dataset) -> list[OutputWatch]:
-    """A healthy model takes only a few samples."""
+    """Runs until every output has varied, which takes only a few samples in a healthy model."""
     assert dataset.evaluation
     model = BuiltModel(built, dataset.inputs)
     watches = output_watches(unrounded, model, dataset, dataset.task)

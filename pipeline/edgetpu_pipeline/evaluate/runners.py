@@ -51,15 +51,15 @@ class BuiltModel:
         transposed = self._built.transposed_outputs
         return tuple(np.moveaxis(array, -1, 1) if index in transposed else array for index, array in enumerate(final))
 
-    def steps(self) -> tuple[float | None, ...]:
-        """The distance between the values that each output can take; None for one that is computed in float."""
-        return tuple(map(self._step, self._final.outputs))
+    def output_scales(self) -> tuple[float | None, ...]:
+        """The size of each output's LSB, or None for one that is computed in float."""
+        return tuple(map(self._scale, self._final.outputs))
 
-    def _step(self, output: Tensor) -> float | None:
+    def _scale(self, output: Tensor) -> float | None:
         path = _copies_of(self._final, output)
         if self._tail and path[-1] in self._tail.inputs:
             path += _copies_of(self._body, self._body.outputs[self._tail.inputs.index(path[-1])])
-        return _coarsest_step(path)
+        return _coarsest_scale(path)
 
 
 class ReferenceModel:
@@ -72,8 +72,8 @@ class ReferenceModel:
     def __call__(self, sample: Sample) -> Outputs:
         return _real(self._graph, self._run(source_feed(sample, self._inputs, self._graph.inputs)))
 
-    def steps(self) -> tuple[float | None, ...]:
-        return tuple(_coarsest_step(_copies_of(self._graph, output)) for output in self._graph.outputs)
+    def output_scales(self) -> tuple[float | None, ...]:
+        return tuple(_coarsest_scale(_copies_of(self._graph, output)) for output in self._graph.outputs)
 
 
 class _OnCpu:
@@ -96,7 +96,7 @@ def _real(graph: Graph, raw: Outputs) -> Outputs:
     return tuple(np.atleast_1d(tensor.real(array)) for tensor, array in zip(graph.outputs, raw, strict=True))
 
 
-def _coarsest_step(tensors: Sequence[Tensor]) -> float | None:
+def _coarsest_scale(tensors: Sequence[Tensor]) -> float | None:
     return max((max(t.quantization.scales) for t in tensors if t.quantization and t.is_quantized), default=None)
 
 

@@ -27,9 +27,9 @@ MOST_SAMPLES = 32
 _MOST_VALUES = 16_000_000
 _SELECTING = {"ARG_MAX", "ARG_MIN", "TOPK_V2", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "ROUND", "FLOOR"}
 
-_HALF_A_STEP = 0.5
+_HALF_LSB = 0.5
 _LEVELS = 255
-_FLOAT_NOISE = 1e-4  # Of an output's magnitude. A step is never finer, however little the output varies.
+_FLOAT_NOISE = 1e-4  # Relative to an output's magnitude. An LSB is never finer, however little the output varies.
 _VALUES_FOR_A_STRAY = 10_000
 _TOP = 5
 _TIES, _TIED_SHARE = 3, 0.01
@@ -42,10 +42,10 @@ _REMEDY = (
 
 
 def parity_samples(samples: Samples, graph: Graph) -> Samples:
-    """A few, spread over the set; fewer if the model's inputs and outputs are large."""
+    """A few samples from across the set, and fewer if the model's inputs and outputs are large."""
     values = sum(tensor.size for tensor in (*graph.inputs, *graph.outputs))
     count = min(MOST_SAMPLES, max(2, _MOST_VALUES // values))
-    return samples[:: max(1, len(samples) // count)][:count]
+    return samples.spread(count)
 
 
 def compare_with_framework(
@@ -56,16 +56,16 @@ def compare_with_framework(
     unrounded: Graph | None,
     built: Built | None,
 ) -> SourceParity:
-    """Of `built`, if it is given, and else of `imported`. This runs native code, so call it in a child process."""
+    """Compares `built` if it is given, or else `imported`. This runs native code, so call it in a child process."""
     reference = ReferenceModel(imported, inputs)
     model = BuiltModel(built, inputs) if built else None
     theirs = _by_output([_as_real(answer, imported) for answer in run.outputs])
     ours = _answers(model or reference, samples, theirs)
     plain = _answers(ReferenceModel(unrounded, inputs), samples, theirs) if unrounded else None
     outputs = []
-    for at, (head, step) in enumerate(zip(describe_heads(imported, inputs), reference.steps(), strict=True)):
+    for at, (head, scale) in enumerate(zip(describe_heads(imported, inputs), reference.output_scales(), strict=True)):
         answers = Answers(theirs[at], ours[at], plain[at] if plain else None)
-        outputs.append(compare_output(answers, head, step, is_selected=_is_selected(imported, imported.outputs[at])))
+        outputs.append(compare_output(answers, head, scale, is_selected=_is_selected(imported, imported.outputs[at])))
     subject = "built" if built else "imported"
     return SourceParity(framework=run.framework, subject=subject, samples=len(samples), outputs=tuple(outputs))
 
@@ -105,42 +105,42 @@ class Answers:
     unrounded: np.ndarray | None = None
 
 
-def compare_output(answers: Answers, head: Head, step: float | None, *, is_selected: bool) -> OutputParity:
+def compare_output(answers: Answers, head: Head, scale: float | None, *, is_selected: bool) -> OutputParity:
     """`is_selected` says that an arg-max or a top-k lies before the output, so that a tie may fall either way."""
     if head.decided:
         same = _percent(answers.ours == answers.theirs)
-        return OutputParity(name=head.name, identical=same, **_bound_on_share(answers, _HALF_A_STEP))
-    step = step or _step_of_range(answers.theirs)
-    steps = np.abs(answers.ours - answers.theirs) / step
+        return OutputParity(name=head.name, identical=same, **_bound_on_share(answers, _HALF_LSB))
+    scale = scale or _scale_of_range(answers.theirs)
+    in_lsb = np.abs(answers.ours - answers.theirs) / scale
     if is_selected:
-        bound = _bound_on_share(answers, _HALF_A_STEP * step)
+        bound = _bound_on_share(answers, _HALF_LSB * scale)
     elif answers.unrounded is None:
-        bound = _bound_on_largest(steps)
+        bound = _bound_on_largest(in_lsb)
     else:
-        limit = _HALF_A_STEP + _rounding_noise(answers, lambda difference: difference / step)
-        bound = {"measure": "mean difference", "judged": _steps(steps.mean()), "limit": limit}
+        limit = _HALF_LSB + _rounding_noise(answers, lambda difference: difference / scale)
+        bound = {"measure": "mean difference", "judged": _lsb_figure(in_lsb.mean()), "limit": limit}
     return OutputParity(
         name=head.name,
-        step=step,
-        largest=_steps(steps.max()),
-        mean=_steps(steps.mean()),
-        identical=_percent(steps < _HALF_A_STEP),
-        **_class_agreement(answers, head, step),
+        step=scale,
+        largest=_lsb_figure(in_lsb.max()),
+        mean=_lsb_figure(in_lsb.mean()),
+        identical=_percent(in_lsb < _HALF_LSB),
+        **_class_agreement(answers, head, scale),
         **bound,
     )
 
 
-def _step_of_range(values: np.ndarray) -> float:
-    """The step that 8 bits would give a float output."""
+def _scale_of_range(values: np.ndarray) -> float:
+    """The scale that 8 bits would give a float output."""
     return max(float(np.ptp(values)) / _LEVELS, _FLOAT_NOISE * float(np.abs(values).max())) or 1.0
 
 
-def _bound_on_largest(steps: np.ndarray) -> dict[str, Any]:
-    """A steep spot, such as a softmax between two near-ties, can blow float noise up in a stray value."""
-    strays = steps.size // _VALUES_FOR_A_STRAY
-    largest = np.partition(steps, -1 - strays, axis=None)[-1 - strays]
+def _bound_on_largest(in_lsb: np.ndarray) -> dict[str, Any]:
+    """A steep spot, such as a softmax between two near-ties, can amplify float noise in a few values."""
+    strays = in_lsb.size // _VALUES_FOR_A_STRAY
+    largest = np.partition(in_lsb, -1 - strays, axis=None)[-1 - strays]
     measure = "99.99th percentile" if strays else "largest difference"
-    return {"measure": measure, "judged": _steps(largest), "limit": _HALF_A_STEP}
+    return {"measure": measure, "judged": _lsb_figure(largest), "limit": _HALF_LSB}
 
 
 def _bound_on_share(answers: Answers, tolerance: float) -> dict[str, Any]:
@@ -162,12 +162,12 @@ def _rounding_noise(answers: Answers, measure: Callable[[np.ndarray], np.ndarray
     return nearer * (2 + 4 / math.sqrt(answers.theirs.size))
 
 
-def _class_agreement(answers: Answers, head: Head, step: float) -> dict[str, Figure]:
+def _class_agreement(answers: Answers, head: Head, scale: float) -> dict[str, Figure]:
     if head.form == "other" or not (head.channels > 1 or head.gives_classes):
         return {}
     # Where the framework's best classes tie, as 8-bit scores often do, each of them is its answer.
     theirs = np.stack([class_scores(values, head) for values in answers.theirs])
-    best = theirs >= theirs.max(axis=-1, keepdims=True) - step / 100
+    best = theirs >= theirs.max(axis=-1, keepdims=True) - scale / 100
     chosen = np.stack([decide(values, head) for values in answers.ours])
     agreement = {"top_1": _percent(np.take_along_axis(best, chosen[..., np.newaxis], axis=-1))}
     if head.form == "vector" and head.channels > _TOP:
@@ -177,7 +177,7 @@ def _class_agreement(answers: Answers, head: Head, step: float) -> dict[str, Fig
     return agreement
 
 
-def _steps(value: float) -> Figure:
+def _lsb_figure(value: float) -> Figure:
     return Figure(value=float(value), unit="steps", provenance="cpu")
 
 

@@ -1,1 +1,1 @@
-"""From a float graph to an int8 one, and where its error arises."""
+"""Post-training quantization (PTQ): from a float graph and calibration samples to a full-integer graph."""

@@ -1,4 +1,4 @@
-"""Takes out of each bias the shift that rounding the weights causes on the average input."""
+"""Bias correction: removes from each bias the shift that rounding the weights causes on the average input."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from edgetpu_pipeline.quantize.weights import IntegerWeights
 
 
 def correct_bias(layer: Layer, weights: IntegerWeights, seen: ActivationStatistics) -> IntegerWeights:
-    """`seen` is the layer's input. Nothing is run, so errors that come from earlier layers stay."""
+    """`seen` describes the layer's input. Nothing is run, so errors from earlier layers remain."""
     means = seen.rows.mean(0)
     if layer.depth % len(means):
         return weights

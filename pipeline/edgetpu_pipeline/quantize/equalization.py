@@ -1,11 +1,13 @@
-"""Stretches narrow channels to fill their tensor's range, and undoes that in the weights that read them.
+"""Cross-layer equalization (CLE): scales narrow channels up to fill their tensor's range.
+
+The weights that read those channels are scaled down to match, so the graph computes the same function.
 
 Given                                     Result
     x = conv(., w1)                           x' = conv(., w1 * f)           a factor for each channel
     y = x * sigmoid(x)                        y' = x' * sigmoid(x' / f)      only where the gain is worth an operator
     z = conv(y, w2)                           z  = conv(y', w2 / f)
 
-Weights have a scale for each output channel, so only the activations gain: all of a tensor's channels share one.
+Weights are quantized per channel already, so the gain is in the activations, which are quantized per tensor.
 """
 
 from collections.abc import Collection
@@ -22,20 +24,20 @@ from edgetpu_pipeline.quantize.ranges import Peaks
 
 Factors = dict[Tensor, np.ndarray]
 
-_MOST_STRETCH = 64.0
-_LEAST_STRETCH_FOR_AN_OPERATOR = 3.0
+_MAX_FACTOR = 64.0
+_MIN_FACTOR_FOR_AN_OPERATOR = 3.0
 _MOST_WIDENING = 3.0
 _SIDE_WIDENINGS = (1, 1.5, 2, 3, 4, 6, 8)
 
 
-def equalize(graph: Graph, observed: Observations, power: float, caution: float) -> tuple[Graph, Observations]:
-    """An equivalent graph, and what calibration would have seen of it. A `power` below 1 goes part of the way."""
-    rooms = {tensor: room**power for tensor, room in _rooms(graph, observed, caution).items()}
+def equalize(graph: Graph, observed: Observations, power: float, clipping_weight: float) -> tuple[Graph, Observations]:
+    """An equivalent graph, and its activation statistics. A `power` below 1 equalizes only partly."""
+    headrooms = {tensor: headroom**power for tensor, headroom in _headrooms(graph, observed, clipping_weight).items()}
     gates = [op for op in graph.operators if _is_self_gate(graph, op)]
-    factors = _factors(graph, rooms, gates)
-    worthwhile = [op for op in gates if _is_worth_undoing(op, factors)]
+    factors = _factors(graph, headrooms, gates)
+    worthwhile = [op for op in gates if _is_worth_unscaling(op, factors)]
     if worthwhile != gates:
-        factors = _factors(graph, rooms, worthwhile)
+        factors = _factors(graph, headrooms, worthwhile)
     replacements = {}
     for layer in layers_of(graph):
         before, after = factors.get(layer.input), factors.get(layer.op.output)
@@ -46,24 +48,24 @@ def equalize(graph: Graph, observed: Observations, power: float, caution: float)
     scaled = {tensor: seen.scaled(factors[tensor]) if tensor in factors else seen for tensor, seen in observed.items()}
     for op in worthwhile:
         if (source := op.computed_inputs[0]) in factors:
-            replacements[op] = _undoing(op, factors[source])
+            replacements[op] = _unscaling(op, factors[source])
             scaled.setdefault(replacements[op][0].output, observed[source])
     return graph.splice(replacements), scaled
 
 
-def _factors(graph: Graph, rooms: Factors, gates: Collection[Operator]) -> Factors:
-    """For each tensor with a stretched channel.
+def _factors(graph: Graph, headrooms: Factors, gates: Collection[Operator]) -> Factors:
+    """The factor of each channel, for each tensor in which any channel is scaled.
 
-    Tied channels get the geometric mean of their rooms, by their tensors' sizes, so one tight tensor does not hold
-    back the rest. Its range then widens, within bounds; but a ReLU6 cannot widen.
+    Channels that must share a factor get the geometric mean of their headroom, weighted by their tensors' sizes, so
+    one full tensor does not hold back the rest. That tensor's range then widens, within bounds, unless it is a ReLU6's.
     """
     ties = channel_ties(graph, set(gates))
     count = max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1
-    limits, logs, sizes = np.full(count, _MOST_STRETCH), np.zeros(count), np.zeros(count)
+    limits, logs, sizes = np.full(count, _MAX_FACTOR), np.zeros(count), np.zeros(count)
     limits[PINNED] = 1
-    for tensor, room in rooms.items():
-        np.minimum.at(limits, ties[tensor], room * (1.0 if _is_capped(graph.producer(tensor)) else _MOST_WIDENING))
-        np.add.at(logs, ties[tensor], np.log(room).astype(float) * tensor.size)
+    for tensor, headroom in headrooms.items():
+        np.minimum.at(limits, ties[tensor], headroom * (1.0 if _is_capped(graph.producer(tensor)) else _MOST_WIDENING))
+        np.add.at(logs, ties[tensor], np.log(headroom).astype(float) * tensor.size)
         np.add.at(sizes, ties[tensor], float(tensor.size))
     factors = np.minimum(np.exp(logs / np.maximum(sizes, 1)), limits).astype(np.float32)
     return {tensor: factors[numbers] for tensor, numbers in ties.items() if (factors[numbers] > 1).any()}
@@ -73,32 +75,32 @@ def _is_capped(op: Operator | None) -> bool:
     return op is not None and "RELU6" in (op.kind, op.activation)
 
 
-def _rooms(graph: Graph, observed: Observations, caution: float) -> Factors:
-    """How far each channel could be stretched, in each tensor that is rounded afresh."""
-    grids = assign_grids(graph, {tensor: seen.range for tensor, seen in observed.items()})
-    rooms = {}
+def _headrooms(graph: Graph, observed: Observations, clipping_weight: float) -> Factors:
+    """How far each channel could be scaled up, in each tensor that has qparams of its own."""
+    qparams = assign_grids(graph, {tensor: seen.range for tensor, seen in observed.items()})
+    headrooms = {}
     for op in graph.operators:
         if op.output in observed and (not kernel_of(op).shares_grid or op.activation != "NONE"):
-            low, high = span(grids[op.output])
+            low, high = span(qparams[op.output])
             if _is_capped(op):
                 low, high = 0, min(high, 6)
-            rooms[op.output] = _room(observed[op.output], low, high, caution)
-    return rooms
+            headrooms[op.output] = _headroom(observed[op.output], low, high, clipping_weight)
+    return headrooms
 
 
-def _room(seen: ActivationStatistics, low: float, high: float, caution: float) -> np.ndarray:
-    """Where one side of the range is short, as after a swish, it pays to lengthen that side for the others' sake."""
-    values, cost = seen.batch_size * seen.rounded_share, caution * seen.clipping_cost
+def _headroom(seen: ActivationStatistics, low: float, high: float, clipping_weight: float) -> np.ndarray:
+    """Where the negative side of the range is short, as after a swish, widening it lets the channels grow more."""
+    values, cost = seen.batch_size * seen.rounded_share, clipping_weight * seen.clipping_cost
     lows = np.maximum(-Peaks.of(-seen.lows).reach(values, cost), low)
     highs = np.minimum(Peaks.of(seen.highs).reach(values, cost), high)
     widenings = np.array(_SIDE_WIDENINGS if -low < high / 2 else (1,), np.float32)[:, None]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         below = np.where(lows < 0, low * widenings / lows, np.inf)
         above = np.where(highs > 0, high / highs, np.inf)
-    rooms = np.clip(np.minimum(below, above), 1, _MOST_STRETCH)
-    rooms[:, ~seen.is_regular] = 1
-    noises = (high - low * widenings[:, 0]) ** 2 * (rooms**-2).sum(1)
-    return rooms[noises.argmin()].astype(np.float32)
+    headrooms = np.clip(np.minimum(below, above), 1, _MAX_FACTOR)
+    headrooms[:, ~seen.is_regular] = 1
+    noises = (high - low * widenings[:, 0]) ** 2 * (headrooms**-2).sum(1)
+    return headrooms[noises.argmin()].astype(np.float32)
 
 
 def _is_self_gate(graph: Graph, op: Operator) -> bool:
@@ -109,15 +111,15 @@ def _is_self_gate(graph: Graph, op: Operator) -> bool:
     return any(reader.kind == "MUL" for reader in graph.consumers(op.computed_inputs[0]))
 
 
-def _is_worth_undoing(gate: Operator, factors: Factors) -> bool:
-    """A hard gate is replaced, at no cost. A sigmoid needs an operator more."""
-    stretch = factors.get(gate.computed_inputs[0])
-    if stretch is None:
+def _is_worth_unscaling(gate: Operator, factors: Factors) -> bool:
+    """A hard gate absorbs the inverse factors for free. A sigmoid needs an extra operator."""
+    scaling = factors.get(gate.computed_inputs[0])
+    if scaling is None:
         return False
-    return gate.kind == "ADD" or float(np.median(stretch)) >= _LEAST_STRETCH_FOR_AN_OPERATOR
+    return gate.kind == "ADD" or float(np.median(scaling)) >= _MIN_FACTOR_FOR_AN_OPERATOR
 
 
-def _undoing(gate: Operator, factors: np.ndarray) -> list[Operator]:
+def _unscaling(gate: Operator, factors: np.ndarray) -> list[Operator]:
     builder, source, weights = Builder(gate.origin), gate.computed_inputs[0], (1 / factors).reshape(1, 1, 1, -1)
     if gate.kind == "ADD":
         offsets = np.full_like(factors, next(tensor for tensor in gate.operands if tensor.is_constant).values.item())

@@ -29,9 +29,9 @@ _Held = dict[Tensor, Sequence[np.ndarray]]
 _BYTES_PER_VALUE = 5  # One float32 and one int8.
 _FEWEST_SAMPLES = 4
 _LEAST_WEIGHTS_FOR_THREADS = 8_000_000
-_NARROWEST_BLOCK = 128  # A narrower one gets as many patches as this, for the sake of its bias.
+_NARROWEST_BLOCK = 128  # A narrower block gets as many patches as this width would, to estimate its bias.
 
-_WIDEST = 300
+_WIDEST_BLOCK = 300
 
 _FEWEST_SAMPLES_TO_COMPENSATE = 4
 _WEIGHT_WHERE_CLIPPED = 0.02
@@ -43,7 +43,7 @@ _PANEL = 32
 
 @dataclass(frozen=True)
 class Budget:
-    """The most that fitting may use: of samples, of memory for their activations, and of patches for one layer."""
+    """Limits on the samples, on the memory for their activations, and on the patches for one layer."""
 
     samples: int
     memory: int
@@ -51,34 +51,36 @@ class Budget:
     patch_values: int
 
 
-def fit_layers(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
+def fit_layers(graph: Graph, qparams: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
     if not (layers := layers_of(graph)):
         return {}
     # On small matrices, BLAS's threads spend more time waiting for each other than they save.
     is_large = sum(layer.weights.size for layer in layers) >= _LEAST_WEIGHTS_FOR_THREADS
     with threadpool_limits(None if is_large else 1, "blas"):
-        return _fit_in_turn(graph, grids, feeds, budget)
+        return _fit_in_turn(graph, qparams, feeds, budget)
 
 
-def _fit_in_turn(graph: Graph, grids: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
-    stretches = list(_stretches(graph))
-    peak = max(sum(tensor.size for tensor in (*alive, *stretch.outputs)) for stretch, alive in stretches)
+def _fit_in_turn(
+    graph: Graph, qparams: Grids, feeds: Sequence[Arrays], budget: Budget
+) -> dict[Operator, IntegerWeights]:
+    segments = list(_segments(graph))
+    peak = max(sum(tensor.size for tensor in (*alive, *segment.outputs)) for segment, alive in segments)
     count = min(len(feeds), budget.samples, max(budget.memory // (peak * _BYTES_PER_VALUE), _FEWEST_SAMPLES))
     exact: _Held = dict(zip(graph.inputs, zip(*(feeds[index] for index in range(count)), strict=True), strict=True))
-    stored = lower(graph.but(operators=(), outputs=()), grids, {}).inputs
+    stored = lower(graph.but(operators=(), outputs=()), qparams, {}).inputs
     rounded: _Held = {tensor: list(map(like.stored, exact[tensor])) for tensor, like in zip(exact, stored, strict=True)}
     weights: dict[Operator, IntegerWeights] = {}
-    for stretch, alive in progress.track(stretches, "Fitting the layers", len(stretches)):
+    for segment, alive in progress.track(segments, "Layer-wise reconstruction (GPTQ)", len(segments)):
         exact, rounded = ({tensor: held[tensor] for tensor in alive} for held in (exact, rounded))
-        if layer := layer_of(stretch.operators[0]):
-            weights[layer.op] = _fit(layer, exact[layer.input], rounded[layer.input], grids, budget)
-        if stretch.outputs:
-            _advance(exact, stretch, stretch, count)
-            _advance(rounded, stretch, lower(stretch, grids, weights), count)
+        if layer := layer_of(segment.operators[0]):
+            weights[layer.op] = _fit(layer, exact[layer.input], rounded[layer.input], qparams, budget)
+        if segment.outputs:
+            _advance(exact, segment, segment, count)
+            _advance(rounded, segment, lower(segment, qparams, weights), count)
     return weights
 
 
-def _stretches(graph: Graph) -> Iterator[tuple[Graph, list[Tensor]]]:
+def _segments(graph: Graph) -> Iterator[tuple[Graph, list[Tensor]]]:
     """The graph cut before each layer, and with each piece the tensors that it or a later one needs."""
     last_read = {tensor: index for index, op in enumerate(graph.operators) for tensor in op.computed_inputs}
     starts = sorted({0, *(index for index, op in enumerate(graph.operators) if layer_of(op))})
@@ -92,17 +94,17 @@ def _stretches(graph: Graph) -> Iterator[tuple[Graph, list[Tensor]]]:
         alive = [*alive, *outputs]
 
 
-def _advance(held: _Held, stretch: Graph, runnable: Graph, count: int) -> None:
-    feeds = [tuple(held[tensor][index] for tensor in stretch.inputs) for index in range(count)]
-    held.update(zip(stretch.outputs, zip(*run_all(runnable, feeds), strict=True), strict=True))
+def _advance(held: _Held, segment: Graph, runnable: Graph, count: int) -> None:
+    feeds = [tuple(held[tensor][index] for tensor in segment.inputs) for index in range(count)]
+    held.update(zip(segment.outputs, zip(*run_all(runnable, feeds), strict=True), strict=True))
 
 
 def _fit(
-    layer: Layer, exact: Sequence[np.ndarray], rounded: Sequence[np.ndarray], grids: Grids, budget: Budget
+    layer: Layer, exact: Sequence[np.ndarray], rounded: Sequence[np.ndarray], qparams: Grids, budget: Budget
 ) -> IntegerWeights:
     if layer.is_settled:
-        return nearest_weights(layer, grids)
-    blocks, grid = Blocks(layer), grids[layer.input]
+        return nearest_weights(layer, qparams)
+    blocks, input_qparams = Blocks(layer), qparams[layer.input]
     wanted = budget.patches_per_input * max(blocks.width, _NARROWEST_BLOCK)
     wanted = min(wanted, budget.patch_values // (layer.tap_count * layer.depth))
     reads = layer.taps(_positions(layer.op.output.size // layer.channels, len(exact), wanted))
@@ -112,21 +114,30 @@ def _fit(
         rows[reads < 0] = padding
         return blocks.of_patches(rows)
 
-    patches = Patches(gather(exact, 0) / grid.scale, gather(rounded, grid.zero_point) - grid.zero_point, len(exact))
-    return fit_layer(layer, blocks, patches, grids)
+    patches = Patches(
+        gather(exact, 0) / input_qparams.scale,
+        gather(rounded, input_qparams.zero_point) - input_qparams.zero_point,
+        len(exact),
+    )
+    return fit_layer(layer, blocks, patches, qparams)
 
 
 def _positions(available: int, samples: int, wanted: int) -> np.ndarray:
-    """For each sample, its share of the `wanted` positions: one at random from each of so many equal stretches."""
+    """For each sample, its share of the `wanted` positions: a stratified random sample."""
     count = min(max(math.ceil(wanted / samples), 1), available)
     edges = np.arange(count + 1) * available // count
     return np.random.default_rng(0).integers(edges[:-1], edges[1:], size=(samples, count))
 
 
 class Blocks:
+    """Splits a layer into small problems that are solved side by side: a few input channels each, with all their taps.
+
+    Solving a wide layer whole would take cubic time, and more patches than there are.
+    """
+
     def __init__(self, layer: Layer) -> None:
         self._layer, self._taps = layer, layer.tap_count
-        most_channels = 1 if layer.is_depthwise else max(_WIDEST // self._taps, 1)
+        most_channels = 1 if layer.is_depthwise else max(_WIDEST_BLOCK // self._taps, 1)
         self._count = math.ceil(layer.depth / most_channels)
         self._channels = math.ceil(layer.depth / self._count)
 
@@ -149,7 +160,7 @@ class Blocks:
         return rows.transpose(0, 2, 1)
 
     def matrix(self, blocks: np.ndarray) -> np.ndarray:
-        """The way back from `of_matrix`."""
+        """The inverse of `of_matrix`."""
         if self._layer.is_depthwise:
             return blocks.transpose(0, 2, 1).reshape(-1, self._taps)
         rows = blocks.reshape(self._count, self._taps, self._channels, -1).transpose(3, 1, 0, 2)
@@ -166,7 +177,7 @@ class Blocks:
 class Patches:
     """The same patches from the float graph and from the int8 one, in blocks, with each sample's together.
 
-    Values are in steps of the input's grid, which keeps their squares clear of float32's limits.
+    Values are in LSB of the input, which keeps their squares clear of float32's limits.
     """
 
     exact: np.ndarray
@@ -175,46 +186,46 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class _Half:
-    """What half of the samples say: how the inputs vary with each other, and with their errors."""
+class _Covariances:
+    """Over half of the samples, the covariance of the inputs with each other, and with their errors."""
 
     covariance: np.ndarray
     error_covariance: np.ndarray
 
 
-def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, grids: Grids) -> IntegerWeights:
+def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, qparams: Grids) -> IntegerWeights:
     weights, count = blocks.of_matrix(layer.matrix), patches.exact.shape[1]
     halves = _halves(patches, centred=layer.takes_bias)
     moved = weights
     if patches.samples >= _FEWEST_SAMPLES_TO_COMPENSATE:
         moved = weights + _compensation(weights, halves, count)
     matrix = blocks.matrix(moved)
-    scales = weight_scales(layer, matrix, grids)
+    scales = weight_scales(layer, matrix, qparams)
     covariance = _damped(halves[0].covariance + halves[1].covariance, count)
-    steps = round_together(blocks.of_matrix(matrix / scales[:, None]), covariance)
+    in_lsb = round_gptq(blocks.of_matrix(matrix / scales[:, None]), covariance)
     if not layer.takes_bias:
-        return IntegerWeights(blocks.matrix(steps), scales, layer.bias)
-    step = np.float32(grids[layer.input].scale)
-    wanted = blocks.apply(patches.exact, weights) * step + layer.bias
-    got = blocks.apply(patches.rounded, steps.astype(np.float32)) * (step * scales) + layer.bias
-    shift = _mean_error(wanted, got, span(grids[layer.op.output]), patches.samples)
-    return IntegerWeights(blocks.matrix(steps), scales, layer.bias + shift)
+        return IntegerWeights(blocks.matrix(in_lsb), scales, layer.bias)
+    input_scale = np.float32(qparams[layer.input].scale)
+    wanted = blocks.apply(patches.exact, weights) * input_scale + layer.bias
+    got = blocks.apply(patches.rounded, in_lsb.astype(np.float32)) * (input_scale * scales) + layer.bias
+    shift = _mean_error(wanted, got, span(qparams[layer.op.output]), patches.samples)
+    return IntegerWeights(blocks.matrix(in_lsb), scales, layer.bias + shift)
 
 
-def _halves(patches: Patches, centred: bool) -> list[_Half]:
-    """`centred` leaves the means to the bias."""
+def _halves(patches: Patches, centred: bool) -> list[_Covariances]:
+    """With `centred` the means are subtracted, since the bias corrects them."""
     inputs, errors, count = patches.rounded, patches.exact - patches.rounded, patches.exact.shape[1]
     if centred:
         average = np.full((1, count), 1 / count, np.float32)
         inputs, errors = inputs - average @ inputs, errors - average @ errors
     middle = count // patches.samples * (patches.samples // 2)
     return [
-        _Half(inputs[:, part].mT @ inputs[:, part] / count, inputs[:, part].mT @ errors[:, part] / count)
+        _Covariances(inputs[:, part].mT @ inputs[:, part] / count, inputs[:, part].mT @ errors[:, part] / count)
         for part in (slice(middle), slice(middle, None))
     ]
 
 
-def _compensation(weights: np.ndarray, halves: list[_Half], count: int) -> np.ndarray:
+def _compensation(weights: np.ndarray, halves: list[_Covariances], count: int) -> np.ndarray:
     """A ridge regression on each half of the samples, trusted as far as it holds on the other half."""
     targets = [half.error_covariance @ weights for half in halves]
     changes = [
@@ -241,7 +252,7 @@ def _damped(covariance: np.ndarray, count: float) -> np.ndarray:
 
 
 def _mean_error(wanted: np.ndarray, got: np.ndarray, limits: Range, samples: int) -> np.ndarray:
-    """Each channel's mean error, shrunk by as much as it is in doubt.
+    """Each channel's mean error, shrunk towards zero according to its standard error.
 
     It is taken before the output is clipped. Otherwise a channel that is mostly out of range on purpose, as a
     detector's scores are, would be dragged along by a difference that no bias can close.
@@ -253,18 +264,21 @@ def _mean_error(wanted: np.ndarray, got: np.ndarray, limits: Range, samples: int
         for values in (counts, counts * (wanted - got))
     )
     mean = sums.sum(0) / totals.sum(0)
-    doubt = ((sums - mean * totals) ** 2).sum(0) / totals.sum(0) ** 2
-    return (mean * np.clip(1 - doubt / np.maximum(mean**2, _TINY), 0, 1)).astype(np.float32)
+    variance = ((sums - mean * totals) ** 2).sum(0) / totals.sum(0) ** 2
+    return (mean * np.clip(1 - variance / np.maximum(mean**2, _TINY), 0, 1)).astype(np.float32)
 
 
-def round_together(steps: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """`steps` is (problems, inputs, outputs), and `covariance` is (problems, inputs, inputs) and positive definite."""
-    problems = np.arange(len(steps))[:, None]
+def round_gptq(in_lsb: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Rounds weights, given in LSB, so that their errors cancel as far as their inputs are correlated.
+
+    `in_lsb` is (problems, inputs, outputs), and `covariance` is (problems, inputs, inputs) and positive definite.
+    """
+    problems = np.arange(len(in_lsb))[:, None]
     # The inputs that vary most come last, and are rounded first, while there are others left to make up for them.
     order = np.argsort(np.diagonal(covariance, axis1=1, axis2=2), axis=1, kind="stable")
     factor = np.linalg.cholesky(covariance[problems[:, :, None], order[:, :, None], order[:, None, :]])
     feedback = (factor / np.diagonal(factor, axis1=1, axis2=2)[:, None, :]).transpose(0, 2, 1).astype(np.float32, "C")
-    exact = steps[problems, order]
+    exact = in_lsb[problems, order]
     errors = np.zeros_like(exact)
     for stop in range(exact.shape[1], 0, -_PANEL):
         start = max(stop - _PANEL, 0)

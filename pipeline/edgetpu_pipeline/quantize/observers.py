@@ -1,4 +1,4 @@
-"""Streams samples through the float graph, and keeps a summary of each activation whose size does not grow."""
+"""Calibration: runs samples through the float graph, with an observer that keeps statistics of each activation."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _VECTOR_WIDTH = 512
 
 @dataclass(frozen=True)
 class ActivationStatistics:
-    """One activation, by its last axis. `lows` and `highs` have a row for each batch of the samples.
+    """The statistics of one activation, per channel. `lows` and `highs` have a row for each batch of samples.
 
     `rows` are whole vectors of channels from random positions, of which a sample has `positions`.
     """
@@ -54,14 +54,14 @@ class ActivationStatistics:
 
     @property
     def is_regular(self) -> np.ndarray:
-        """Whether each channel was active in most batches. The peaks of one that seldom fires foretell nothing."""
+        """Whether each channel was active in most batches. The peaks of one that seldom fires predict nothing."""
         return ((self.lows != 0) | (self.highs != 0)).mean(0) >= 0.75
 
     @property
     def clipping_cost(self) -> float:
         """How much worse an error from clipping is than one of the same size from rounding.
 
-        A peak in a large map is an edge or a glint, and later layers make little of it. In a small map it stands for
+        A peak in a large map is an edge or a highlight, which later layers mostly ignore. In a small map it stands for
         a whole object, and it survives the pooling that averages the rounding errors away.
         """
         return float(np.clip((1000 / self.positions) ** 0.75, 0.2, 16))
@@ -78,7 +78,7 @@ Observations = dict[Tensor, ActivationStatistics]
 
 
 def check_constants(graph: Graph) -> None:
-    """Calibration cannot be relied on to find these, since a ReLU turns NaN into 0."""
+    """Rejects NaN weights. Calibration could miss them, since a ReLU turns NaN into 0."""
     for op in graph.operators:
         if any(tensor.is_constant and tensor.is_float and np.isnan(tensor.values.sum()) for tensor in op.operands):
             raise InputError(
@@ -89,17 +89,17 @@ def check_constants(graph: Graph) -> None:
 
 def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
     tensors = [tensor for tensor in activations(graph) if tensor.size]
-    probes = [_Observer(tensor, graph.producer(tensor), min(len(feeds), _SAMPLES_WITH_ROWS)) for tensor in tensors]
+    observers = [_Observer(tensor, graph.producer(tensor), min(len(feeds), _SAMPLES_WITH_ROWS)) for tensor in tensors]
     computed = tuple(tensor for tensor in tensors if tensor not in graph.inputs)
 
     def summarize(index: int, feed: Arrays, outputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
         values = dict(zip((*graph.inputs, *computed), (*feed, *outputs), strict=False))
-        lows, highs = zip(*(probe.look(index, values[probe.tensor]) for probe in probes), strict=True)
+        lows, highs = zip(*(observer.observe(index, values[observer.tensor]) for observer in observers), strict=True)
         return np.concatenate(lows), np.concatenate(highs)
 
-    if not probes:
+    if not observers:
         return {}
-    ends = np.cumsum([probe.channels for probe in probes])
+    ends = np.cumsum([observer.channels for observer in observers])
     lows, highs = (np.full((min(_BATCHES, len(feeds)), ends[-1]), start, np.float32) for start in (np.inf, -np.inf))
     summaries = map_runs(graph.but(outputs=computed or graph.outputs), feeds, summarize)
     for index, (low, high) in enumerate(progress.track(summaries, "Calibrating", len(feeds))):
@@ -108,19 +108,19 @@ def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
         batch = index % len(lows)
         lows[batch], highs[batch] = np.minimum(lows[batch], low), np.maximum(highs[batch], high)
     return {
-        probe.tensor: ActivationStatistics(
-            low, high, probe.rows.reshape(-1, probe.channels), probe.positions, len(feeds)
+        observer.tensor: ActivationStatistics(
+            low, high, observer.rows.reshape(-1, observer.channels), observer.positions, len(feeds)
         )
-        for probe, low, high in zip(probes, np.split(lows, ends, 1), np.split(highs, ends, 1), strict=False)
+        for observer, low, high in zip(observers, np.split(lows, ends, 1), np.split(highs, ends, 1), strict=False)
     }
 
 
 class _Observer:
-    """Summarizes one tensor. Each sample writes rows of its own, so threads can share it."""
+    """Collects the statistics of one tensor. Each sample writes rows of its own, so threads can share it."""
 
     def __init__(self, tensor: Tensor, producer: Operator | None, samples: int) -> None:
         self.tensor = tensor
-        # After a ReLU the range starts at zero whatever is seen, so a glance at the lows will do.
+        # After a ReLU the range starts at zero whatever is seen, so a sparse sample of the minima is enough.
         self._stride_for_lows = 16 if producer and producer.activation in ("RELU", "RELU6") else 1
         self.channels = tensor.shape[-1] if tensor.shape else 1
         self.positions = tensor.size // self.channels
@@ -128,17 +128,17 @@ class _Observer:
         self.rows = np.empty((samples, count, self.channels), np.float32)
         self._picks = np.random.default_rng(0).integers(self.positions, size=(samples, count))
         # NumPy reduces narrow rows slowly, so several positions are laid side by side first.
-        self._abreast = next(n for n in range(_VECTOR_WIDTH // self.channels + 1, 0, -1) if self.positions % n == 0)
+        self._lanes = next(n for n in range(_VECTOR_WIDTH // self.channels + 1, 0, -1) if self.positions % n == 0)
 
-    def look(self, index: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest value of each channel."""
+    def observe(self, index: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Records one sample, and returns the minimum and maximum of each channel."""
         if index < len(self.rows):
             self.rows[index] = values.reshape(-1, self.channels)[self._picks[index]]
-        wide = values.reshape(-1, self._abreast * self.channels)
+        wide = values.reshape(-1, self._lanes * self.channels)
         low, high = np.minimum.reduce(wide[:: self._stride_for_lows]), np.maximum.reduce(wide)
-        if self._abreast == 1:
+        if self._lanes == 1:
             return low, high
-        return np.minimum.reduce(low.reshape(self._abreast, -1)), np.maximum.reduce(high.reshape(self._abreast, -1))
+        return np.minimum.reduce(low.reshape(self._lanes, -1)), np.maximum.reduce(high.reshape(self._lanes, -1))
 
 
 def _not_finite(graph: Graph, tensor: Tensor) -> InputError:

@@ -54,7 +54,7 @@ def quantize_on(
     judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"
     chosen, choices = select(candidates, scorer, effort, judged_on)
     notices = _dead_layer_notices(graph, candidates.observed)
-    return Quantized(chosen.graph.with_unique_names(), chosen.twin, choices, notices)
+    return Quantized(chosen.graph.with_unique_names(), chosen.reference, choices, notices)
 
 
 def _dead_layer_notices(graph: Graph, observed: Observations) -> tuple[Notice, ...]:

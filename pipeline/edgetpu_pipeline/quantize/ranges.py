@@ -20,10 +20,10 @@ from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observatio
 
 EVERYTHING = (-math.inf, math.inf)
 
-_LINE = np.sinh(np.arange(-1000, 1001) / 100)  # To ±11,000, in steps of 0.01 near zero and of 1 % further out.
+_LINE = np.sinh(np.arange(-1000, 1001) / 100)  # To ±11,000, spaced by 0.01 near zero and by 1 % further out.
 _TOLERANCE = 2e-4
 _LONGEST_FUNCTION = 32  # In operators. A longer chain would be followed again from each of its tensors.
-_STRAY_PROBABILITY = 0.01  # What the classes that are raised to the floor may take from a softmax, in all.
+_STRAY_PROBABILITY = 0.01  # The total probability that clipped logits may take from a softmax.
 
 _POINTWISE: dict[str, Callable[..., np.ndarray]] = {
     "NONE": lambda x: x,
@@ -44,7 +44,7 @@ _POINTWISE: dict[str, Callable[..., np.ndarray]] = {
 
 _SCALE_PER_DEVIATION = np.sqrt(6) / np.pi
 
-_SHARES = 2.0 ** (np.arange(5, -20, -1) / 8)  # Of the range that was seen: from 1.5 down to 0.2.
+_SHARES = 2.0 ** (np.arange(5, -20, -1) / 8)  # Of the observed range: from 1.5 down to 0.2.
 _DECIDING = ("ARG_MAX", "ARG_MIN", "LOG_SOFTMAX", "LOGISTIC", "SOFTMAX", "TANH", "TOPK_V2")
 
 
@@ -52,17 +52,17 @@ def live_ranges(body: Graph, tail: Graph | None, observed: Observations) -> dict
     """For each activation of `body`, the range outside which its value makes no difference."""
     at_outputs = dict.fromkeys(body.outputs, EVERYTHING)
     if tail:
-        in_tail = _Walk(tail, dict.fromkeys(tail.outputs, EVERYTHING), {}, in_int8=False).ranges()
+        in_tail = _LiveRangeAnalysis(tail, dict.fromkeys(tail.outputs, EVERYTHING), {}, in_int8=False).ranges()
         at_outputs = {out: in_tail.get(read, EVERYTHING) for out, read in zip(body.outputs, tail.inputs, strict=True)}
-    return _Walk(body, at_outputs, observed, in_int8=True).ranges()
+    return _LiveRangeAnalysis(body, at_outputs, observed, in_int8=True).ranges()
 
 
-def clip_flat(observed: Observations, live: dict[Tensor, Range]) -> Observations:
+def clip_saturated(observed: Observations, live: dict[Tensor, Range]) -> Observations:
     return {tensor: _clipped(seen, live.get(tensor, EVERYTHING)) for tensor, seen in observed.items()}
 
 
-def with_tamed_masks(graph: Graph, observed: Observations, live: dict[Tensor, Range]) -> Graph:
-    """Cut an added constant, such as an attention mask of -1e9, down to what takes the sum to where it is flat."""
+def with_bounded_masks(graph: Graph, observed: Observations, live: dict[Tensor, Range]) -> Graph:
+    """Reduces an added constant, such as an attention mask of -1e9, to the least that still saturates its consumers."""
     replacements = {}
     for op in graph.operators:
         if op.kind == "ADD" and len(op.computed_inputs) == 1 and (seen := observed.get(op.computed_inputs[0])):
@@ -77,13 +77,13 @@ def _clipped(seen: ActivationStatistics, live: Range) -> ActivationStatistics:
     low, high = max(live[0], min(seen.range[0], 0)), min(live[1], max(seen.range[1], 0))
     if live[0] <= seen.range[0] and seen.range[1] <= live[1]:
         return seen
-    # A whole zero point shifts the grid by up to half a step, and its ends must still lie where it is flat.
+    # Rounding the zero point shifts the range by up to half an LSB, and both ends must still saturate.
     slack = max(high - low, 0) / 500
     return seen.clipped(live[0] - slack if live[0] else 0, live[1] + slack if live[1] else 0)
 
 
-class _Walk:
-    """Goes backwards through one graph."""
+class _LiveRangeAnalysis:
+    """Propagates live ranges backwards through one graph."""
 
     def __init__(self, graph: Graph, at_outputs: dict[Tensor, Range], observed: Observations, in_int8: bool) -> None:
         self._graph, self._at_outputs, self._observed, self._in_int8 = graph, at_outputs, observed, in_int8
@@ -115,8 +115,8 @@ class _Walk:
             operands = [curves.get(operand, _scalar(operand)) for operand in op.operands]
             if all(operand is not None for operand in operands):
                 curve = _POINTWISE[op.activation](_POINTWISE[op.kind](*operands))
-                grid = kernel_of(op).output_grid if self._in_int8 else None
-                curves[op.output] = grid.dequantize(grid.quantize(curve, "int8")) if grid else curve
+                qparams = kernel_of(op).output_grid if self._in_int8 else None
+                curves[op.output] = qparams.dequantize(qparams.quantize(curve, "int8")) if qparams else curve
                 inside.add(op)
                 pending.extend(self._graph.consumers(op.output))
         return curves, inside
@@ -153,7 +153,7 @@ def _changing_part(curve: np.ndarray) -> Range:
 
 
 def _softmax_floor(logits: np.ndarray, beta: float) -> float:
-    """A level so far below the winner, even in rows weaker than any that was seen, that logits under it are nil."""
+    """The logit below which a class gets a negligible probability, even in rows weaker than any observed."""
     if beta <= 0 or len(logits) < 20:
         return -math.inf
     totals = np.sort(np.logaddexp.reduce(logits * beta, axis=1))
@@ -163,11 +163,16 @@ def _softmax_floor(logits: np.ndarray, beta: float) -> float:
 
 @dataclass(frozen=True)
 class Peaks:
-    """The upper side of each channel. For the lower side, negate the values."""
+    """Predicts each channel's maximum on unseen samples. For the minimum, negate the values.
+
+    A range that fits the calibration samples can be far too tight for the next ones. This is worst where a channel has
+    few values and fires for few images, as in a classifier's last layers, where those rare values decide the answer.
+    Maxima follow an extreme-value (Gumbel) distribution, whose tail gives the cost of clipping at any level.
+    """
 
     mode: np.ndarray
     spread: np.ndarray
-    ceiling: np.ndarray  # Where a channel or its tensor has hit the same peak twice, something bounds it there.
+    ceiling: np.ndarray  # A channel or tensor that reaches the same peak twice is taken to be bounded there.
 
     @classmethod
     def of(cls, peaks: np.ndarray) -> "Peaks":
@@ -187,14 +192,14 @@ class Peaks:
         return np.minimum(errors, np.maximum(self.ceiling - limits[:, None], 0) ** 2).sum(1)
 
     def reach(self, values: float, clipping_cost: float) -> np.ndarray:
-        """The limit of least error for each channel on a grid of its own, with so many `values` in a batch."""
+        """The best limit for each channel if it had its own scale. `values` is their number in a batch."""
         level = np.abs(self.mode) + 4 * self.spread
         balance = 12 * 255**2 * clipping_cost * self.spread / (values * level)
         return np.minimum(self.mode + self.spread * np.log(np.maximum(balance, 1)), self.ceiling)
 
 
 def final_tensors(graph: Graph) -> set[Tensor]:
-    """The outputs and their logits. Their rarest values are the answers, such as the winning class, and must stay."""
+    """The outputs and their logits. Their rarest values, such as the winning class's, must not be clipped."""
     found, pending = set(), list(graph.outputs)
     while pending:
         found.add(tensor := pending.pop())
@@ -203,8 +208,8 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     return found
 
 
-def least_error_range(seen: ActivationStatistics, caution: float, may_narrow: bool = True) -> Range:
-    """`caution` multiplies the cost of clipping."""
+def least_error_range(seen: ActivationStatistics, clipping_weight: float, may_narrow: bool = True) -> Range:
+    """`clipping_weight` multiplies the cost of clipping."""
     low, high = min(seen.range[0], 0.0), max(seen.range[1], 0.0)
     shares = _SHARES if may_narrow else _SHARES[_SHARES >= 1]
     lows, highs = low * shares, high * shares
@@ -212,7 +217,7 @@ def least_error_range(seen: ActivationStatistics, caution: float, may_narrow: bo
     below = _clipping_errors(-values, -seen.lows, -lows, seen) if low else np.zeros(1)
     above = _clipping_errors(values, seen.highs, highs, seen) if high else np.zeros(1)
     rounding = ((highs[: len(above)] - lows[: len(below), None]) / 255) ** 2 / 12 * seen.rounded_share
-    errors = rounding + caution * seen.clipping_cost * (below[:, None] + above)
+    errors = rounding + clipping_weight * seen.clipping_cost * (below[:, None] + above)
     best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[best_low]), float(highs[best_high])
 
@@ -220,7 +225,7 @@ def least_error_range(seen: ActivationStatistics, caution: float, may_narrow: bo
 def _clipping_errors(
     sample: np.ndarray, peaks: np.ndarray, limits: np.ndarray, seen: ActivationStatistics
 ) -> np.ndarray:
-    """The mean squared error of clipping at each limit. The sample knows the bulk, and the peaks the rarest values."""
+    """The MSE of clipping at each limit. `sample` estimates it for common values, and `peaks` for rare ones."""
     ordered = -np.sort(-sample[sample > float(limits[-1])]).astype(np.float64)
     clipped = np.searchsorted(-ordered, -limits)
     sums, squares = (np.concatenate(([0], np.cumsum(terms)))[clipped] for terms in (ordered, ordered * ordered))

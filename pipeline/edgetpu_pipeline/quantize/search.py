@@ -26,11 +26,11 @@ from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.qparams import Grids, assign_grids
 from edgetpu_pipeline.quantize.ranges import (
     EVERYTHING,
-    clip_flat,
+    clip_saturated,
     final_tensors,
     least_error_range,
     live_ranges,
-    with_tamed_masks,
+    with_bounded_masks,
 )
 from edgetpu_pipeline.quantize.spare_channels import use_spare_channels
 from edgetpu_pipeline.quantize.twin_feeds import twin_feed
@@ -41,46 +41,44 @@ from edgetpu_pipeline.records.quantization import MethodChoice
 from edgetpu_pipeline.support import progress
 from edgetpu_pipeline.support.sqnr import energy, mean_sqnr_db
 
-FEWEST_TO_SPLIT = 10
-_SHARE = 0.2
+_FEWEST_TO_SPLIT = 10
+_HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 48
 
 # Samples that both candidates get nearly right say little, however large the ratio of their errors.
 _NOISE_FLOOR = 0.25
 
 _STANDARD_ERRORS = 1.5
-_MOST_LOSS_DB = 1.5  # Over all samples together. More means that a few are harmed badly, which is not noise.
+_MOST_LOSS_DB = 1.5  # Over all samples together. A larger loss means that a few samples are badly harmed.
 _QUICK_FIT = Budget(samples=64, memory=512 << 20, patches_per_input=8, patch_values=2 << 20)
 _THOROUGH_FIT = Budget(samples=128, memory=1024 << 20, patches_per_input=32, patch_values=8 << 20)
 
 
 @dataclass(frozen=True)
 class Methods:
-    """With none of them, quantization is plain min/max."""
+    """The PTQ methods that are switched on. With none of them, quantization is plain min/max."""
 
     correct_bias: bool = False
-    clip_flat: bool = False
-    headroom: bool = False  # For the outputs and their logits.
-    stretch: float = 0.0  # How fully channels are equalized, as a power from 0 to 1.
+    clip_saturated: bool = False
+    headroom: bool = False  # Lets the ranges of the outputs and their logits widen.
+    equalization: float = 0.0  # The strength of cross-layer equalization (CLE), from 0 to 1.
     use_spares: bool = False
     search_ranges: bool = False
-    caution: float = 1.0  # Multiplies the cost of clipping, in equalization and in the search.
-    fit: Budget | None = None
+    clipping_weight: float = 1.0  # Multiplies the cost of clipping, in equalization and in the search.
+    gptq: Budget | None = None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    graph: Graph
-    twin: Graph
+    """An int8 graph, and the float reference that it approximates."""
 
-
-@dataclass(frozen=True)
-class _Calibrated:
     graph: Graph
-    observed: Observations
+    reference: Graph
 
 
 class Candidates:
+    """Makes the int8 graph for a set of methods. Calibration runs once for all of them."""
+
     def __init__(self, graph: Graph, tail: Graph | None, feeds: Sequence[Arrays]) -> None:
         self.observed = calibrate(graph, feeds)
         self.live = live_ranges(graph, tail, self.observed)
@@ -88,39 +86,46 @@ class Candidates:
         self._prepared = lru_cache(maxsize=2)(self._prepare)
 
     def make(self, methods: Methods) -> Candidate:
-        calibrated = self._prepared(methods.clip_flat, methods.stretch, methods.caution, methods.use_spares)
-        graph = calibrated.graph
-        grids = assign_grids(graph, _ranges(calibrated, methods))
-        if methods.fit:
-            weights = fit_layers(graph, grids, self._feeds, methods.fit)
+        graph, observed = self._prepared(
+            methods.clip_saturated, methods.equalization, methods.clipping_weight, methods.use_spares
+        )
+        qparams = assign_grids(graph, _ranges(graph, observed, methods))
+        if methods.gptq:
+            weights = fit_layers(graph, qparams, self._feeds, methods.gptq)
         else:
-            weights = _rounded_weights(calibrated, grids, methods.correct_bias)
-        return Candidate(lower(graph, grids, weights), graph)
+            weights = _rounded_weights(graph, observed, qparams, methods.correct_bias)
+        return Candidate(lower(graph, qparams, weights), graph)
 
-    def _prepare(self, clips_flat: bool, stretch: float, caution: float, uses_spares: bool) -> _Calibrated:
+    def _prepare(
+        self, clips: bool, equalization: float, clipping_weight: float, uses_spares: bool
+    ) -> tuple[Graph, Observations]:
         graph, observed = self._graph, self.observed
-        if clips_flat:
-            graph, observed = with_tamed_masks(graph, observed, self.live), clip_flat(observed, self.live)
-        if stretch:
-            graph, observed = equalize(graph, observed, stretch, caution)
-        if clips_flat and (added := {tensor: seen for tensor, seen in observed.items() if tensor not in self.live}):
-            observed |= clip_flat(added, live_ranges(graph, self._tail, observed))
-        return _Calibrated(*use_spare_channels(graph, observed)) if uses_spares else _Calibrated(graph, observed)
+        if clips:
+            graph, observed = with_bounded_masks(graph, observed, self.live), clip_saturated(observed, self.live)
+        if equalization:
+            graph, observed = equalize(graph, observed, equalization, clipping_weight)
+        if clips and (added := {tensor: seen for tensor, seen in observed.items() if tensor not in self.live}):
+            observed |= clip_saturated(added, live_ranges(graph, self._tail, observed))
+        return use_spare_channels(graph, observed) if uses_spares else (graph, observed)
 
 
-def _ranges(calibrated: _Calibrated, methods: Methods) -> dict[Tensor, Range]:
-    final, ranges = final_tensors(calibrated.graph), {}
-    for tensor, seen in calibrated.observed.items():
+def _ranges(graph: Graph, observed: Observations, methods: Methods) -> dict[Tensor, Range]:
+    final, ranges = final_tensors(graph), {}
+    for tensor, seen in observed.items():
         searches = methods.headroom if tensor in final else methods.search_ranges
-        ranges[tensor] = least_error_range(seen, methods.caution, tensor not in final) if searches else seen.range
+        ranges[tensor] = (
+            least_error_range(seen, methods.clipping_weight, tensor not in final) if searches else seen.range
+        )
     return ranges
 
 
-def _rounded_weights(calibrated: _Calibrated, grids: Grids, corrected: bool) -> dict[Operator, IntegerWeights]:
+def _rounded_weights(
+    graph: Graph, observed: Observations, qparams: Grids, corrected: bool
+) -> dict[Operator, IntegerWeights]:
     weights = {}
-    for layer in layers_of(calibrated.graph):
-        nearest = nearest_weights(layer, grids)
-        weights[layer.op] = correct_bias(layer, nearest, calibrated.observed[layer.input]) if corrected else nearest
+    for layer in layers_of(graph):
+        nearest = nearest_weights(layer, qparams)
+        weights[layer.op] = correct_bias(layer, nearest, observed[layer.input]) if corrected else nearest
     return weights
 
 
@@ -130,9 +135,9 @@ def split_holdout(samples: Samples) -> tuple[Samples, Samples]:
     Both come in a seeded random order, so that the first few of either are a fair sample of a sorted folder.
     """
     order = np.random.default_rng(0).permutation(len(samples)).tolist()
-    if len(samples) < FEWEST_TO_SPLIT:
+    if len(samples) < _FEWEST_TO_SPLIT:
         return samples.subset(order), samples.subset(order)
-    held_out = min(round(len(samples) * _SHARE), _MOST_HELD_OUT)
+    held_out = min(round(len(samples) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
     return samples.subset(order[held_out:]), samples.subset(order[:held_out])
 
 
@@ -141,10 +146,10 @@ class Gain:
     """How much less noise one candidate has than another on the same samples, with its standard error."""
 
     decibels: float
-    doubt: float
+    standard_error: float
 
     def __str__(self) -> str:
-        return f"{self.decibels:+.1f} ± {self.doubt:.1f} dB"
+        return f"{self.decibels:+.1f} ± {self.standard_error:.1f} dB"
 
 
 @dataclass(frozen=True)
@@ -165,15 +170,15 @@ class Score:
 
 
 class HoldoutScorer:
-    """Outputs are compared within `live`: an error where the tail is flat is no error."""
+    """Outputs are compared within `live`: an error does not count where the tail saturates."""
 
     def __init__(
-        self, twin: Graph, inputs: Sequence[InputSpec], samples: Sequence[Sample], live: Mapping[Tensor, Range]
+        self, reference: Graph, inputs: Sequence[InputSpec], samples: Sequence[Sample], live: Mapping[Tensor, Range]
     ) -> None:
         self._inputs, self._samples = inputs, list(samples)
-        self._limits = [live.get(tensor, EVERYTHING) for tensor in twin.outputs]
-        feeds = [twin_feed(sample, inputs, twin.inputs) for sample in self._samples]
-        self._reference = [tuple(map(_visible, outputs, self._limits)) for outputs in run_all(twin, feeds)]
+        self._limits = [live.get(tensor, EVERYTHING) for tensor in reference.outputs]
+        feeds = [twin_feed(sample, inputs, reference.inputs) for sample in self._samples]
+        self._reference = [tuple(map(_visible, outputs, self._limits)) for outputs in run_all(reference, feeds)]
         self._signal = np.array([list(map(_energy, outputs)) for outputs in self._reference])
 
     def __call__(self, graph: Graph) -> Score:
@@ -202,37 +207,43 @@ def _noise(reference: np.ndarray, values: np.ndarray) -> float:
 class Trial:
     """A change to the methods kept so far.
 
-    A hold-out is small, so a difference within its noise decides nothing. A method that helps most models is then
-    kept, and a `long_shot` is dropped. A guard against events too rare for a hold-out to show may cost `premium_db`.
+    Few samples are held out, so a difference within their noise decides nothing. A method that helps most models is
+    then kept, and one that `needs_proof` is dropped. A guard against events too rare to show in those samples may
+    cost `allowed_loss_db`. `name` is stored in report.json.
     """
 
     name: str
     changes: dict[str, Any]
-    long_shot: bool = False
-    premium_db: float = 0.0
+    needs_proof: bool = False
+    allowed_loss_db: float = 0.0
 
     def passes(self, gain: Gain) -> bool:
-        margin = _STANDARD_ERRORS * gain.doubt
-        return gain.decibels > margin if self.long_shot else gain.decibels > -margin - self.premium_db
+        margin = _STANDARD_ERRORS * gain.standard_error
+        return gain.decibels > margin if self.needs_proof else gain.decibels > -margin - self.allowed_loss_db
 
 
 _CHEAP = (
     Trial("bias correction", {"correct_bias": True}),
-    Trial("flat clipping and headroom", {"clip_flat": True, "headroom": True}, premium_db=0.5),
-    Trial("channel equalization", {"stretch": 1.0, "use_spares": True}),
+    Trial("flat clipping and headroom", {"clip_saturated": True, "headroom": True}, allowed_loss_db=0.5),
+    Trial("channel equalization", {"equalization": 1.0, "use_spares": True}),
     Trial("range search", {"search_ranges": True}),
 )
+_FULL_NAMES = {
+    "flat clipping and headroom": "clipping of saturated ranges, with headroom for the outputs",
+    "channel equalization": "cross-layer equalization (CLE)",
+    "layer fitting": "layer-wise reconstruction (GPTQ)",
+}
 _ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
 
 TRIALS: dict[Effort, tuple[Trial, ...]] = {
     "fast": (Trial("bias correction, clipping, equalization and range search", _ALL_CHEAP),),
-    "default": (*_CHEAP, Trial("layer fitting", {"fit": _QUICK_FIT})),
+    "default": (*_CHEAP, Trial("layer fitting", {"gptq": _QUICK_FIT})),
     "best": (
         *_CHEAP,
-        Trial("layer fitting", {"fit": _THOROUGH_FIT}),
-        Trial("gentler equalization", {"stretch": 0.7}, long_shot=True),
-        Trial("narrower ranges", {"caution": 0.25}, long_shot=True),
-        Trial("wider ranges", {"caution": 4.0}, long_shot=True),
+        Trial("layer fitting", {"gptq": _THOROUGH_FIT}),
+        Trial("gentler equalization", {"equalization": 0.7}, needs_proof=True),
+        Trial("narrower ranges", {"clipping_weight": 0.25}, needs_proof=True),
+        Trial("wider ranges", {"clipping_weight": 4.0}, needs_proof=True),
     ),
 }
 
@@ -260,13 +271,13 @@ def select(
     best = plain = measure(Methods())
     choices = []
     for trial in TRIALS[effort]:
-        progress.announce(f"Trying {trial.name}")
+        progress.announce(f"Trying {_FULL_NAMES.get(trial.name, trial.name)}")
         tried = measure(replace(best.methods, **trial.changes))
         gain = tried.score.gain_over(best.score)
         kept = trial.passes(gain)
         reason = _reason(gain, kept, judged_on)
         if kept and (loss := best.score.sqnr_db - tried.score.sqnr_db) > _MOST_LOSS_DB:
-            kept, reason = False, f"It harms a few of {judged_on} so much that they lose {loss:.1f} dB in all."
+            kept, reason = False, f"It lowers the total SQNR by {loss:.1f} dB, by harming a few of {judged_on}."
         choices.append(tried.choice(trial.name, kept, reason))
         best = tried if kept else best
     overall = best.score.gain_over(plain.score)
@@ -279,9 +290,9 @@ def select(
 
 
 def _reason(gain: Gain, kept: bool, judged_on: str) -> str:
-    if not (gain.decibels or gain.doubt):
+    if not (gain.decibels or gain.standard_error):
         return "It changes nothing in this model's outputs."
-    if abs(gain.decibels) > _STANDARD_ERRORS * gain.doubt:
-        is_premium = kept and gain.decibels < 0
-        return f"{gain} on {judged_on}{', a small price for not clipping rare peaks' if is_premium else ''}."
+    if abs(gain.decibels) > _STANDARD_ERRORS * gain.standard_error:
+        is_guard = kept and gain.decibels < 0
+        return f"{gain} on {judged_on}{', a small price for not clipping rare peaks' if is_guard else ''}."
     return f"{gain} on {judged_on}, which is within noise; it {'usually' if kept else 'seldom'} helps."

@@ -1,8 +1,8 @@
-"""Puts dead channels to use as second copies of the live channels whose rounding does the most harm.
+"""Channel splitting: reuses dead channels as copies of the live channels whose rounding does the most harm.
 
     CONV_2D -> DEPTHWISE_CONV_2D -> CONV_2D, with channel j dead  ->  channel j repeats channel i, and each counts half
 
-The copies lie a quarter of a step above and below the original, so that one rounds up where the other rounds down:
+The copies lie a quarter of an LSB above and below the original, so that one rounds up where the other rounds down:
 their mean has one more bit. Narrow MobileNets gain most, as half the channels of their first layers are dead. No
 shape changes, so this costs nothing on the device.
 """
@@ -15,11 +15,11 @@ from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.graph.layers import Layer, layer_of, layers_of
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 
-_NEGLIGIBLE_STEPS = 0.01
+_NEGLIGIBLE_LSB = 0.01
 
 
 def use_spare_channels(graph: Graph, observed: Observations) -> tuple[Graph, Observations]:
-    """A graph that is equivalent to well within a step, and what calibration would have seen of it."""
+    """A graph that is equivalent to well within an LSB, and its activation statistics."""
     observed, changed = dict(observed), dict[Operator, Operator]()
     for start in layers_of(graph):
         if not (chain := _chain(graph, start)):
@@ -46,7 +46,7 @@ def _chain(graph: Graph, first: Layer) -> list[Layer] | None:
     return chain if is_free and chain[0].channels == chain[1].channels else None
 
 
-def _step(seen: ActivationStatistics) -> float:
+def _scale(seen: ActivationStatistics) -> float:
     return (max(seen.range[1], 0) - min(seen.range[0], 0)) / 255
 
 
@@ -54,7 +54,7 @@ def _sources(first: Layer, depthwise: Layer, last: Layer, observed: Observations
     """For each channel, the one that it is to repeat; for most, itself."""
     before, after = observed[first.op.output], observed[depthwise.op.output]
     active_before, active_after = ((seen.rows != 0).mean(0) for seen in (before, after))
-    noise = np.square(depthwise.matrix).sum(1) * active_before * _step(before) ** 2 + _step(after) ** 2
+    noise = np.square(depthwise.matrix).sum(1) * active_before * _scale(before) ** 2 + _scale(after) ** 2
     harm = noise * active_after * np.square(last.matrix).sum(0)
     is_dead = _is_dead(first, depthwise, observed)
     sources, copies = np.arange(first.channels), np.ones(first.channels)
@@ -65,14 +65,14 @@ def _sources(first: Layer, depthwise: Layer, last: Layer, observed: Observations
 
 
 def _is_dead(first: Layer, depthwise: Layer, observed: Observations) -> np.ndarray:
-    """Channels that the weights hold still on any input, not merely those that were quiet on the samples."""
-    swing = np.abs(first.matrix).sum(1) * 2 * 255 * _step(observed[first.input])
+    """Channels that the weights make constant on any input, and not merely on the calibration samples."""
+    swing = np.abs(first.matrix).sum(1) * 2 * 255 * _scale(observed[first.input])
     highest = np.abs(first.bias) + swing
     if first.op.activation in ("RELU", "RELU6"):
         highest = np.maximum(first.bias + swing, 0)
     swing = np.abs(depthwise.matrix).sum(1) * highest
     is_off = (depthwise.bias + swing <= 0) & (depthwise.op.activation in ("RELU", "RELU6"))
-    return is_off | (swing <= _NEGLIGIBLE_STEPS * _step(observed[depthwise.op.output]))
+    return is_off | (swing <= _NEGLIGIBLE_LSB * _scale(observed[depthwise.op.output]))
 
 
 def _repeating(
@@ -84,8 +84,8 @@ def _repeating(
     offsets = (ranks + 0.5) / copies - 0.5
     is_spare = sources != np.arange(len(sources))
     return [
-        first.with_values(first.matrix[sources], first.bias[sources] + offsets * _step(before)),
-        depthwise.with_values(depthwise.matrix[sources], depthwise.bias[sources] + offsets * _step(after)),
+        first.with_values(first.matrix[sources], first.bias[sources] + offsets * _scale(before)),
+        depthwise.with_values(depthwise.matrix[sources], depthwise.bias[sources] + offsets * _scale(after)),
         last.with_values(last.matrix[:, sources] / copies, last.bias + last.matrix @ (after.rows.mean(0) * is_spare)),
     ]
 

@@ -53,11 +53,11 @@ def _quantize(graph: Graph, feeds: Feeds) -> bytes:
 
 
 def _with_learned_ranges(calibrated: Graph, learned: dict[str, Tensor]) -> Graph:
-    """Put the ranges from training in the place of the measured ones."""
+    """Replaces calibrated ranges with those learned in quantization-aware training (QAT)."""
     ranged = {}
     for tensor in calibrated.tensors:
-        if not tensor.is_constant and tensor.name in learned and (grid := learned[tensor.name].quantization):
-            low, high = grid.dequantize(np.array([-128, 127], np.int8)).tolist()
+        if not tensor.is_constant and tensor.name in learned and (qparams := learned[tensor.name].quantization):
+            low, high = qparams.dequantize(np.array([-128, 127], np.int8)).tolist()
             ranged[tensor] = tensor.but(recorded_range=((low,), (high,)))
     return calibrated.substitute(ranged)
 
@@ -102,7 +102,7 @@ FLAG_SETS = (
 )
 
 
-def converter_rungs(recipe: Recipe, source: Source, feeds: Feeds) -> Iterator[tuple[str, Graph | PipelineError]]:
+def converter_strategies(recipe: Recipe, source: Source, feeds: Feeds) -> Iterator[tuple[str, Graph | PipelineError]]:
     """Each flag set's name, with its int8 model or the reason why there is none. For TensorFlow's formats only."""
     if source.format not in TENSORFLOW_FORMATS:
         return

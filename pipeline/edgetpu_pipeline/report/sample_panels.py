@@ -4,7 +4,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from edgetpu_pipeline.records.accuracy import Answer, Box, WorstSample
+from edgetpu_pipeline.runtime.boxes import iou
 
 _SAME_BOX = 0.5  # Intersection over union.
 
@@ -47,11 +50,5 @@ def _drawn(box: Box, unmatched: bool) -> DrawnBox:
 
 
 def _is_same(a: Box, b: Box) -> bool:
-    width = min(a.right, b.right) - max(a.left, b.left)
-    height = min(a.bottom, b.bottom) - max(a.top, b.top)
-    shared = max(width, 0) * max(height, 0)
-    return a.label == b.label and shared >= _SAME_BOX * (_area(a) + _area(b) - shared)
-
-
-def _area(box: Box) -> float:
-    return (box.right - box.left) * (box.bottom - box.top)
+    corners = np.array([(box.left, box.top, box.right, box.bottom) for box in (a, b)])
+    return a.label == b.label and bool(iou(*corners) >= _SAME_BOX)

@@ -71,7 +71,7 @@ def _rungs(recipe: Recipe, source: Source, job: Job) -> Iterator[_Tried]:
 
 
 def _converter_rungs(recipe: Recipe, source: Source, job: Job, feeds: Feeds) -> Iterator[_Tried]:
-    from edgetpu_pipeline.quantize.tensorflow import converter_rungs
+    from edgetpu_pipeline.quantize.tensorflow import converter_strategies as converter_rungs
 
     for rung, result in converter_rungs(recipe, source, feeds):
         if isinstance(result, PipelineError):

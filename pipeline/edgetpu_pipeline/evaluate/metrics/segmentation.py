@@ -32,7 +32,7 @@ class SegmentationScorer(Scorer):
 
     def add(self, sample: Sample, reference: Outputs | None, built: Outputs) -> float:
         labelled = self._coding.read(sample.label) if isinstance(sample.label, Mask) else None
-        shape = self._grid(sample, labelled, built)
+        shape = self._mask_shape(sample, labelled, built)
         chosen = self._on_picture(sample, built, shape)
         wanted = self._on_picture(sample, reference, shape) if reference else chosen
         truth = wanted if labelled is None else labelled
@@ -62,7 +62,7 @@ class SegmentationScorer(Scorer):
             return None
         return Answer(mask_png=mask_png(self._coding.read(sample.label), picture))
 
-    def _grid(self, sample: Sample, labelled: np.ndarray | None, built: Outputs) -> tuple[int, ...]:
+    def _mask_shape(self, sample: Sample, labelled: np.ndarray | None, built: Outputs) -> tuple[int, ...]:
         """The mask's shape; without one, the output's own."""
         if labelled is None:
             return decide(built[self._head.index], self._head).shape
