@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,12 +9,24 @@ from hypothesis import HealthCheck, settings
 from edgetpu_pipeline.support.files import CACHE_VARIABLE
 from edgetpu_pipeline.tasks.collection import namespace
 from edgetpu_pipeline.tasks.program import PipelineProgram
+from tests.helpers.requirements import MADE_VARIABLE
 from tests.helpers.small_project import write_project
+
+pytest_plugins = ["tests.helpers.claims"]
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Where bytecode is switched off, each of some hundred child processes would compile the package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    if not hasattr(config, "workerinput"):  # The workers of xdist start later, and inherit the variable.
+        folder = os.environ[MADE_VARIABLE] = tempfile.mkdtemp(prefix="sources-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -9,6 +9,8 @@ import pytest
 PROJECT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("EDGETPU_TEST_SHARED", PROJECT.parent / "shared"))
 TOOLS = Path(os.environ.get("EDGETPU_TEST_TOOLS", Path.home() / ".cache" / "edgetpu-pipeline-tests"))
+ABSENT_REFERENCE = "a reference file is absent"
+MADE_VARIABLE = "EDGETPU_TEST_MADE"  # Names the folder for the models that one run makes.
 
 
 def missing(reason):
@@ -20,7 +22,7 @@ def missing(reason):
 def shared(relative):
     """A real file from the reference folder beside the project."""
     if not (SHARED / relative).exists():
-        pytest.skip(f"the reference file ../shared/{relative} is absent")
+        pytest.skip(f"{ABSENT_REFERENCE}: ../shared/{relative}")
     return SHARED / relative
 
 

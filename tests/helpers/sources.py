@@ -1,31 +1,35 @@
 """Models in every source format, written once for the whole session by a child process."""
 
-import atexit
 import io
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.recipe import Recipe
-from tests.helpers.requirements import PROJECT
+from tests.helpers.requirements import MADE_VARIABLE, PROJECT
 
 
 def run_maker(module, *arguments):
-    """Run a module that needs TensorFlow, and return the new folder that it wrote into."""
-    folder = Path(tempfile.mkdtemp(prefix="sources-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    command = [sys.executable, "-m", module, folder, *arguments]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
-    result = subprocess.run(command, cwd=PROJECT, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
+    """The folder that a module wrote its models into. It runs once for all of xdist's workers."""
+    folder = Path(os.environ[MADE_VARIABLE], "-".join([module, *arguments]))
+    done = Path(f"{folder}.done")
+    with FileLock(f"{folder}.lock"):
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            command = [sys.executable, "-m", module, folder, *arguments]
+            environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+            result = subprocess.run(command, cwd=PROJECT, env=environment, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr[-3000:]
+            done.touch()
     return folder
 
 
