@@ -15,7 +15,8 @@ from edgetpu_pipeline.importers.onnx.source import source_from_onnx
 from edgetpu_pipeline.recipe.model import OutputSection
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.records.preprocessing import Preprocessing
-from edgetpu_pipeline.stages.lower import Job, from_quantized
+from edgetpu_pipeline.stages.lower import PREQUANTIZED, run_passes
+from edgetpu_pipeline.stages.state import Context, LoweredModel
 from tests.helpers.old_runtimes import run_on
 from tests.helpers.samples import samples_of
 
@@ -115,7 +116,11 @@ def job_for(graph, inputs=None, *, calibrate=False, as_they_are=True, **output):
     stated = zip(graph.inputs, inputs or [None] * len(graph.inputs), strict=True)
     inputs = tuple(spec or _plain_input(x, as_they_are) for x, spec in stated)
     consumer = Consumer(Subject("net", inputs, ()), OutputSection(**output))
-    return Job(inputs, _drawn(inputs, 24, seed=2) if calibrate else None, Target(), consumer, "fast")
+    return inputs, Context(_drawn(inputs, 24, seed=2) if calibrate else None, Target(), consumer, "fast")
+
+
+def from_quantized(graph, job):
+    return run_passes(PREQUANTIZED, LoweredModel(graph, job[0]), job[1])
 
 
 class Kept:
@@ -124,7 +129,7 @@ class Kept:
     def __init__(self, model, inputs=None, *, format="onnx", count=4, as_they_are=False, **options):
         self.model, self.source = model, source_from_onnx(model, SourceSection(), format)
         job = job_for(self.source.graph, inputs, as_they_are=as_they_are, **options)
-        self.inputs, self.samples = job.inputs, _drawn(job.inputs, count, seed=1)
+        self.inputs, self.samples = job[0], _drawn(job[0], count, seed=1)
         self.built = from_quantized(self.source.graph, job)
         self.body = self.built.body
 

@@ -207,7 +207,7 @@ def test_a_full_disk_leaves_the_last_build_whole(project, monkeypatch):
 
     monkeypatch.setattr(type(out), "write_bytes", write_until_full)
     with pytest.raises(InputError, match="No space left"):
-        outputs.publish(report, {"colours_quant.tflite": b"newer"}, out)
+        outputs.write_build(report, {"colours_quant.tflite": b"newer"}, out)
     assert snapshot(out) == good
     assert len(list(out.iterdir())) == len(good)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgetpu_pipeline.build import quantize
 from edgetpu_pipeline.data.feeds import Feed, Feeds
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.debug.comparison import Comparison
@@ -30,8 +29,11 @@ from edgetpu_pipeline.rewrites.input.pixels import input_range_notices
 from edgetpu_pipeline.rewrites.passes import simplify
 from edgetpu_pipeline.rewrites.qdq.passes import fuse_qdq
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
-from edgetpu_pipeline.stages.load import Inputs, open_inputs
+from edgetpu_pipeline.stages.fallback import try_strategies
+from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.lower import channels_first, real_feeds
+from edgetpu_pipeline.stages.state import Inputs
+from edgetpu_pipeline.support.cache import StageCache
 from edgetpu_pipeline.support.isolation import isolated
 
 _LAYER_SAMPLES = 16
@@ -94,13 +96,13 @@ def _few_samples(inputs: Inputs) -> Samples:
 
 
 def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
-    model = quantize(recipe, inputs, Target.of(recipe.compiler), keep_twin=True).model
+    model = try_strategies(inputs, Target.of(recipe.compiler), StageCache(), keep_float_reference=True)[0]
     delivery = inputs.consumer.deliver(model.body, model.tail)
     tail = write_graph(delivery.tail) if delivery.tail else None
     built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
     feeds = real_feeds(model.body, inputs.dataset.inputs, _few_samples(inputs))
     title = f"{recipe.name}, as build-edgetpu quantizes it"
-    reference = model.twin or dequantize(model.body)
+    reference = model.float_reference or dequantize(model.body)
     return _Subject(title, built, model.body, reference, feeds, _BY_US, model.notices, model.tail)
 
 

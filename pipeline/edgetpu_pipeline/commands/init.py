@@ -9,7 +9,8 @@ from typing import Any
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
 from edgetpu_pipeline.records.base import Task
-from edgetpu_pipeline.stages.load import Inputs, open_inputs
+from edgetpu_pipeline.stages.load import open_inputs
+from edgetpu_pipeline.stages.state import Inputs
 from edgetpu_pipeline.support.files import write_atomically
 from edgetpu_pipeline.support.wording import shape_text
 

@@ -67,9 +67,13 @@ def run(draft: Draft, rewrites: Sequence[Rewrite]) -> Rewritten:
 
 def checked(before: Graph, after: Graph, applied: AppliedRewrite) -> Rewritten:
     """Check and record a pass that edits the graph as a whole. If it names no layers, it is left out of the report."""
-    if (fault := _fault(Draft(after))) and not _fault(Draft(before)):
-        raise BrokenRewriteError(f"After the rewrite {applied.name}, {fault}")
+    check_invariants(applied.name, before, after)
     return Rewritten(after, (applied,) if applied.layers else ())
+
+
+def check_invariants(name: str, before: Graph, after: Graph) -> None:
+    if after is not before and (fault := _fault(Draft(after))) and not _fault(Draft(before)):
+        raise BrokenRewriteError(f"After the rewrite {name}, {fault}")
 
 
 class _Engine:

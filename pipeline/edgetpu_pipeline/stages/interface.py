@@ -5,7 +5,7 @@ from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.interface import Interface, TensorInfo
 from edgetpu_pipeline.records.preprocessing import Preprocessing
-from edgetpu_pipeline.stages.load import Inputs
+from edgetpu_pipeline.stages.state import Inputs
 
 
 def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: tuple[int, ...]) -> Interface:

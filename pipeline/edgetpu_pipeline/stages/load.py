@@ -1,44 +1,66 @@
-"""The first stages, which several tasks share: a recipe's model and samples, opened and hashed."""
+"""The first stages: a recipe's model and samples are opened, hashed and audited. Other tasks share `open_inputs`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from edgetpu_pipeline.consumers.base import Consumer
 from edgetpu_pipeline.consumers.registry import consumer_for
+from edgetpu_pipeline.data.audit import audit as audit_samples
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
 from edgetpu_pipeline.data.downloads import fetch_downloads
 from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.detection.recognition import find_decoder
+from edgetpu_pipeline.edgetpu.compiler.compiling import check_co_compiled
+from edgetpu_pipeline.edgetpu.compiler.run import find_compiler
+from edgetpu_pipeline.edgetpu.target.settings import Target
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.evaluate.feeding import one_class_notices
 from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.load import import_model
-from edgetpu_pipeline.importers.source import RUN_USERS_CODE, Source
+from edgetpu_pipeline.importers.source import RUN_USERS_CODE, TENSORFLOW_FORMATS, Source
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for, shaping_settings
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Definitions, InputHashes
+from edgetpu_pipeline.stages.publish import check_writable
+from edgetpu_pipeline.stages.state import Build, Inputs
 from edgetpu_pipeline.support.cache import StageCache, fingerprint, new_log
 from edgetpu_pipeline.support.files import sha256
 from edgetpu_pipeline.support.isolation import isolated, logging_to
+from edgetpu_pipeline.support.progress import warn
 from edgetpu_pipeline.support.scratch import scratch_folder
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """`source` is `imported` with the outputs that the consumer reads. `key` covers it and the calibration set.
+def load(build: Build) -> None:
+    """What is quick to check comes first, so that a mistake is reported before the model is read."""
+    recipe = build.recipe
+    check_writable(recipe.out)
+    build.compiler = find_compiler(recipe.compiler.path)
+    build.target = Target.of(recipe.compiler, build.compiler.version if build.compiler else None)
+    check_co_compiled(f"{recipe.name}_quant", recipe.compiler)
+    if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) in TENSORFLOW_FORMATS:
+        raise no_data_error()
+    build.inputs = build.resources.enter_context(open_inputs(recipe, build.cache))
 
-    `recipe` is the one given, completed by what the model's file says of its preprocessing.
-    """
 
-    recipe: Recipe
-    source: Source
-    imported: Source
-    dataset: Dataset
-    consumer: Consumer
-    hashes: InputHashes
-    definitions: Definitions
-    key: str
+def audit(build: Build) -> None:
+    source, dataset = build.inputs.source.reference, build.inputs.dataset
+    build.warnings = build.cache.get(
+        "audit",
+        build.inputs.key(Stage.EVALUATE),
+        lambda: (*audit_samples(dataset), *isolated("Running the source", one_class_notices, source, dataset)),
+    )
+    for notice in build.warnings:
+        warn(notice.message)
+
+
+def no_data_error() -> InputError:
+    return InputError(
+        "There is no representative data, and a model calibrated without it would be wrong.",
+        "Give --data FOLDER, with a hundred or so real samples like those that the model will see.",
+    )
 
 
 @contextmanager
@@ -51,21 +73,20 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     log = new_log(f"{recipe.name}-{fingerprint(recipe.out)[:8]}")  # A failure leaves the build folder as it was.
     with scratch_folder() as scratch, logging_to(log or scratch / "build.log"):
         source, made_by_code = _imported(recipe, source_hash, cache)
-        key = fingerprint(source_hash, recipe.source, made_by_code)
         recipe = _with_the_sources_preprocessing(recipe, source)
         dataset = open_dataset(recipe, source.graph, scratch, cache.watch)
         dataset = replace(dataset, class_names=dataset.class_names or source.class_names)
         hashes = _hashes(recipe, source_hash, dataset)
-        key = fingerprint(key, hashes.recipe, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
+        contents = (source_hash, made_by_code, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
         boxes = cache.get(
             "boxes",
-            fingerprint(key, hashes.evaluation, recipe.evaluate),
+            fingerprint(contents, hashes.evaluation, settings_for(Stage.EVALUATE, recipe)),
             lambda: isolated("Running the source model", find_decoder, source.reference, dataset, recipe),
         )
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
         definitions = Definitions(recipe_sections=section_hashes(recipe), made_by_code=made_by_code)
-        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(key, boxes))
+        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(contents, boxes))
 
 
 def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str | None]:

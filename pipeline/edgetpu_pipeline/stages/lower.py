@@ -1,35 +1,31 @@
-"""The ways from a source to a finished int8 model. All end in the same repairs and the same checks."""
+"""Every pass from the imported source to a finished int8 model, in order. Each is (model, context) -> model.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The lists are at the end of this page. The rewrites within `simplify` and `legalize` are listed in rewrites/passes.py.
+"""
 
-from edgetpu_pipeline.consumers.base import Consumer
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
 from edgetpu_pipeline.data.feeds import Feed, Feeds, built_feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.layers import layer_errors
-from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
-from edgetpu_pipeline.recipe.model import Effort
-from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.records.quantization import LayerError, MethodChoice
-from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites.engine import Rewritten
-from edgetpu_pipeline.rewrites.input.affine import strip_input_affine
-from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
-from edgetpu_pipeline.rewrites.input.pixels import take_pixels
-from edgetpu_pipeline.rewrites.passes import legalize, simplify
-from edgetpu_pipeline.rewrites.pool_to_mean import pool_to_mean
-from edgetpu_pipeline.rewrites.qdq.passes import FUSED, fuse_qdq
+from edgetpu_pipeline.rewrites import passes, versions
+from edgetpu_pipeline.rewrites import pool_to_mean as pooling
+from edgetpu_pipeline.rewrites.engine import Rewritten, check_invariants
+from edgetpu_pipeline.rewrites.input import affine, normalization, pixels
+from edgetpu_pipeline.rewrites.qdq import passes as qdq
+from edgetpu_pipeline.rewrites.repairs import passes as repairs
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
-from edgetpu_pipeline.rewrites.repairs.passes import repair
-from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
-from edgetpu_pipeline.rewrites.versions import set_versions
+from edgetpu_pipeline.rewrites.tail import split
+from edgetpu_pipeline.stages.state import Context, LoweredModel
 from edgetpu_pipeline.stages.verify import form_problems, run_problem
 from edgetpu_pipeline.support.progress import announce
 
@@ -37,74 +33,113 @@ _SAMPLES_FOR_REWRITES = 8
 _SAMPLES_FOR_LAYER_ERRORS = 4
 
 
-@dataclass(frozen=True)
-class Job:
-    """What every rung is given. With `keep_twin`, a candidate keeps the float graph that it approximates."""
-
-    inputs: tuple[InputSpec, ...]
-    samples: Samples | None
-    target: Target
-    consumer: Consumer
-    effort: Effort
-    keep_twin: bool = False
-
-    def few_feeds(self) -> Feeds:
-        return Feeds(self.samples[:_SAMPLES_FOR_REWRITES] if self.samples else (), self.inputs)
+Pass = Callable[[LoweredModel, Context], LoweredModel]
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A model on its way, with all that was done to it. `tail` is float. `problems` is why it does not count."""
-
-    body: Graph
-    tail: Graph | None = None
-    transposed_outputs: tuple[int, ...] = ()
-    rewrites: tuple[AppliedRewrite, ...] = ()
-    notices: tuple[Notice, ...] = ()
-    choices: tuple[MethodChoice, ...] = ()
-    layers: tuple[LayerError, ...] = ()
-    twin: Graph | None = None
-    problems: tuple[str, ...] = ()
-    runs: bool = True
-
-    def after(self, step: Rewritten) -> "Candidate":
-        return replace(
-            self,
-            body=step.graph,
-            transposed_outputs=self.transposed_outputs or step.transposed_outputs,
-            rewrites=(*self.rewrites, *step.applied),
-            notices=(*self.notices, *step.notices),
-        )
+def run_passes(steps: Sequence[Pass], model: LoweredModel, context: Context) -> LoweredModel:
+    """A pass that leaves the graph unsound is named, whether or not it is made of the engine's rewrites."""
+    for step in steps:
+        before, model = model, step(model, context)
+        check_invariants(step.__name__, before.body, model.body)
+    return model
 
 
-def by_our_quantizer(graph: Graph, job: Job) -> Candidate:
-    assert job.samples
-    ready = _made_legal(_simplified(Candidate(graph), job), job)
-    ready = ready.after(fold_normalization(ready.body, job.inputs))
-    ready = ready.after(pool_to_mean(ready.body))
-    result = quantize_graph(ready.body, ready.tail, job.inputs, job.samples, job.effort)
-    notices = (*ready.notices, *result.notices)
-    return _finished(replace(ready, body=result.graph, twin=result.twin, choices=result.choices, notices=notices), job)
+def simplify(model: LoweredModel, context: Context) -> LoweredModel:
+    announce("Rewriting the graph for the Edge TPU")
+    return model.after(passes.simplify(model.body, context.target, channels_first(model.inputs)))
 
 
-def by_tensorflows_quantizer(graph: Graph, job: Job) -> Candidate:
+def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
+    if context.consumer.settings.tail == "none":
+        return model
+    feeds = _few_feeds(model, context)
+    return _with_split(model, split.split_tail(model.body, context.target, feeds, closes_floats=bool(context.samples)))
+
+
+def shape_for_consumer(model: LoweredModel, context: Context) -> LoweredModel:
+    shaped = context.consumer.shape(split.Split(model.body, model.tail, model.rewrites, model.notices))
+    return _with_split(replace(model, rewrites=(), notices=()), shaped)
+
+
+def legalize(model: LoweredModel, context: Context) -> LoweredModel:
+    return model.after(passes.legalize(model.body, context.target, _few_feeds(model, context)))
+
+
+def fold_normalization(model: LoweredModel, context: Context) -> LoweredModel:
+    return _taking_pixels(model.after(normalization.fold_normalization(model.body, model.inputs)))
+
+
+def pool_to_mean(model: LoweredModel, context: Context) -> LoweredModel:
+    return model.after(pooling.pool_to_mean(model.body))
+
+
+def quantize(model: LoweredModel, context: Context) -> LoweredModel:
+    assert context.samples
+    result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort)
+    model = model.after(Rewritten(result.graph, notices=result.notices))
+    return replace(model, float_reference=result.twin, choices=result.choices)
+
+
+def tf_quantize(model: LoweredModel, context: Context) -> LoweredModel:
     from edgetpu_pipeline.quantize.tensorflow import quantize_with_tensorflow
 
-    assert job.samples
-    ready = _made_legal(_simplified(Candidate(graph), job), job)
-    model = replace(ready, body=quantize_with_tensorflow(ready.body, Feeds(job.samples, job.inputs)))
-    model = model.after(repair(model.body, job.few_feeds()))
-    return _finished(_closed(model.after(legalize(model.body, job.target, job.few_feeds())), job), job)
+    assert context.samples
+    return replace(model, body=quantize_with_tensorflow(model.body, Feeds(context.samples, model.inputs)))
 
 
-def from_quantized(graph: Graph, job: Job) -> Candidate:
-    """For a model that someone else has quantized: the user, or TensorFlow's converter."""
-    stripped, inputs = strip_input_affine(graph, job.inputs)
-    job = replace(job, inputs=inputs)
+def strip_input_affine(model: LoweredModel, context: Context) -> LoweredModel:
+    stripped, inputs = affine.strip_input_affine(model.body, model.inputs)
+    return replace(model.after(stripped), inputs=inputs)
+
+
+def fuse_qdq(model: LoweredModel, context: Context) -> LoweredModel:
     announce("Rewriting the graph for the Edge TPU")
-    model = Candidate(graph).after(stripped).after(fuse_qdq(stripped.graph, job.target, channels_first(job.inputs)))
-    model = _made_legal(model.after(repair(model.body, job.few_feeds())), job)
-    return _finished(_closed(model, job), job)
+    return model.after(qdq.fuse_qdq(model.body, context.target, channels_first(model.inputs)))
+
+
+def repair(model: LoweredModel, context: Context) -> LoweredModel:
+    return model.after(repairs.repair(model.body, _few_feeds(model, context)))
+
+
+def calibrate_islands(model: LoweredModel, context: Context) -> LoweredModel:
+    closed = close_islands(model.body, model.inputs, context.samples, context.effort)
+    model = replace(model.after(closed.step), choices=closed.choices, pixel_inputs=frozenset(closed.pixel_inputs))
+    # The conversions at the islands' boundaries now cancel.
+    return model.after(qdq.fuse_qdq(model.body, context.target)) if closed.step.applied else model
+
+
+def take_pixels(model: LoweredModel, context: Context) -> LoweredModel:
+    inputs = [replace(spec, image=None) if at in model.pixel_inputs else spec for at, spec in enumerate(model.inputs)]
+    # A model that came in integers was used with bytes that are 1 LSB off. One that we fused has its own rounding.
+    exactly = any(applied.name == qdq.FUSED for applied in model.rewrites)
+    return _taking_pixels(model.after(pixels.take_pixels(model.body, inputs, exactly=exactly)))
+
+
+def set_io_types(model: LoweredModel, context: Context) -> LoweredModel:
+    settings = context.consumer.settings
+    return replace(model, body=with_io_types(model.body, settings.input_type, settings.output_type))
+
+
+def set_versions(model: LoweredModel, context: Context) -> LoweredModel:
+    body = versions.set_versions(model.body)
+    return replace(model, body=body.but(envelope=replace(body.envelope, description=OUR_MARK)))
+
+
+def verify(model: LoweredModel, context: Context) -> LoweredModel:
+    announce("Checking the int8 model")
+    stopped = run_problem(model.body)
+    problems = (*form_problems(model.body, context.target), *filter(None, [stopped]))
+    return replace(model, problems=problems, runs=not stopped)
+
+
+def measure_layers(model: LoweredModel, context: Context) -> LoweredModel:
+    if context.samples and context.effort != "fast" and not model.problems:
+        feeds = real_feeds(model.body, model.inputs, context.samples[:_SAMPLES_FOR_LAYER_ERRORS])
+        # An operator without a float kernel costs the report a chart, and the model nothing.
+        with suppress(RuntimeError):
+            comparison = Comparison(model.float_reference or dequantize(model.body), model.body, feeds[0], model.tail)
+            model = replace(model, layers=layer_errors(comparison, feeds))
+    return model if context.keep_float_reference else replace(model, float_reference=None)
 
 
 def channels_first(inputs: Sequence[InputSpec]) -> list[int]:
@@ -113,55 +148,51 @@ def channels_first(inputs: Sequence[InputSpec]) -> list[int]:
 
 
 def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> list[Feed]:
-    """The real values that a finished model reads in these samples, which its twin takes too."""
+    """The real values that a finished model reads in these samples, which its float reference takes too."""
     feeds = (built_feed(sample, inputs, body.inputs) for sample in samples)
     return [tuple(tensor.real(array) for tensor, array in zip(body.inputs, feed, strict=True)) for feed in feeds]
 
 
-def _simplified(model: Candidate, job: Job) -> Candidate:
-    announce("Rewriting the graph for the Edge TPU")
-    return model.after(simplify(model.body, job.target, channels_first(job.inputs)))
+def _few_feeds(model: LoweredModel, context: Context) -> Feeds:
+    """The normalized samples on which approximate rewrites are measured, while the model still takes them."""
+    samples = context.samples[:_SAMPLES_FOR_REWRITES] if context.samples and not model.pixel_inputs else ()
+    return Feeds(samples, model.inputs)
 
 
-def _made_legal(model: Candidate, job: Job) -> Candidate:
-    whole = job.consumer.settings.tail == "none"
-    closes = bool(job.samples)
-    split = Split(model.body) if whole else split_tail(model.body, job.target, job.few_feeds(), closes_floats=closes)
-    split = job.consumer.shape(split)
-    model = replace(model.after(Rewritten(split.body, split.applied, notices=split.notices)), tail=split.tail)
-    return model.after(legalize(model.body, job.target, job.few_feeds()))
+def _taking_pixels(model: LoweredModel) -> LoweredModel:
+    return replace(model, pixel_inputs=frozenset(at for at, spec in enumerate(model.inputs) if spec.image))
 
 
-def _closed(model: Candidate, job: Job) -> Candidate:
-    """A model that others have quantized, with nothing left in float that has an 8-bit kernel, and taking pixels."""
-    closed = close_islands(model.body, job.inputs, job.samples, job.effort)
-    model = replace(model.after(closed.step), choices=closed.choices)
-    if closed.step.applied:
-        model = model.after(fuse_qdq(model.body, job.target))
-    inputs = [replace(spec, image=None) if at in closed.pixel_inputs else spec for at, spec in enumerate(job.inputs)]
-    # A model that comes in integers is used to bytes that are a step off. One that we fused has its own rounding.
-    exactly = any(applied.name == FUSED for applied in model.rewrites)
-    return model.after(take_pixels(model.body, inputs, exactly=exactly))
+def _with_split(model: LoweredModel, parts: split.Split) -> LoweredModel:
+    return replace(model.after(Rewritten(parts.body, parts.applied, notices=parts.notices)), tail=parts.tail)
 
 
-def _finished(model: Candidate, job: Job) -> Candidate:
-    announce("Checking the int8 model")
-    model = model.after(repair(model.body))
-    settings = job.consumer.settings
-    body = set_versions(with_io_types(model.body, settings.input_type, settings.output_type))
-    body = body.but(envelope=replace(body.envelope, description=OUR_MARK))
-    problems = form_problems(body, job.target)
-    if stopped := run_problem(body):
-        return replace(model, body=body, twin=None, problems=(*problems, stopped), runs=False)
-    layers = () if job.effort == "fast" or problems else _layer_errors(model, job)
-    return replace(model, body=body, problems=problems, layers=layers, twin=model.twin if job.keep_twin else None)
+# Runs once on a float source, and is cached. Every strategy and effort starts from its result.
+PREPARE = (
+    simplify,  # Exact clean-ups come first, so that later passes see few patterns. Images become NHWC.
+    split_tail,  # What cannot map, or loses too much in 8 bits, leaves before it can be legalized at a cost.
+    shape_for_consumer,  # Frigate and others need the cut at a place of their own.
+    legalize,  # What the Edge TPU refuses becomes operators that it accepts.
+)
+# Ends every strategy.
+FINISH = (
+    repair,  # Mends what the runtimes of 2021 would refuse or misread.
+    set_io_types,
+    set_versions,  # Last of the edits, since an operator's version follows from its types.
+    verify,  # The form check decides whether the next strategy is tried.
+    measure_layers,  # For the report's chart.
+)
+# Follows quantization by others, which can leave float operators and takes normalized values.
+CLOSE = (calibrate_islands, take_pixels)
 
-
-def _layer_errors(model: Candidate, job: Job) -> tuple[LayerError, ...]:
-    if not job.samples:
-        return ()
-    feeds = real_feeds(model.body, job.inputs, job.samples[:_SAMPLES_FOR_LAYER_ERRORS])
-    try:
-        return layer_errors(Comparison(model.twin or dequantize(model.body), model.body, feeds[0], model.tail), feeds)
-    except RuntimeError:  # An operator without a float kernel costs the report a chart, and the model nothing.
-        return ()
+# Post-training quantization (PTQ) by our quantizer, after PREPARE.
+OURS = (
+    fold_normalization,  # Before calibration, so that the first layer is quantized for raw pixels.
+    pool_to_mean,  # A MEAN may have a finer scale than its input, and a pool may not.
+    quantize,
+    *FINISH,
+)
+# PTQ by TensorFlow's quantizer, after PREPARE. It can write forms that need legalizing again.
+TF_QUANTIZER = (tf_quantize, repair, legalize, *CLOSE, *FINISH)
+# For a model that is quantized already: by its author (PTQ or QAT), or by TFLiteConverter. QDQ fusion simplifies too.
+PREQUANTIZED = (strip_input_affine, fuse_qdq, repair, *PREPARE[1:], *CLOSE, *FINISH)

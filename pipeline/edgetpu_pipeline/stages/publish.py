@@ -12,15 +12,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.report.html import render_report
+from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.support.files import nearest_existing
 from edgetpu_pipeline.support.scratch import locked, scratch_folder
 
 HTML_FILE = "report.html"
 FAILED_FOLDER = "not_compiled"
 _INCOMING = ".edgetpu-incoming"
+
+
+class NotCompiledError(ToolError):
+    """The compiler failed, or is required and missing. All else was written to `folder`."""
+
+    def __init__(self, report: Report, folder: Path) -> None:
+        super().__init__(report.compilation.cause, report.compilation.remedy)
+        self.report, self.folder = report, folder
 
 
 def check_writable(folder: Path) -> None:
@@ -43,7 +52,14 @@ def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
     return out / FAILED_FOLDER if previous and previous.passed and previous.compiled else out
 
 
-def publish(report: Report, contents: Mapping[str, bytes], folder: Path) -> None:
+def publish(build: Build) -> None:
+    folder = folder_for(build.recipe.out, compiler_is_missed=build.compiler_is_missed)
+    write_build(build.report, {name: content for _, name, content in build.files}, folder)
+    if build.compiler_is_missed:
+        raise NotCompiledError(build.report, folder)
+
+
+def write_build(report: Report, contents: Mapping[str, bytes], folder: Path) -> None:
     """Write the files and the report, and remove what only the builds before had. Other files stay."""
     with _staged({**contents, **_report_files(report)}, folder) as staged, _in_sole_charge(folder):
         _commit(staged, folder)

@@ -1,4 +1,4 @@
-"""What a file has to be before a rung of the ladder counts."""
+"""The form check: a model is full-integer and static, the compiler can load it, and it runs."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,29 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.records.base import Figure, Gate
+from edgetpu_pipeline.stages.state import Build
+from edgetpu_pipeline.support.isolation import isolated
 
 _MOST_NAMED = 3
 
 
-def form_problems(graph: Graph, target: Target) -> tuple[str, ...]:
-    """Why this is no full-integer, static model that the compiler loads and old runtimes compute rightly."""
-    operators = [op for subgraph in (graph, *graph.envelope.subgraphs) for op in subgraph.operators]
+def verify(build: Build) -> None:
+    """Each strategy has checked its own result, but the consumer and the compiler's retries may have edited that."""
+    shipped = build.compiled.graph
+    if shipped is build.model.body:
+        build.problems = build.model.problems
+        return
+    stopped = isolated("Checking the shipped model", run_problem, shipped)
+    build.problems = (*form_problems(shipped, build.target, build.delivery.tail_operators), *filter(None, [stopped]))
+
+
+def form_problems(graph: Graph, target: Target, tail_operators: int = 0) -> tuple[str, ...]:
+    """Why this is no full-integer, static model that the compiler loads and old runtimes compute rightly.
+
+    The last `tail_operators` are an inline tail, which is float by design.
+    """
+    body = graph.operators[: len(graph.operators) - tail_operators]
+    operators = [*body, *(op for subgraph in graph.envelope.subgraphs for op in subgraph.operators)]
     faults = {
         "needs TensorFlow's own kernels (Flex)": [op for op in operators if op.label.startswith("Flex")],
         "works on float tensors": [op for op in operators if _works_on_floats(op)],
@@ -34,7 +50,7 @@ def run_problem(graph: Graph) -> str | None:
 
 
 def full_integer_gate(problems: tuple[str, ...]) -> Gate:
-    """Fails when no rung passed, and the model that came nearest is written for inspection."""
+    """Fails when no strategy succeeded, and the model that came nearest is written for inspection."""
     return Gate(
         name="full_integer",
         status="failed" if problems else "passed",

@@ -15,12 +15,13 @@ def build_edgetpu(recipe: RecipeFlags, no_cache: bool = False) -> int:
     """
     from edgetpu_pipeline import build
     from edgetpu_pipeline.report.terminal import summary
+    from edgetpu_pipeline.stages.publish import NotCompiledError
 
     loaded = recipe.load()
     try:
         with showing_progress():
             report = build.build_edgetpu(loaded, use_cache=not no_cache)
-    except build.NotCompiledError as error:
+    except NotCompiledError as error:
         show(summary(error.report, error.folder))
         raise
     show(summary(report, loaded.out))

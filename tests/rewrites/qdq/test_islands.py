@@ -6,9 +6,8 @@ import pytest
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.stages.lower import from_quantized
 from tests.helpers.integer_graphs import int8, weights
-from tests.helpers.qdq import Kept, Net, image, job_for
+from tests.helpers.qdq import Kept, Net, from_quantized, image, job_for
 from tests.helpers.quantizing import closeness, normal
 
 SHAPE = (1, 3, 8, 8)

@@ -28,11 +28,11 @@ def test_a_kill_at_any_step_of_publishing_leaves_one_whole_build(two_builds, mon
         for name in ("write_bytes", "rename", "replace", "unlink", "rmdir"):
             real = getattr(Path, name)
             monkeypatch.setattr(Path, name, lambda *a, real=real, **k: real(*a, **k) if next(countdown) else die())
-        outputs.publish(*two_builds[1], OUT)
+        outputs.write_build(*two_builds[1], OUT)
 
     found = []
     for steps in itertools.count(1):
-        outputs.publish(*two_builds[0], OUT)
+        outputs.write_build(*two_builds[0], OUT)
         assert whole_build_in(OUT).name == "first"  # What the last kill left is gone.
         if exit_code_of(lambda steps=steps: publish_and_die(steps)) == 0:
             break
@@ -43,9 +43,9 @@ def test_a_kill_at_any_step_of_publishing_leaves_one_whole_build(two_builds, mon
 
 
 def test_a_build_waits_its_turn_to_publish(two_builds):
-    outputs.publish(*two_builds[0], OUT)
+    outputs.write_build(*two_builds[0], OUT)
     with locked(OUT):
-        other = FORK.Process(target=outputs.publish, args=(*two_builds[1], OUT))
+        other = FORK.Process(target=outputs.write_build, args=(*two_builds[1], OUT))
         other.start()
         other.join(0.3)
         assert other.is_alive() and not (OUT / "second_quant.tflite").exists()
@@ -54,15 +54,15 @@ def test_a_build_waits_its_turn_to_publish(two_builds):
 
 
 def test_a_boards_figures_are_not_saved_over_a_newer_build(two_builds):
-    outputs.publish(*two_builds[1], OUT)
+    outputs.write_build(*two_builds[1], OUT)
     with pytest.raises(InputError, match="Another build"):
         outputs.save_report(two_builds[0][0], OUT)
     assert whole_build_in(OUT).name == "second"
 
 
 def test_a_build_that_was_set_aside_does_not_outlive_the_next_good_one(two_builds):
-    outputs.publish(*two_builds[0], OUT / outputs.FAILED_FOLDER)
-    outputs.publish(*two_builds[1], OUT)
+    outputs.write_build(*two_builds[0], OUT / outputs.FAILED_FOLDER)
+    outputs.write_build(*two_builds[1], OUT)
     assert whole_build_in(OUT).name == "second"
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from edgetpu_pipeline.build import NotCompiledError
 from edgetpu_pipeline.edgetpu.target.cautions import cautions
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
+from edgetpu_pipeline.stages.publish import NotCompiledError
 from tests.edgetpu.graphs import activation, chain, weights
 from tests.helpers import fake_compiler
 from tests.whole.field.outcomes import notices

@@ -1,10 +1,8 @@
-"""The stage that checks a model from ONNX, PyTorch or Caffe2 against the framework itself."""
-
-from dataclasses import dataclass
+"""The stages that run the shipped bytes on samples: against the imported source, and against its framework."""
 
 from edgetpu_pipeline.data.feeds import source_feed
 from edgetpu_pipeline.errors import PipelineError
-from edgetpu_pipeline.evaluate.rounded_sources import without_rounding
+from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build, without_rounding
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.evaluate.source_parity import (
     compare_with_framework,
@@ -13,45 +11,66 @@ from edgetpu_pipeline.evaluate.source_parity import (
     unchecked_parity_gate,
 )
 from edgetpu_pipeline.importers.frameworks import run_in_framework
+from edgetpu_pipeline.importers.source import READ_AS_ONNX
 from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.recipe.invalidation import Stage
 from edgetpu_pipeline.records.accuracy import SourceParity
 from edgetpu_pipeline.records.base import Gate
-from edgetpu_pipeline.stages.load import Inputs
-from edgetpu_pipeline.stages.lower import Candidate
+from edgetpu_pipeline.stages.state import Build, Inputs, LoweredModel
+from edgetpu_pipeline.support.files import sha256
 from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.progress import announce
 
 _ROUNDINGS_WITHOUT_A_BOUND = ("dynamic_quantization", "grids_not_kept")
 
 
-@dataclass(frozen=True)
-class CheckedParity:
-    gate: Gate
-    parity: SourceParity | None = None
+def evaluate(build: Build) -> None:
+    recipe, inputs = build.recipe, build.inputs
+    if inputs.dataset.evaluation is not None:
+        build.evaluation = build.cache.get(
+            "evaluate",
+            _key(build),
+            lambda: isolated("Measuring accuracy", evaluate_build, build.built, inputs.source, inputs.dataset, recipe),
+            keep=lambda _: recipe.evaluate.metric is None,  # What a user's function depends on cannot be known.
+        )
 
 
-def check_parity(recipe: Recipe, inputs: Inputs, model: Candidate, built: Built) -> CheckedParity:
+def source_parity(build: Build) -> None:
+    if build.inputs.source.format in READ_AS_ONNX:
+        build.parity_gate, build.parity = build.cache.get(
+            "parity",
+            _key(build),
+            lambda: _compared(build.recipe, build.inputs, build.model, build.built),
+            keep=lambda result: result[1] is not None,  # The framework may run next time.
+        )
+
+
+def _key(build: Build) -> str:
+    return build.inputs.key(Stage.EVALUATE, [sha256(part or b"") for part in (build.built.model, build.built.tail)])
+
+
+def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built) -> tuple[Gate, SourceParity | None]:
     source, dataset = inputs.imported, inputs.dataset
     if (available := dataset.evaluation or dataset.calibration) is None:
-        return CheckedParity(unchecked_parity_gate("There were no samples to compare on.", "Give some with --data."))
+        return unchecked_parity_gate("There were no samples to compare on.", "Give some with --data."), None
     announce("Comparing with the source's framework")
     samples = parity_samples(available, source.reference)
     feeds = [source_feed(sample, dataset.inputs, source.reference.inputs) for sample in samples]
     try:
         run = run_in_framework(recipe, source.format, feeds)
     except PipelineError as error:  # A file that we can read may still be one that its framework cannot run here.
-        return CheckedParity(unchecked_parity_gate(error.cause, error.remedy))
+        return unchecked_parity_gate(error.cause, error.remedy), None
     subject = built if _keeps_the_sources_arithmetic(recipe, inputs, model) else None
     work = (run, samples, dataset.inputs, source.reference, without_rounding(source), subject)
     parity = isolated("Comparing with the source's framework", compare_with_framework, *work)
     limit = recipe.gates.max_source_difference
     if limit is None and any(notice.code in _ROUNDINGS_WITHOUT_A_BOUND for notice in source.notices):
         reason = "The source rounds in a way that the Edge TPU cannot, so no bound holds for the difference."
-        return CheckedParity(unchecked_parity_gate(reason, "Set `max_source_difference` in [gates]."), parity)
-    return CheckedParity(parity_gate(parity, limit), parity)
+        return unchecked_parity_gate(reason, "Set `max_source_difference` in [gates]."), parity
+    return parity_gate(parity, limit), parity
 
 
-def _keeps_the_sources_arithmetic(recipe: Recipe, inputs: Inputs, model: Candidate) -> bool:
+def _keeps_the_sources_arithmetic(recipe: Recipe, inputs: Inputs, model: LoweredModel) -> bool:
     """Any other build differs from its source by design, and the accuracy gates judge by how much."""
     same_outputs = inputs.source.reference is inputs.imported.reference
     exact = all(rewrite.exact for rewrite in model.rewrites)

@@ -1,0 +1,51 @@
+"""The stages that turn a finished model into the files that are shipped."""
+
+from edgetpu_pipeline.consumers.base import File
+from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compile_model
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.recipe.invalidation import Stage, settings_for
+from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
+from edgetpu_pipeline.stages.state import Build
+from edgetpu_pipeline.support.cache import fingerprint
+from edgetpu_pipeline.support.files import sha256, sha256_of_path
+from edgetpu_pipeline.support.progress import announce
+
+
+def deliver(build: Build) -> None:
+    build.delivery = build.inputs.consumer.deliver(build.model.body, build.model.tail)
+
+
+def compile(build: Build) -> None:
+    build.compiled = _compiled(build)
+    build.built = Built(
+        model=write_graph(build.compiled.graph),
+        tail=write_graph(build.delivery.tail) if build.delivery.tail else None,
+        transposed_outputs=build.model.transposed_outputs,
+        boxes=build.inputs.consumer.boxes,
+    )
+    build.files = _files(build)
+
+
+def _compiled(build: Build) -> Compiled:
+    recipe, graph, compiler = build.recipe, build.delivery.model, build.compiler
+    mapping = predict(graph, build.target, tail_operators=build.delivery.tail_operators)
+    work = (graph, f"{recipe.name}_quant", recipe.compiler, compiler, mapping, COMPILER_REMEDIES)
+    if compiler is None:
+        return compile_model(*work)
+    announce("Compiling")
+    models = [sha256(write_graph(graph)), *map(sha256_of_path, recipe.compiler.co_compile)]
+    key = fingerprint(models, settings_for(Stage.COMPILE, recipe), compiler, build.target)
+    return build.cache.get(
+        "compile", key, lambda: compile_model(*work), keep=lambda done: done.record.status == "compiled"
+    )
+
+
+def _files(build: Build) -> list[File]:
+    files: list[File] = [("quantized", f"{build.recipe.name}_quant.tflite", build.built.model)]
+    if build.built.tail:
+        files.append(("tail", f"{build.recipe.name}_tail.tflite", build.built.tail))
+    for role, name, content in build.compiled.files:
+        files.append((role, name, build.inputs.consumer.finish(content) if role == "compiled" else content))
+    return [*files, *build.delivery.files]
