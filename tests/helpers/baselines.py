@@ -3,8 +3,8 @@
 import numpy as np
 
 from edgetpu_pipeline.commands.regress.measure import Measurement
-from edgetpu_pipeline.commands.regress.one_model import judge
 from edgetpu_pipeline.commands.regress.results import ModelResult
+from edgetpu_pipeline.commands.regress.run import judge
 from edgetpu_pipeline.commands.regress.snapshot import snapshot
 from edgetpu_pipeline.graph.model import Graph, Operator
 from edgetpu_pipeline.graph.tensor import Quantization, Tensor

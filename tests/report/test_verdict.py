@@ -6,8 +6,7 @@ import pytest
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Parity
 from edgetpu_pipeline.report.html import render_report
-from edgetpu_pipeline.report.next_steps import next_steps
-from edgetpu_pipeline.report.verdict import all_gates, headline
+from edgetpu_pipeline.report.verdict import all_gates, headline, next_steps
 from edgetpu_pipeline.support import wording
 from tests.helpers.reports import COMMAND, changed, compiled, device_run, figure, gate, report
 

@@ -1,4 +1,4 @@
-"""Puts a build on a board, takes it back, or only measures it: the steps in order."""
+"""Deploys a build to a board, rolls it back, or only benchmarks it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -115,7 +115,7 @@ def _subject(recipe: Recipe, report: Report, files: Mapping[str, bytes]) -> Iter
     if not (source_is_there(recipe) or recipe.downloads):
         raise InputError(
             f"The build's source, {recipe.model}, is not there, and accuracy on the device is compared with it.",
-            "Give its --recipe, or check only latency and parity with --skip-accuracy.",
+            "Give its --recipe, or check only latency and device parity with --skip-accuracy.",
         )
     with open_inputs(recipe) as inputs:
         if inputs.hashes.model != report.hashes.model:

@@ -103,7 +103,7 @@ def _check_numbers(values: np.ndarray, spec: InputSpec, origin: str) -> None:
     if values.dtype.kind in "US":
         raise InputError(f"{origin} holds text, not numbers.", "Give the input's values as an array of numbers.")
     if not all(abs(float(end)) <= _MAX_FLOAT32 for end in (values.min(), values.max())):
-        raise InputError(f"{origin} holds NaN, infinity or a number beyond float32.", "Mend or remove that sample.")
+        raise InputError(f"{origin} holds NaN, infinity or a number beyond float32.", "Fix or remove that sample.")
     if spec.image is None and spec.dtype != "float32" and not np.array_equal(values.astype(spec.dtype), values):
         raise InputError(
             f"{origin} holds numbers that the input {spec.name}, of type {spec.dtype}, cannot take.",

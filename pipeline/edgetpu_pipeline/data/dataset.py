@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits
+from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
 from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, byte_grid, describe_inputs
 from edgetpu_pipeline.data.labels.labelling import label_samples
 from edgetpu_pipeline.data.presets import stated_keys
-from edgetpu_pipeline.data.roles import sources_by_role
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.data.sources import check_source, list_samples
 from edgetpu_pipeline.data.survey import settle_inputs, survey

@@ -62,4 +62,6 @@ def _described_path(file: Path, base: str, key: str, value: object) -> Path:
     candidates = (file.parent / base / relative, file.parent / relative, file.parent / relative.removeprefix("../"))
     if found := next((path for path in map(as_on_disk, candidates) if path.exists()), None):
         return found.resolve()
-    raise InputError(f"`{key}` in {file} is {value}, which does not exist.", "Mend it; it counts from that file.")
+    raise InputError(
+        f"`{key}` in {file} is {value}, which does not exist.", "Correct the path, which is relative to that file."
+    )

@@ -40,7 +40,7 @@ def read_json(path: Path) -> Any:
     try:
         return limits.parse_nested(json.loads, read_text(path), path)
     except ValueError as error:
-        raise UnreadableTextError(f"{path} is not valid JSON: {error}.", "Mend it, or export it again.") from error
+        raise UnreadableTextError(f"{path} is not valid JSON: {error}.", "Fix it, or export it again.") from error
 
 
 def read_yaml(path: Path) -> Any:
@@ -52,7 +52,7 @@ def read_yaml(path: Path) -> Any:
         return limits.parse_nested(lambda text: yaml.load(text, yaml.BaseLoader), read_text(path), path)
     except yaml.YAMLError as error:
         raise UnreadableTextError(
-            f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Mend that line."
+            f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Fix that line."
         ) from error
 
 

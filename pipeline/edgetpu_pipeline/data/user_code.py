@@ -40,7 +40,7 @@ def blaming(reference: Path) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in str(reference)]
         where = f" at line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"{reference} raised {type(error).__name__}{where}: {error}", "Mend the function.") from error
+        raise InputError(f"{reference} raised {type(error).__name__}{where}: {error}", "Fix the function.") from error
 
 
 class _SourceLoader(machinery.SourceFileLoader):

@@ -20,7 +20,9 @@ def diagnosis_summary(diagnosis: Diagnosis, all_layers: bool) -> RenderableType:
     layers = diagnosis.layers if all_layers else culprits(diagnosis.layers)[:_MOST_LAYERS]
     which = "All layers" if all_layers else f"The {len(layers)} of {len(diagnosis.layers)} that cause the most loss"
     heading = Text(f"{which}, on {counted(diagnosis.layer_samples, 'sample')}, measured on the CPU:")
-    legend = Text("SQNR includes what a layer inherits; own is what it would have on exact inputs.", "dim")
+    legend = Text(
+        "SQNR includes the error of earlier layers. Own is the SQNR that the layer would have on exact inputs.", "dim"
+    )
     return Group(
         Text(f"\n{diagnosis.subject}\n", "bold"),
         sections(

@@ -6,7 +6,6 @@ from typing import Any
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report import graph_drawing, highlights, verdict
-from edgetpu_pipeline.report.next_steps import next_steps
 from edgetpu_pipeline.report.pages import render_page
 from edgetpu_pipeline.report.sample_panels import panels
 from edgetpu_pipeline.support.wording import amount, shape_text
@@ -23,7 +22,7 @@ def render_report(report: Report) -> str:
         headline=verdict.headline(report),
         gates=verdict.all_gates(report),
         notices=(*report.notices, *(report.device.notices if report.device else ())),
-        steps=next_steps(report),
+        steps=verdict.next_steps(report),
         highlights=highlights.highlights(report),
         reference_name=highlights.reference_name,
         change_text=highlights.change_text,

@@ -2,12 +2,10 @@
 
 import functools
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
-from jinja2.bccache import Bucket
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, figure_text, rough_span
@@ -16,19 +14,6 @@ from edgetpu_pipeline.support import wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _COMMAND_OR_FLAG = re.compile(r"`([^`]+)`|(?<![^ (])(--[a-z][a-z-]+)")
-
-
-class _CompiledTemplates(FileSystemBytecodeCache):
-    """Compiling takes far longer than rendering, so the result is kept as Python keeps a module's: if it can be."""
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError):
-            super().load_bytecode(bucket)
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError):
-            Path(self.directory).mkdir(exist_ok=True)
-            super().dump_bytecode(bucket)
 
 
 def render_page(template: str, **values: Any) -> str:
@@ -40,7 +25,6 @@ def render_page(template: str, **values: Any) -> str:
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
-        bytecode_cache=_CompiledTemplates(str(_TEMPLATES / "__pycache__")),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

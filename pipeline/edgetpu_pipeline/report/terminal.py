@@ -10,10 +10,10 @@ from rich.text import Text
 
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric, OutputParity, SourceParity
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, figure_text
+from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.interface import TensorInfo
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.report.next_steps import next_steps
-from edgetpu_pipeline.report.verdict import all_gates, headline, outcome
+from edgetpu_pipeline.report.verdict import all_gates, headline, next_steps, outcome
 from edgetpu_pipeline.support.wording import byte_size, counted, listed, number, shape_text, spaced
 
 _OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
@@ -33,7 +33,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
             ("Model", _lines(_model(report))),
             ("Mapping", _lines(_mapping(report))),
             ("Accuracy", accuracy_table(report.accuracy) if report.accuracy else None),
-            ("Parity", _lines(_parity(report.parity)) if report.parity else None),
+            ("Source parity", _lines(_parity(report.parity)) if report.parity else None),
             ("Gates", gate_table(all_gates(report))),
             ("Warnings", notice_lines(warnings) if warnings else None),
             ("Notes", notice_lines(notes) if notes else None),
@@ -41,6 +41,27 @@ def summary(report: Report, folder: Path) -> RenderableType:
             ("Next", _lines(next_steps(report))),
         ),
     )
+
+
+def device_summary(run: DeviceRun) -> Iterator[RenderableType]:
+    """Yield the lines and tables that `benchmark` and `deploy` print."""
+    latency = run.latency
+    percentiles = ", ".join(f"{name} {figure_text(getattr(latency, name))}" for name in ("p50", "p90", "p99"))
+    timings = f"first {figure_text(latency.first)}; {percentiles} over {latency.runs} runs"
+    yield f"Device       {run.device}"
+    yield f"Software     {', '.join(f'{name} {version}' for name, version in run.versions.items())}"
+    yield f"Latency      {timings}, {PROVENANCE_WORDS[run.provenance]}"
+    if run.tail_latency:
+        yield f"Tail         p50 {figure_text(run.tail_latency.p50)}, {PROVENANCE_WORDS['cpu']}"
+    if run.clock:
+        yield f"Clock        {figure_text(run.clock)}, going by the link and the installed driver"
+    if run.temperature:
+        yield f"Temperature  {figure_text(run.temperature)}"
+    if run.accuracy:
+        yield from ("", accuracy_table(run.accuracy))
+    yield from ("", gate_table(run.gates))
+    if run.notices:
+        yield from ("", notice_lines(run.notices))
 
 
 def sections(*rows: tuple[str, RenderableType | None]) -> Table:
@@ -126,9 +147,9 @@ def _model(report: Report) -> Iterator[str]:
         yield f"A float tail, {where}, gives the source's outputs."
     if interface.transposed_outputs:
         yield "Feature maps come out NHWC, where the source's were channels-first."
-    rung = next(attempt.rung for attempt in report.quantization.attempts if attempt.chosen)
+    strategy = next(attempt.rung for attempt in report.quantization.attempts if attempt.chosen)
     rewrites = listed(dict.fromkeys(rewrite.name for rewrite in report.rewrites))
-    yield f"Quantization: {rung}." + (f" Rewrites: {rewrites}." if rewrites else "")
+    yield f"Quantization: {strategy}." + (f" Rewrites: {rewrites}." if rewrites else "")
 
 
 def _tensor(info: TensorInfo) -> str:

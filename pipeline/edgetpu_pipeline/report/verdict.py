@@ -1,5 +1,7 @@
-"""The one line that says how a build went."""
+"""Says in one line how a build went, and what to do next."""
 
+import shlex
+from collections.abc import Iterator
 from typing import Literal
 
 from edgetpu_pipeline.records.base import Gate
@@ -50,3 +52,34 @@ def _failure(report: Report) -> str:
     if report.compilation.status == "no_compiler":
         return "Failed: the compiler is required, and there is none."
     return f"{gates}, and did not compile." if names else "Quantized, but the compiler failed."
+
+
+def next_steps(report: Report) -> tuple[str, ...]:
+    """List what to do, most urgent first. Commands are between backticks."""
+    steps = _remedies(report) if outcome(report) == "failed" else _finishing(report)
+    return tuple(dict.fromkeys(step for step in steps if step))
+
+
+def _remedies(report: Report) -> Iterator[str]:
+    if report.compilation.status == "failed":
+        yield f"{report.compilation.cause} {report.compilation.remedy}".strip()
+    for gate in failed_gates(report):
+        yield gate.remedy or gate.message
+    if report.compilation.status == "no_compiler" and not failed_gates(report):
+        yield from _compiling(report)
+
+
+def _finishing(report: Report) -> Iterator[str]:
+    folder = report.recipe.get("output", {}).get("folder") or f"build/{report.name}"
+    deploy = f"`edgetpu-pipeline deploy --out {shlex.quote(str(folder))} --board USER@HOST`"
+    if not report.compiled:
+        yield from _compiling(report)
+    elif ran_on_edgetpu(report):
+        yield f"If it is not live yet: {deploy}"
+    else:
+        yield f"Check it on a Coral, and make it live there: {deploy}"
+
+
+def _compiling(report: Report) -> Iterator[str]:
+    yield "Install the compiler with `edgetpu-pipeline install-compiler`, then build again."
+    yield f"Or, where the compiler is installed, run this in the build's folder: `{report.compilation.command}`"

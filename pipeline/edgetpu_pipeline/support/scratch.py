@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = ".edgetpu-tmp-"
@@ -12,18 +12,19 @@ _PREFIX = ".edgetpu-tmp-"
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Yield whether the lock was had: Windows and some network drives have none. It ends with its process."""
-    with ExitStack() as held:
-        try:
-            import fcntl
+    """Lock a folder, and yield whether that worked: Windows and some network drives cannot lock one.
 
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    The folder itself is locked, so no lock file is left among a build's files. The lock ends with its process.
+    """
+    import filelock  # It is slow to import, and commands that only read never need it.
+
+    with ExitStack() as held:
+        is_locked = False
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
             held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # Closing is not enough while a fork has it open.
-            is_locked = True
-        except (ImportError, OSError):
-            is_locked = False
+            if is_locked := filelock.lock_descriptor(descriptor, blocking=wait):
+                held.callback(filelock.unlock_descriptor, descriptor)  # A fork may still have it open.
         yield is_locked
 
 

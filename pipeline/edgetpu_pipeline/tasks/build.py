@@ -3,8 +3,7 @@
 from edgetpu_pipeline.errors import GateError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
-from edgetpu_pipeline.tasks.flag import Flag, RecipeFlags
-from edgetpu_pipeline.tasks.flags import BUILD_FLAGS
+from edgetpu_pipeline.tasks.flags import BUILD_FLAGS, Flag, RecipeFlags
 
 
 @command("build-edgetpu", *BUILD_FLAGS, Flag("no-cache", "Run every stage again.", "switch"))

@@ -2,16 +2,11 @@
 
 from invoke.collection import Collection
 
-from edgetpu_pipeline.tasks.benchmark import benchmark
+from edgetpu_pipeline.tasks.analysis import diagnose, evaluate, inspect
+from edgetpu_pipeline.tasks.board import benchmark, deploy, rollback
 from edgetpu_pipeline.tasks.build import build_edgetpu
-from edgetpu_pipeline.tasks.deploy import deploy, rollback
-from edgetpu_pipeline.tasks.diagnose import diagnose
-from edgetpu_pipeline.tasks.doctor import doctor
-from edgetpu_pipeline.tasks.evaluate import evaluate
-from edgetpu_pipeline.tasks.init import init
-from edgetpu_pipeline.tasks.inspect import inspect
-from edgetpu_pipeline.tasks.install_compiler import install_compiler
 from edgetpu_pipeline.tasks.regress import regress
+from edgetpu_pipeline.tasks.setup import doctor, init, install_compiler
 
 namespace = Collection(
     build_edgetpu, inspect, diagnose, evaluate, benchmark, deploy, rollback, regress, init, doctor, install_compiler

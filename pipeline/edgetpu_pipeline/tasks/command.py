@@ -1,25 +1,26 @@
-"""Makes an Invoke task of a function and its flags, with `--container`."""
+"""Makes an Invoke task from a function and its flags, and adds `--container` and error handling."""
 
 import gc
 import inspect
 import io
 import signal
 import sys
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.tasks.ending import clean_ending
-from edgetpu_pipeline.tasks.flag import RECIPE, Flag, RecipeFlags
-
-if TYPE_CHECKING:
-    pass
+from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
+from edgetpu_pipeline.tasks.flags import RECIPE, Flag, RecipeFlags
 
 _CONTAINER = Flag("container", "Run this task inside the project's image.", "switch")
+
+INTERRUPTED = 130
 
 
 def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Task]:
@@ -33,7 +34,7 @@ def command(name: str, *flags: Flag) -> Callable[[Callable[..., int | None]], Ta
             _prepare_process()
             named |= dict(zip((flag.parameter for flag in flags), positional, strict=False))
             given = {flag: value for flag in flags if (value := named.get(flag.parameter)) not in (None, False, [])}
-            with clean_ending():
+            with _errors_as_messages():
                 if context.config.run.dry:
                     raise InputError("--dry is not supported: these tasks run no shell commands.", "Leave it out.")
                 arguments = _arguments(flags, given)
@@ -84,3 +85,29 @@ def _in_container(name: str, given: Mapping[Flag, Any], arguments: Mapping[str, 
     from edgetpu_pipeline.tasks.in_container import run_in_container
 
     return run_in_container(name, given, arguments.get("recipe"))
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    """Turn whatever stops a task into a message and an exit code, never a traceback."""
+    try:
+        yield
+    except PipelineError as error:
+        raise Exit(f"error: {error.cause}\n{error.remedy}", error.exit_code) from None
+    except KeyboardInterrupt:
+        raise Exit("Interrupted. Nothing was left half-written.", INTERRUPTED) from None
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has seen enough.
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        remedy = "Check the path, its permissions and the free space."
+        raise Exit(f"error: {error.strerror or error}{where}.\n{remedy}", InputError.exit_code) from None
+    except Exception as error:  # No other error is expected, so this is a bug.
+        raise Exit(_bug_report(error), ToolError.exit_code) from None
+
+
+def _bug_report(error: Exception) -> str:
+    cause = f"error: A bug in edgetpu-pipeline stopped this task ({type(error).__name__}: {str(error)[:300]})."
+    with tempfile.NamedTemporaryFile("w", errors="replace", prefix="edgetpu-pipeline-", delete=False) as log:
+        traceback.print_exception(error, file=log)
+    return f"{cause}\nPlease report it, with {log.name}."

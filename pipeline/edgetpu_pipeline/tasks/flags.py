@@ -1,7 +1,82 @@
-"""The flags that stand for recipe keys, which several tasks share."""
+"""Defines a flag, and the flags for recipe keys that several tasks share."""
+
+import keyword
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.tasks.flag import RECIPE, Flag
+
+if TYPE_CHECKING:
+    from edgetpu_pipeline.recipe import Recipe
+    from edgetpu_pipeline.records.report import Report
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One flag of a task. With a `key`, it overrides that key of the recipe, and the task never sees it."""
+
+    name: str
+    help: str
+    kind: Literal["text", "switch", "list", "integer", "number", "input_path", "output_path"] = "text"
+    key: str | None = None
+    positional: bool = False
+    convert: Callable[[Any], Any] | None = None
+
+    @property
+    def parameter(self) -> str:
+        name = self.name.replace("-", "_")
+        return f"{name}_" if keyword.iskeyword(name) else name
+
+    def parse(self, given: Any) -> Any:
+        if self.kind in ("integer", "number"):
+            try:
+                given = int(given) if self.kind == "integer" else float(given)
+            except ValueError:
+                wanted = "a whole number" if self.kind == "integer" else "a number"
+                raise InputError(f"--{self.name} is {given!r}.", f"Give {wanted}.") from None
+        elif self.kind in ("input_path", "output_path"):
+            if not str(given):
+                raise InputError(f"--{self.name} is empty.", "Give a path, or leave the flag out.")
+            given = Path(given)
+        return self.convert(given) if self.convert else given
+
+
+@dataclass(frozen=True)
+class RecipeFlags:
+    """The value of `--recipe`, and the recipe keys that other flags override."""
+
+    path: Path | None
+    overrides: Mapping[str, Any]
+
+    def load(self) -> "Recipe":
+        """Load the named recipe. Without one, make a recipe from the flags, or else load the demo."""
+        from edgetpu_pipeline.recipe import Recipe
+        from edgetpu_pipeline.support.demo import demo_recipe
+
+        if self.path is None and "model" in self.overrides:
+            return Recipe.from_keys(self.overrides)
+        return Recipe.load(self.path or demo_recipe(), self.overrides)
+
+    def chosen_build(self) -> tuple["Recipe", "Report | None"]:
+        """Like `load`, but `--out` with no recipe or model selects the finished build in that folder."""
+        from edgetpu_pipeline.recipe import Recipe
+        from edgetpu_pipeline.records.report import REPORT_FILE, Report
+        from edgetpu_pipeline.stages.publish import previous_report
+
+        folder = self.overrides.get("output.folder")
+        if self.path or "model" in self.overrides or folder is None:
+            return self.load(), None
+        report = previous_report(folder)  # This also finishes a publication that was cut short.
+        if not (folder / REPORT_FILE).is_file():
+            raise InputError(f"There is no build in {folder}.", "Check --out, or add the --recipe to build.")
+        report = report or Report.load(folder)
+        # A report never chooses a board, nor a command to run on one.
+        return Recipe.model_validate(report.recipe | {"board": {}}).overridden(self.overrides), report
+
+
+RECIPE = Flag("recipe", "A recipe.toml, or its folder. Other flags override it.", "input_path")
 
 
 def _shapes_by_name(shapes: list[str]) -> dict[str, str]:
@@ -30,8 +105,16 @@ SOURCE_FLAGS = (
         "source.input_shapes",
         convert=_shapes_by_name,
     ),
-    Flag("inputs", "A frozen graph's input nodes, with commas.", key="source.inputs"),
-    Flag("outputs", "The outputs to keep, or a frozen graph's output nodes, with commas.", key="source.outputs"),
+    Flag(
+        "inputs",
+        "The inputs in order, with commas. In a frozen graph or ONNX, any tensors to start the model from.",
+        key="source.inputs",
+    ),
+    Flag(
+        "outputs",
+        "The outputs to keep, with commas. In a frozen graph or ONNX, any tensors to end the model at.",
+        key="source.outputs",
+    ),
     Flag("weights", "A PyTorch state dict, checkpoint or .safetensors file.", "input_path", "source.weights"),
     Flag("custom-objects", "A Python file with the model's own classes.", "input_path", "source.custom_objects"),
     Flag("trust-code", "Let the model's file run code: a pickle, or a Keras Lambda.", "switch", "source.trust_code"),
@@ -40,7 +123,7 @@ SOURCE_FLAGS = (
 DATA_FLAGS = (
     Flag("data", "Calibration samples: a folder, .npy, .npz, or file.py:function.", "input_path", "data.calibration"),
     Flag("eval", "Evaluation samples. Default: a share of --data is set aside.", "input_path", "data.evaluation"),
-    Flag("labels", "The evaluation set's labels, if they do not lie with it.", "input_path", "data.labels"),
+    Flag("labels", "The evaluation set's labels, if they are stored elsewhere.", "input_path", "data.labels"),
     Flag("class-names", "A file with the model's class names, one a line.", "input_path", "data.class_names"),
     Flag("label-offset", "Added to each label; 1 where class 0 is background.", key="data.label_offset"),
     Flag("label-columns", "The label's column(s) in a table, with commas.", key="data.label_columns"),
@@ -82,7 +165,7 @@ BUILD_FLAGS = (
     *QUANTIZE_FLAGS,
     Flag("input-type", "uint8 (default) or int8.", key="output.input_type"),
     Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),
-    Flag("tail", "What must stay off the Edge TPU: split (default), inline or none.", key="output.tail"),
+    Flag("tail", "Where final float operators go: split (default), inline or none.", key="output.tail"),
     Flag("for", "Write what frigate, ultralytics or pycoral reads.", key="output.consumer"),
     COMPILER,
     REQUIRE_COMPILER,

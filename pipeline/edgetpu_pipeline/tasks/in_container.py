@@ -15,8 +15,7 @@ from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.support.demo import demo_recipe
 from edgetpu_pipeline.support.files import cache_folder
 from edgetpu_pipeline.support.progress import Step, listening
-from edgetpu_pipeline.tasks.device import chosen_build
-from edgetpu_pipeline.tasks.flag import RECIPE, Flag, RecipeFlags
+from edgetpu_pipeline.tasks.flags import RECIPE, Flag, RecipeFlags
 
 Given = Mapping[Flag, Any]
 
@@ -50,7 +49,7 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
     # A recipe that does not load is left for the task itself to explain.
     if recipe_flags:
         with suppress(InputError):
-            recipes.append(recipe_flags.load() if name == "build-edgetpu" else chosen_build(recipe_flags)[0])
+            recipes.append(recipe_flags.load() if name == "build-edgetpu" else recipe_flags.chosen_build()[0])
         outputs += [recipe.output.folder for recipe in recipes if recipe.output.folder]
     if name == "regress":
         by_name = {flag.name: value for flag, value in given.items()}

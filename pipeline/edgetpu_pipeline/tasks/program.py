@@ -1,4 +1,4 @@
-"""The installed command: the same tasks, with Invoke's rough edges mended."""
+"""The installed command: the same tasks as `invoke`, with clearer help and usage errors."""
 
 import difflib
 import gc

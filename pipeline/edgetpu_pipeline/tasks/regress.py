@@ -1,13 +1,14 @@
 """`regress`: build every recipe, and compare each with its baseline."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
-from edgetpu_pipeline.tasks.flag import Flag
+from edgetpu_pipeline.tasks.flags import COMPILER, REQUIRE_COMPILER, Flag
 
 
 def _from_one_to(most: int, flag: str) -> Callable[[int], int]:
@@ -29,8 +30,8 @@ def _from_one_to(most: int, flag: str) -> Callable[[int], int]:
     Flag("downloads", "Also build the recipes that download their files.", "switch"),
     Flag("board", "user@host: measure latency and accuracy there too."),
     Flag("device", "usb, pci, usb:N, pci:N or cpu: on --board, else in this machine."),
-    Flag("compiler", "The path of edgetpu_compiler.", "input_path"),
-    Flag("require-compiler", "Exit with 3 if there is no compiler.", "switch"),
+    replace(COMPILER, key=None),
+    replace(REQUIRE_COMPILER, key=None),
     Flag("jobs", "How many models to build at once. Default: 1.", "integer", convert=_from_one_to(256, "jobs")),
     Flag("timeout", "Seconds for each model. Default: 3600.", "integer", convert=_from_one_to(604_800, "timeout")),
     Flag("shard", "i/n: build only the i-th of n shares of the models."),
@@ -40,7 +41,7 @@ def regress(merge: list[str] | None = None, **flags: Any) -> int:
     """Build every recipe in a folder, and compare each with the baseline.json beside it."""
     from edgetpu_pipeline.commands.regress import merge as merging
     from edgetpu_pipeline.commands.regress import run as running
-    from edgetpu_pipeline.commands.regress.options import Options
+    from edgetpu_pipeline.commands.regress.plan import Options
     from edgetpu_pipeline.commands.regress.terminal import summary
 
     options = Options.from_flags(flags, merging=bool(merge))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from edgetpu_pipeline.commands.regress.baseline import load_baseline
-from edgetpu_pipeline.commands.regress.one_model import accept
+from edgetpu_pipeline.commands.regress.run import accept
 from edgetpu_pipeline.errors import InputError
 from tests.helpers.baselines import measured, result
 from tests.helpers.reports import accuracy, compiled, device_run, gate, interface

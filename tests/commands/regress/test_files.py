@@ -5,9 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from edgetpu_pipeline.commands.regress.ci import junit_xml, markdown_summary
 from edgetpu_pipeline.commands.regress.history import append, read_history
-from edgetpu_pipeline.commands.regress.junit import junit_xml
-from edgetpu_pipeline.commands.regress.markdown import markdown_summary
 from edgetpu_pipeline.commands.regress.publish import publish
 from edgetpu_pipeline.commands.regress.results import ModelResult, Run, Shard
 from edgetpu_pipeline.report.html import render_report

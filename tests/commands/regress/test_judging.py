@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.commands.regress.one_model import judge
+from edgetpu_pipeline.commands.regress.run import judge
 from tests.helpers.baselines import measured, result
 from tests.helpers.reports import (
     accuracy,
@@ -156,7 +156,7 @@ def test_the_first_layer_with_other_weights_is_named_and_where_the_error_grows()
         weights=lambda index, values: values[::-1] if index in (5, 9) else values,
         quantization=quantization(layers(damaged_from=9)),
     )
-    assert found.causes[1] == "The built models part at operator 5, block5/conv (CONV_2D): its weights changed."
+    assert found.causes[1] == "The built models first differ at operator 5, block5/conv (CONV_2D): its weights changed."
     assert found.causes[2].startswith("The error first grows at block9/conv (CONV_2D)")
 
 

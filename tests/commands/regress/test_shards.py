@@ -4,8 +4,7 @@ import pytest
 
 from edgetpu_pipeline.commands.regress.history import read_history
 from edgetpu_pipeline.commands.regress.merge import merge
-from edgetpu_pipeline.commands.regress.options import Options
-from edgetpu_pipeline.commands.regress.plan import find_models, parse_shard, plan_digest, share_of
+from edgetpu_pipeline.commands.regress.plan import Options, find_models, parse_shard, plan_digest, share_of
 from edgetpu_pipeline.commands.regress.publish import publish
 from edgetpu_pipeline.commands.regress.results import Run
 from edgetpu_pipeline.errors import InputError

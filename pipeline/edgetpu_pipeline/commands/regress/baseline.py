@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 Better = Literal["higher", "lower"]
 
-_REMEDY = "Mend it, restore it from version control, or delete it and run with --update-baseline."
+_REMEDY = "Fix it, restore it from version control, or delete it and run with --update-baseline."
 
 
 class Reading(Record):
@@ -86,7 +86,7 @@ class Baseline(Record):
     hashes: dict[str, str]
     settings: dict[str, str]
     tools: dict[str, str]
-    methods: tuple[str, ...] = ()  # The rung of the ladder, then the quantizer's methods that were kept.
+    methods: tuple[str, ...] = ()  # The quantization strategy, then the quantizer's methods that were kept.
     source_layers: tuple[SourceLayer, ...] = ()
     operators: tuple[OperatorPrint, ...]
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from edgetpu_pipeline.commands.regress.baseline import Reading
 from edgetpu_pipeline.commands.regress.history import History, HistoryEntry
-from edgetpu_pipeline.commands.regress.options import build_folder
+from edgetpu_pipeline.commands.regress.plan import build_folder
 from edgetpu_pipeline.commands.regress.results import STATUS_WORDS, Check, ModelResult, Run
 from edgetpu_pipeline.report.charts import Axis
 from edgetpu_pipeline.report.pages import render_page
@@ -53,6 +53,6 @@ def _trends(result: ModelResult, runs: Sequence[HistoryEntry]) -> Iterator[Trend
         if reading := check.current or check.baseline:
             values = [figures.get(reading.key) for figures in past]
             failures = [v if check.name in entry.failed else None for v, entry in zip(values, runs, strict=True)]
-            # With room for the noise, so that a line that looks flat is flat.
+            # The axis spans several times the allowed noise, so that noise does not look like a trend.
             axis = Axis.covering([*values, (check.baseline or reading).value], 4 * reading.noise or 1)
             yield Trend(check, reading, axis, values, failures)

@@ -50,7 +50,7 @@ def _benchmark(recipe: Recipe) -> Report:
 
 
 def _in_child(what: str, work: Callable[[Recipe], Report], recipe: Recipe, seconds: int) -> Measurement:
-    with listening(None):  # The steps of several builds at once would say nothing.
+    with listening(None):  # Progress from several builds at once would be unreadable.
         return isolated(what, _measure, what, work, recipe, seconds, fresh=True)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from edgetpu_pipeline.commands.regress import history
-from edgetpu_pipeline.commands.regress.options import Options, build_folder
+from edgetpu_pipeline.commands.regress.plan import Options, build_folder
 from edgetpu_pipeline.commands.regress.publish import SHARD_FILES, clear, publish
 from edgetpu_pipeline.commands.regress.results import ModelResult, Run, Shard
 from edgetpu_pipeline.errors import InputError

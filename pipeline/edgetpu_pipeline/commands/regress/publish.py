@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from edgetpu_pipeline.commands.regress.ci import junit_xml, markdown_summary
 from edgetpu_pipeline.commands.regress.history import read_history
 from edgetpu_pipeline.commands.regress.index import render_index
-from edgetpu_pipeline.commands.regress.junit import junit_xml
-from edgetpu_pipeline.commands.regress.markdown import markdown_summary
 from edgetpu_pipeline.commands.regress.results import Run, Shard
 from edgetpu_pipeline.stages.publish import check_writable
 from edgetpu_pipeline.support.files import write_atomically

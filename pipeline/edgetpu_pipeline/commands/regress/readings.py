@@ -1,8 +1,7 @@
 """Which figures of a build are watched, and how much noise each is allowed.
 
-The allowances cover the last bits of another CPU. Those tip roundings and close choices in the
-quantizer, and the model that comes out is as good but not the same. The source's own score is not
-subject to that, so it is held more tightly.
+Another CPU computes slightly different floats. That changes some roundings and close choices in the quantizer, so the
+model is as good but not the same, and the allowances cover this. The source's own score is held more tightly.
 """
 
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ _SOURCE_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.5, 1.0, 2.0
 _POINT = 0.04
 _SQNR_NOISE_DB = 1.5
 _SIZE_NOISE = 0.02
-_SIZE_NOISE_BETWEEN_METHODS = 0.25  # Equalization adds operators, each with scales of its own.
+_SIZE_NOISE_BETWEEN_METHODS = 0.25  # CLE adds operators, each with scales of its own.
 _LATENCY_NOISE = {"edgetpu": 0.10, "cpu": 0.30}  # A CPU is shared with other work.
 _LEAST_LATENCY_NOISE_MS = 0.2
 
@@ -79,7 +78,7 @@ def _accuracy(accuracy: Accuracy, device: str | None = None) -> Iterator[Reading
 
 
 def _points(count: float, metric: Metric, samples: int) -> float:
-    """So many points in the metric's unit, and more in a set so small that one flipped sample would exceed them."""
+    """Convert points to the metric's unit. A small set gets more, so that one flipped sample cannot fail it."""
     if metric.built.unit == "%":
         return max(count, 1.5 * 100 / max(samples, 1))
     return count * _POINT * abs(metric.built.value)

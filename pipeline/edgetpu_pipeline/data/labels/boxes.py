@@ -114,7 +114,7 @@ def _voc_objects(file: Path) -> list[tuple[str, LabelledBox]]:
             raise ValueError("its root is not <annotation>")
         return [_voc_object(element) for element in root.findall("{*}object")]
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{file} is not Pascal VOC XML: {error}.", "Mend it, or export it again.") from error
+        raise InputError(f"{file} is not Pascal VOC XML: {error}.", "Fix it, or export it again.") from error
 
 
 def _voc_object(element: ElementTree.Element) -> tuple[str, LabelledBox]:

@@ -1,4 +1,4 @@
-"""Reads class names: one a line, numbered lines, JSON, a YOLO data.yaml, a label map, or from inside a model."""
+"""Reads class names: one a line, numbered lines, a table, JSON, a YOLO data.yaml, a label map, or from a model."""
 
 import ast
 import csv
@@ -14,12 +14,13 @@ from typing import Any
 from edgetpu_pipeline.data.folders import contents
 from edgetpu_pipeline.data.label_kinds import FoundLabels
 from edgetpu_pipeline.data.labels.classes import tidy
-from edgetpu_pipeline.data.labels.name_tables import read_name_table
+from edgetpu_pipeline.data.labels.tables import Row, delimited_readings, heading
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.support import limits
+from edgetpu_pipeline.support.files import decode_text
 
 _USUAL_FILE = re.compile(
     r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.(names|ya?ml)|class(es|[_-]?names)\.json",
@@ -30,6 +31,9 @@ _NAMES_A_SAMPLE = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", re.IGNORECAS
 _NAMES_KEY = re.compile(r"""(^|[\r\n{,])["']?names["']? *:""")
 _LABEL_MAP_ITEM = re.compile(r"item\s*:?\s*\{([^{}]*)\}")
 
+# In order of preference.
+_NAME_HEADINGS = ("display_name", "class_name", "name", "names", "label", "class", "category", "classes", "labels")
+
 
 def read_class_names(file: Path) -> tuple[str, ...]:
     """By class number. A number that the file skips has the name ""."""
@@ -37,7 +41,7 @@ def read_class_names(file: Path) -> tuple[str, ...]:
     if suffix == ".json" or suffix in YAML_SUFFIXES:
         numbered = _from_structure(read_json(file) if suffix == ".json" else read_yaml(file))
     else:
-        numbered = (suffix in (".csv", ".tsv") and read_name_table(file)) or _from_text(read_text(file))
+        numbered = (suffix in (".csv", ".tsv") and _from_table(file)) or _from_text(read_text(file))
     if not numbered:
         raise InputError(f"{file} has no class names.", "List one name a line, in the order of the model's classes.")
     if min(numbered) < 0:
@@ -69,7 +73,7 @@ def embedded_class_names(graph: Graph) -> tuple[str, ...]:
     with suppress(zipfile.BadZipFile, ValueError, SyntaxError, RecursionError):
         archive = zipfile.ZipFile(io.BytesIO(graph.envelope.archive))
         for name in archive.namelist():
-            text = archive.read(name).decode()
+            text = decode_text(archive.read(name))
             if text.startswith("{"):
                 numbered = _from_structure(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
             else:
@@ -128,3 +132,41 @@ def _one_name(name: Any) -> str:
     """ImageNet's index gives ["n01440764", "tench"]."""
     words = name if isinstance(name, list) else [name]
     return " ".join(str(word).strip() for word in words if isinstance(word, str | int))
+
+
+def _from_table(file: Path) -> dict[int, str] | None:
+    """Names by number, or None if no column holds the numbers or is headed as the names."""
+    for rows in delimited_readings(file):
+        first = next((place for place, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
+        headers = [[heading(cell) for cell in row] for row in rows[: first if first < len(rows) else 1]]
+        headed = next((row.index(name) for name in _NAME_HEADINGS for row in headers if name in row), None)
+        if first < len(rows) and (numbered := _numbered(rows[first:], headed)):
+            return numbered
+        if first == len(rows) and headed is not None and len(rows[0]) > 1:
+            return dict(enumerate(_cell(row, headed) for row in rows[1:]))
+    return None
+
+
+def _numbered(rows: list[Row], name_column: int | None) -> dict[int, str] | None:
+    rows = [row for row in rows if sum(map(bool, row)) > 1]
+    columns = [[_cell(row, column) for row in rows] for column in range(max(map(len, rows), default=0))]
+    numbers = next((cells for cells in columns if all(map(_is_number, cells)) and _counts_classes(cells)), None)
+    texts = [cells for cells in columns if any(cell and not _is_number(cell) for cell in cells)]
+    # Several texts with no heading are all the name's parts, as in `0,n01440764,tench`.
+    if numbers is None or not texts or (name_column is None and len(texts) > 1):
+        return None
+    names = texts[0] if name_column is None else [_cell(row, name_column) for row in rows]
+    return {int(float(number)): name for number, name in zip(numbers, names, strict=True)}
+
+
+def _counts_classes(cells: list[str]) -> bool:
+    """Tell class numbers from sample counts or colours: they are distinct, and start at 0 or 1."""
+    return len(set(cells)) == len(cells) and min(map(float, cells)) <= 1
+
+
+def _is_number(cell: str) -> bool:
+    return cell.removesuffix(".0").isdecimal() and len(cell) < 12
+
+
+def _cell(row: Row, column: int) -> str:
+    return row[column] if column < len(row) else ""

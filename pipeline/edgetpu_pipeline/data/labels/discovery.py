@@ -13,9 +13,8 @@ from edgetpu_pipeline.data.heads import Head, head_for, possible_tasks
 from edgetpu_pipeline.data.label_kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.boxes import is_coco, read_coco
 from edgetpu_pipeline.data.labels.cells import interpret_cells
-from edgetpu_pipeline.data.labels.class_folders import find_class_folders
 from edgetpu_pipeline.data.labels.companions import Companions, find_boxes, find_masks
-from edgetpu_pipeline.data.labels.places import companion_files, label_files
+from edgetpu_pipeline.data.labels.places import companion_files, find_class_folders, label_files
 from edgetpu_pipeline.data.labels.tables import Cells, read_column, read_table
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, label_rows
 from edgetpu_pipeline.data.parts import ArrayRow
