@@ -1,6 +1,6 @@
 """Source parity: compares our model's outputs with those of the source's own framework, and gates the difference.
 
-docs/parity.md derives the bounds.
+docs/accuracy.md#source-parity derives the bounds.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The most that the pipeline takes in. Each limit is stated here once, and docs/limits.md lists them all.
+"""The most that the pipeline takes in. Each limit is stated here once, and docs/data.md#limits lists them all.
 
 They lie far above real use, and turn a damaged or mistaken file into a quick refusal before it fills the memory.
 """

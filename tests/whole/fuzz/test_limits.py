@@ -265,6 +265,6 @@ def test_what_is_at_a_limit_passes(tmp_path):
 
 
 def test_the_page_states_the_limits_of_the_code():
-    section = (PROJECT / "docs/limits.md").read_text().split("\n## ")[0]
+    section = (PROJECT / "docs/data.md").read_text().partition("\n## Limits\n")[2]
     rows = re.findall(r"^\| (.+?) \| (\d.*?) \|", section, re.MULTILINE)
     assert [(subject.lower(), most) for subject, most in rows] == [(x.subject.lower(), str(x)) for x in LIMITS.values()]
