@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from edgetpu_pipeline.graph import schema
 from edgetpu_pipeline.graph.model import Graph, Operator
+from edgetpu_pipeline.graph.qparams import quantized_bias
 from edgetpu_pipeline.graph.tensor import Quantization, Tensor
 
 Operand = Tensor | ArrayLike
@@ -180,11 +181,9 @@ class Builder:
         if isinstance(bias, Tensor):
             return bias
         values = np.zeros(channels) if bias is None else np.asarray(bias)
-        if not (x.is_quantized and x.quantization and weights.quantization):
+        if not (x.is_quantized and weights.quantization):
             return self.constant(values)
-        scales = tuple(x.quantization.scale * scale for scale in weights.quantization.scales)
-        quantization = Quantization(scales, (0,) * len(scales))
-        return self.constant(quantization.quantize(values, "int32"), "int32", quantization)
+        return quantized_bias(self.name("constant"), values, x, weights)
 
 
 def _windows(x: Tensor, window: Sequence[int], stride: Pair, padding: str) -> list[int]:

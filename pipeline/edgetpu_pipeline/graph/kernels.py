@@ -1,14 +1,18 @@
 """What each int8 kernel of TFLite 2.5 demands of its tensors."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgetpu_pipeline.errors import PipelineError
-from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.kinds import COPYING, SPLITS, WEIGHTED
+from edgetpu_pipeline.graph.model import Graph, Operator
+from edgetpu_pipeline.graph.tensor import Quantization, Tensor
 
 
 class UnsupportedOperatorError(PipelineError):
-    """Our quantizer cannot give this operator an int8 form. Another rung of the ladder may."""
+    """Our quantizer cannot give this operator an int8 form. Another strategy may succeed."""
 
     exit_code = 2
 
@@ -40,15 +44,13 @@ COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_E
 _RESCALING = """ABS ADD BATCH_MATMUL ELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_N1_TO_1 RSQRT
     SQUARED_DIFFERENCE SUB SUM"""
 _WITHOUT_REAL_OUTPUT = "ARG_MAX ARG_MIN RANK SHAPE"
-_COPYING = """BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EMBEDDING_LOOKUP EXPAND_DIMS FILL GATHER
-    GATHER_ND MATRIX_SET_DIAG MAX_POOL_2D MIRROR_PAD PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RESHAPE
-    RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE
-    STRIDED_SLICE TRANSPOSE UNPACK"""
+_ALSO_COPYING = """BATCH_TO_SPACE_ND BROADCAST_TO EMBEDDING_LOOKUP FILL GATHER_ND MATRIX_SET_DIAG PADV2 SELECT SELECT_V2
+    SPACE_TO_BATCH_ND"""
 _SHARING = "AVERAGE_POOL_2D MAXIMUM MINIMUM RESIZE_BILINEAR TOPK_V2"
 
 KERNELS = {
     **dict.fromkeys((*WEIGHTED, *STATEFUL, *COMPARISONS, *_RESCALING.split(), *_WITHOUT_REAL_OUTPUT.split()), Kernel()),
-    **dict.fromkeys(_COPYING.split(), Kernel(shares_grid=True, copies=True)),
+    **dict.fromkeys((*COPYING, *SPLITS, *_ALSO_COPYING.split()), Kernel(shares_grid=True, copies=True)),
     **dict.fromkeys(_SHARING.split(), Kernel(shares_grid=True)),
     "LOGISTIC": Kernel(output_grid=_PROBABILITY),
     "SOFTMAX": Kernel(output_grid=_PROBABILITY),
@@ -56,6 +58,15 @@ KERNELS = {
     "TANH": Kernel(output_grid=_UNIT),
     "L2_NORMALIZATION": Kernel(output_grid=_UNIT),
 }
+
+# How fine a scale may be. Past these limits a kernel refuses the model, aborts, or silently overflows.
+_LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.
+_LEAST_BOUNDED_SCALE = 2.0**-24  # The bound of a ReLU6, in steps, must fit in 32 bits.
+_LEAST_LOGIT_SCALE = 2.0**-20  # The softmax kernel aborts unless beta times the scale is above 2**-26.
+_LEAST_LOG_SOFTMAX_SCALE = 1 / 16  # On finer inputs, TFLite 2.5 gives wrong values that change from run to run.
+_BOUNDED = ("RELU6", "RELU_N1_TO_1")
+_RESCALING_ONE_INPUT = ("ABS", "HARD_SWISH", "LEAKY_RELU", "MEAN", "PRELU", "RELU", *_BOUNDED, "SUM")
+_MOST_GAIN = 120  # From input steps to output steps. The hard-swish kernel allows under 128, XNNPACK's sums 256.
 
 
 def kernel_of(op: Operator) -> Kernel:
@@ -106,3 +117,44 @@ def _obstacle_in_layer(op: Operator) -> str | None:
     if op.kind == "CONV_2D" and op.input(0).shape[3] != op.input(1).shape[3]:
         return "is a grouped convolution, which TFLite 2.5 lacks"
     return None
+
+
+def constant_grid(tensor: Tensor) -> Quantization:
+    """The grid of a constant operand that is no layer's weights."""
+    if tensor.quantization and not tensor.quantization.per_channel:
+        return tensor.quantization
+    finite = tensor.values[np.isfinite(tensor.values)]
+    grid = Quantization.covering(finite.min(initial=0), finite.max(initial=0))
+    return Quantization.of(max(grid.scale, _LEAST_SCALE) if finite.any() else _LEAST_SCALE, grid.zero_point)
+
+
+def least_scales(op: Operator, grids: Mapping[Tensor, Quantization]) -> Iterator[tuple[Tensor, float]]:
+    """Tensors of `op`, each with a scale that it must not fall below, given the grids of the inputs."""
+    for tensor in (*real_inputs(op), *real_outputs(op)):
+        yield tensor, _LEAST_SCALE
+    if op.kind == "SOFTMAX":
+        yield op.input(0), _LEAST_LOGIT_SCALE / (op.options["beta"] or 1.0)
+    if op.kind == "LOG_SOFTMAX":
+        yield op.input(0), _LEAST_LOG_SOFTMAX_SCALE
+    if op.kind in _BOUNDED or op.activation in _BOUNDED:
+        yield op.output, _LEAST_BOUNDED_SCALE
+    if real_inputs(op) and real_outputs(op) and op.kind not in STATEFUL:
+        yield op.output, _least_output_scale(op, grids)
+
+
+def _least_output_scale(op: Operator, grids: Mapping[Tensor, Quantization]) -> float:
+    def scale(tensor: Tensor) -> float:
+        return (constant_grid(tensor) if tensor.is_constant else grids[tensor]).scale
+
+    if op.kind in WEIGHTED:
+        weights = op.input(1)
+        step = max(weights.values.max(), -weights.values.min()) / 127 if weights.is_constant else scale(weights)
+        return scale(op.data_input) * float(step) / _MOST_GAIN
+    scales = [scale(tensor) for tensor in real_inputs(op)]
+    if op.kind in ("ADD", "SUB"):
+        return max(scales) / _MOST_GAIN
+    if op.kind in ("MUL", "BATCH_MATMUL"):
+        return scales[0] * scales[1] / _MOST_GAIN
+    if op.kind == "SQUARED_DIFFERENCE":
+        return max(scales) ** 2 / _MOST_GAIN
+    return scales[0] / _MOST_GAIN if op.kind in _RESCALING_ONE_INPUT else 0.0

@@ -14,3 +14,8 @@ SLICES = ("SLICE", "STRIDED_SLICE")
 SPLITS = ("SPLIT", "SPLIT_V", "UNPACK")
 JOINS = ("CONCATENATION", "PACK")
 KEEPING_VALUES = (*REARRANGING, *TYPE_CHANGES)  # The result has all the input's real values, and no others.
+# Each value of the one result is one of the inputs' values, or a zero of padding.
+COPYING = (
+    *(*REARRANGING, *SLICES, *JOINS, "GATHER", "REVERSE_V2", "PAD", "MIRROR_PAD", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE"),
+    *("RESIZE_NEAREST_NEIGHBOR", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"),
+)

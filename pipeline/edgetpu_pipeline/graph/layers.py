@@ -1,34 +1,32 @@
-"""Convolutions and Dense layers seen alike: a matrix of weights, applied to patches of the input."""
+"""Reads and changes the weights and the bias of convolutions and Dense layers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.model import Graph, Operator
-from edgetpu_pipeline.graph.tensor import Tensor
+from edgetpu_pipeline.graph.tensor import Quantization, Tensor
+
+# Positions among an LSTM's inputs. Each range is in the order of the gates: input, forget, cell, output.
+LSTM_INPUT_WEIGHTS, LSTM_STATE_WEIGHTS, LSTM_BIASES = range(1, 5), range(5, 9), range(12, 16)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A patch lists the taps of the window in turn, and under each tap the input channels.
+    """A convolution or a Dense layer, as a matrix of weights that is applied to patches of the input.
 
+    A patch lists the taps of the window in turn, and under each tap the input channels.
     A depthwise layer has one group of rows for each input channel, and a group sees only its own channel.
     """
 
     op: Operator
 
     @property
-    def input_position(self) -> int:
-        return 2 if self.op.kind == "TRANSPOSE_CONV" else 0
-
-    @property
-    def bias_position(self) -> int:
-        return 3 if self.op.kind == "TRANSPOSE_CONV" else 2
-
-    @property
     def input(self) -> Tensor:
-        return self.op.input(self.input_position)
+        return self.op.data_input
 
     @property
     def weights(self) -> Tensor:
@@ -43,12 +41,8 @@ class Layer:
         return self.op.kind == "FULLY_CONNECTED"
 
     @property
-    def channel_axis(self) -> int:
-        return 3 if self.is_depthwise else 0
-
-    @property
     def channels(self) -> int:
-        return self.weights.shape[self.channel_axis]
+        return self.weights.shape[self.op.channel_axis]
 
     @property
     def depth(self) -> int:
@@ -62,7 +56,7 @@ class Layer:
     @property
     def takes_bias(self) -> bool:
         """A transposed convolution is given none, since that would raise its version."""
-        return self.op.kind != "TRANSPOSE_CONV" or self.op.optional_input(3) is not None
+        return self.op.kind != "TRANSPOSE_CONV" or self.op.bias is not None
 
     @property
     def matrix(self) -> np.ndarray:
@@ -72,8 +66,7 @@ class Layer:
 
     @property
     def bias(self) -> np.ndarray:
-        bias = self.op.optional_input(self.bias_position)
-        return np.zeros(self.channels, np.float32) if bias is None else bias.values.reshape(-1)
+        return self.op.bias.values.ravel() if self.op.bias else np.zeros(self.channels, np.float32)
 
     @property
     def only_copies(self) -> bool:
@@ -97,7 +90,7 @@ class Layer:
         return np.tile(per_channel, self.weights.size // self.channels // len(per_channel))[None, :]
 
     def with_tensors(self, weights: Tensor, bias: Tensor | None) -> Operator:
-        inputs = self.op.with_input(1, weights).inputs[: self.bias_position]
+        inputs = self.op.with_input(1, weights).inputs[: self.op.bias_position]
         return self.op.but(inputs=(*inputs, bias) if bias else inputs)
 
     def with_values(self, matrix: np.ndarray, bias: np.ndarray) -> Operator:
@@ -155,3 +148,67 @@ def layer_of(op: Operator) -> Layer | None:
 
 def layers_of(graph: Graph) -> list[Layer]:
     return [layer for op in graph.operators if (layer := layer_of(op))]
+
+
+def has_weights(op: Operator) -> bool:
+    """Whether an operator has constant weights and bias, in the plain layout, and in the domain of its input."""
+    if op.kind not in WEIGHTED or op.options.get("weights_format"):
+        return False
+    weights, bias = op.input(1), op.bias
+    plain = weights.is_constant and weights.sparsity is None and weights.dtype == op.data_input.dtype
+    if weights.dtype == "int8" and weights.quantization and any(weights.quantization.zero_points):
+        return False  # Quantized as an activation, which no convolution takes.
+    return plain and (bias is None or bias.is_constant)
+
+
+def can_rescale(op: Operator) -> bool:
+    """Weights that are on a grid, even one learned in training, must stay on it."""
+    return has_weights(op) and op.input(1).quantization is None
+
+
+def groups(op: Operator) -> int:
+    return op.input(0).shape[3] // op.input(1).shape[3] if op.kind == "CONV_2D" else 1
+
+
+def with_values(op: Operator, weights: np.ndarray, bias: np.ndarray) -> Operator:
+    """A float operator with other weights and another bias."""
+    new_bias = Tensor.constant(f"{op.origin}/bias", bias.astype(np.float32))
+    return op.with_input(1, holding(op.input(1), weights)).with_bias(new_bias)
+
+
+def holding(weights: Tensor, values: np.ndarray) -> Tensor:
+    """Other real values, in any shape, on the grid of `weights`. Values that were on it lose nothing."""
+    return weights.but(shape=values.shape, data=np.ascontiguousarray(weights.stored(values)))
+
+
+def take(constant: Tensor, indices: Sequence[int] | np.ndarray, axis: int) -> Tensor:
+    """Some of a constant's slices, each with its own scale if it has one."""
+    assert constant.data is not None
+    data, grid = constant.data.take(indices, axis), constant.quantization
+    if grid and grid.per_channel and (grid.axis == axis or constant.rank == 1):
+        scales, zero_points = (tuple(np.take(values, indices)) for values in (grid.scales, grid.zero_points))
+        grid = Quantization(scales, zero_points, grid.axis)
+    return constant.but(shape=data.shape, data=data, quantization=grid)
+
+
+def take_outputs(op: Operator, channels: Sequence[int] | np.ndarray) -> Operator:
+    """The operator with the weights and the bias of some output channels only."""
+    op = op.with_input(1, take(op.input(1), channels, op.channel_axis))
+    return op.with_bias(take(bias, channels, 0)) if (bias := op.bias) else op
+
+
+def rearranged(weights: Tensor, data: np.ndarray, channel_axis: int) -> Tensor:
+    """The same stored weights in another arrangement, whose output channels are on `channel_axis`."""
+    grid = weights.quantization and replace(weights.quantization, axis=channel_axis)
+    return weights.but(shape=data.shape, data=np.ascontiguousarray(data), quantization=grid)
+
+
+def settings(conv: Operator) -> dict[str, Any]:
+    """A convolution's options, as `Builder.conv` takes them."""
+    options = conv.options
+    return {
+        "stride": (options["stride_h"], options["stride_w"]),
+        "dilation": (options["dilation_h_factor"], options["dilation_w_factor"]),
+        "padding": options["padding"],
+        "activation": conv.activation,
+    }

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgetpu_pipeline.graph.kernels import KERNELS
 from edgetpu_pipeline.graph.tensor import Quantization, Tensor
 
 Span = tuple[float, float]
@@ -13,7 +14,9 @@ ACTIVATION_SPANS: dict[str, Span] = {
     "RELU_N1_TO_1": (-1.0, 1.0),
 }
 _ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply, "MAXIMUM": np.maximum, "MINIMUM": np.minimum}
-_LARGEST_WEIGHT = 127
+
+MAX_WEIGHT = 127
+MAX_BIAS = 2**30  # Half of the int32 accumulator. The other half is for the sum of products.
 MAY_HIDE_A_RELU = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD")
 
 _LOWEST = {"int8": -128, "uint8": 0}
@@ -67,11 +70,9 @@ def qparams_covering(like: Tensor, low: float, high: float) -> Quantization | No
 
 
 def qparams_of_unary(kind: str, x: Tensor) -> Quantization | None:
-    lowest = np.iinfo(x.dtype).min
-    if kind in ("LOGISTIC", "SOFTMAX"):  # The kernels insist on these two grids.
-        return Quantization.of(1 / 256, lowest)
-    if kind == "TANH":
-        return Quantization.of(1 / 128, lowest + 128)
+    """The qparams for the result of an operator on `x`: those that its kernel dictates, or else ones that hold it."""
+    if kind in KERNELS and (fixed := KERNELS[kind].output_grid):
+        return Quantization.of(fixed.scale, fixed.zero_point + np.iinfo(x.dtype).min - _LOWEST["int8"])
     if kind == "RSQRT" and x.quantization:
         return qparams_covering(x, 0, max(span(x)[0], x.quantization.scale) ** -0.5)
     if kind in ACTIVATION_SPANS:
@@ -80,8 +81,7 @@ def qparams_of_unary(kind: str, x: Tensor) -> Quantization | None:
 
 
 def quantized_constant(real: Tensor, like: Tensor) -> Tensor:
-    grid = Quantization.covering(*span(real), like.dtype)
-    return Tensor.constant(real.name, grid.quantize(real.values, like.dtype), grid)
+    return Tensor.quantized(real.name, real.values, Quantization.covering(*span(real), like.dtype), like.dtype)
 
 
 def quantized_weights(real: Tensor, x: Tensor, axis: int | None) -> Tensor:
@@ -90,17 +90,26 @@ def quantized_weights(real: Tensor, x: Tensor, axis: int | None) -> Tensor:
     if x.dtype == "uint8" or axis is None:
         grid = Quantization.of(_weight_scale(values), 128 if x.dtype == "uint8" else 0)
     else:
-        scales = tuple(_weight_scale(channel) for channel in np.moveaxis(values, axis, 0))
-        grid = Quantization(scales, (0,) * len(scales), axis)
-    return Tensor.constant(real.name, grid.quantize(values, x.dtype), grid)
+        grid = Quantization.symmetric(map(_weight_scale, np.moveaxis(values, axis, 0)), axis)
+    return Tensor.quantized(real.name, values, grid, x.dtype)
+
+
+def product_scales(x: Tensor, weights: Tensor) -> np.ndarray:
+    """The scales of a layer's int32 accumulator, which its bias must have too."""
+    assert x.quantization and weights.quantization
+    return x.quantization.scale * np.array(weights.quantization.scales)
+
+
+def quantized_bias(name: str, values: np.ndarray, x: Tensor, weights: Tensor) -> Tensor:
+    return Tensor.quantized(name, values, Quantization.symmetric(product_scales(x, weights)), "int32")
 
 
 def _weight_scale(values: np.ndarray) -> float:
     """The finest scale that holds the values, or one that holds them exactly if all are multiples of the smallest."""
     sizes = np.abs(values[values != 0])
     if not sizes.size:
-        return 1 / _LARGEST_WEIGHT
+        return 1 / MAX_WEIGHT
     multiples = sizes / sizes.min()
-    if multiples.max() <= _LARGEST_WEIGHT and np.allclose(multiples, np.rint(multiples)):
-        return float(sizes.min() / (_LARGEST_WEIGHT // round(multiples.max())))
-    return float(sizes.max() / _LARGEST_WEIGHT)
+    if multiples.max() <= MAX_WEIGHT and np.allclose(multiples, np.rint(multiples)):
+        return float(sizes.min() / (MAX_WEIGHT // round(multiples.max())))
+    return float(sizes.max() / MAX_WEIGHT)

@@ -1,6 +1,7 @@
 """Tensors and their quantization."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +24,11 @@ class Quantization:
     @classmethod
     def of(cls, scale: float, zero_point: int = 0) -> "Quantization":
         return cls((scale,), (zero_point,))
+
+    @classmethod
+    def symmetric(cls, scales: Iterable[float], axis: int = 0) -> "Quantization":
+        scales = tuple(scales)
+        return cls(scales, (0,) * len(scales), axis)
 
     @classmethod
     def covering(cls, low: float, high: float, dtype: str = "int8") -> "Quantization":
@@ -49,8 +55,8 @@ class Quantization:
     def quantize(self, values: np.ndarray, dtype: str) -> np.ndarray:
         scale, zero_point = self._broadcast(np.ndim(values))
         limits = np.iinfo(dtype)
-        steps = np.rint(np.asarray(values, np.float64 if limits.bits > 16 else np.float32) / scale) + zero_point
-        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
+        rounded = np.rint(np.asarray(values, np.float64 if limits.bits > 16 else np.float32) / scale) + zero_point
+        return np.asarray(np.clip(rounded, limits.min, limits.max)).astype(dtype)
 
     def dequantize(self, stored: np.ndarray) -> np.ndarray:
         scale, zero_point = self._broadcast(stored.ndim)
@@ -97,6 +103,10 @@ class Tensor:
     @classmethod
     def constant(cls, name: str, data: np.ndarray, quantization: Quantization | None = None) -> "Tensor":
         return cls(name, data.shape, data.dtype.name, quantization, data)
+
+    @classmethod
+    def quantized(cls, name: str, real: np.ndarray, quantization: Quantization, dtype: str) -> "Tensor":
+        return cls.constant(name, quantization.quantize(real, dtype), quantization)
 
     @property
     def is_constant(self) -> bool:

@@ -5,13 +5,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.graph.kernels import COMPARISONS, STATEFUL, UnsupportedOperatorError, kernel_of, real_outputs
+from edgetpu_pipeline.graph.kernels import (
+    COMPARISONS,
+    STATEFUL,
+    UnsupportedOperatorError,
+    constant_grid,
+    kernel_of,
+    real_outputs,
+)
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.graph.layers import Layer
-from edgetpu_pipeline.quantize.limits import constant_grid
+from edgetpu_pipeline.graph.qparams import MAX_BIAS, MAX_WEIGHT, product_scales
 from edgetpu_pipeline.quantize.qparams import Grids, span
 from edgetpu_pipeline.quantize.stateful import with_integer_state
-from edgetpu_pipeline.quantize.weights import MOST_BIAS_STEPS, MOST_STEPS, IntegerWeights
+from edgetpu_pipeline.quantize.weights import IntegerWeights
 
 
 def lower(graph: Graph, grids: Grids, weights: Mapping[Operator, IntegerWeights]) -> Graph:
@@ -80,23 +87,21 @@ class _Lowering:
         if weights is None:
             stored = self.integer(layer.weights, self._symmetric_grid(layer.weights))
         else:
-            scales = tuple(weights.scales[:1] if layer.is_dense else weights.scales)
-            grid = Quantization(scales, (0,) * len(scales), layer.channel_axis)
+            grid = Quantization.symmetric(
+                weights.scales[:1] if layer.is_dense else weights.scales, layer.op.channel_axis
+            )
             stored = Tensor.constant(name, layer.shaped(weights.steps), grid)
         if not layer.takes_bias:
             return layer.with_tensors(stored, None)
-        input_grid = self.integer(layer.input).quantization
-        assert input_grid and stored.quantization
-        bias_scales = np.array(stored.quantization.scales) * input_grid.scale
+        bias_scales = product_scales(self.integer(layer.input), stored)
         steps = np.rint((weights.bias if weights else layer.bias) / bias_scales)
         # A multiplier above 1 is applied as a shift to the left, which needs room too.
-        most = MOST_BIAS_STEPS // np.maximum(2 * bias_scales / self._grids[layer.op.output].scale, 1)
+        most = MAX_BIAS // np.maximum(2 * bias_scales / self._grids[layer.op.output].scale, 1)
         bias = np.clip(steps, -most, most).astype(np.int32)
-        bias_grid = Quantization(tuple(bias_scales), (0,) * len(bias_scales))
-        return layer.with_tensors(stored, Tensor.constant(f"{name}/bias", bias, bias_grid))
+        return layer.with_tensors(stored, Tensor.constant(f"{name}/bias", bias, Quantization.symmetric(bias_scales)))
 
     def _symmetric_grid(self, tensor: Tensor) -> Quantization:
         """Kernels take the zero point of weights to be 0, even where the weights are computed."""
         grid = constant_grid(tensor) if tensor.is_constant else self._grids[tensor]
         low, high = span(grid)
-        return grid if grid.zero_point == 0 else Quantization.of(max(-low, high) / MOST_STEPS)
+        return grid if grid.zero_point == 0 else Quantization.of(max(-low, high) / MAX_WEIGHT)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.graph.kernels import activations, kernel_of, real_inputs, real_outputs
+from edgetpu_pipeline.graph.kernels import activations, kernel_of, least_scales, real_inputs, real_outputs
 from edgetpu_pipeline.graph.kinds import CLAMPS, WEIGHTED
 from edgetpu_pipeline.graph.layers import layer_of
-from edgetpu_pipeline.quantize.limits import least_scales
 from edgetpu_pipeline.quantize.observers import Range
 
 Grids = Mapping[Tensor, Quantization]

@@ -9,10 +9,11 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.graph.layers import LSTM_BIASES, LSTM_INPUT_WEIGHTS, LSTM_STATE_WEIGHTS
+from edgetpu_pipeline.graph.qparams import MAX_WEIGHT
 from edgetpu_pipeline.quantize.qparams import span
 
-# Positions among an LSTM's inputs. Each range is in the order of the gates.
-_INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)
+# Further positions among an LSTM's inputs.
 _PROJECTION, _PROJECTION_BIAS, _OUTPUT_STATE, _CELL_STATE = 16, 17, 18, 19
 _EXTRAS = (*range(9, 12), *range(20, 24))  # Peepholes and layer normalization.
 _LARGEST_CELL = 64  # The kernel takes no coarser scale than 2**-9.
@@ -31,11 +32,11 @@ def _lstm(op: Operator, input_grid: Quantization, output_grid: Quantization) -> 
     if op.activation != "TANH" or len(op.inputs) <= _CELL_STATE or any(map(op.optional_input, _EXTRAS)):
         raise UnsupportedOperatorError(op, "has peepholes, layer normalization or another activation than tanh")
     inputs = list(op.inputs)
-    for position in (*_INPUT_WEIGHTS, *_STATE_WEIGHTS, _PROJECTION):
+    for position in (*LSTM_INPUT_WEIGHTS, *LSTM_STATE_WEIGHTS, _PROJECTION):
         if tensor := inputs[position]:
             inputs[position] = _symmetric(tensor)
     hidden_grid = _HIDDEN_GRID if inputs[_PROJECTION] else output_grid
-    for position, weights in (*zip(_BIASES, _INPUT_WEIGHTS, strict=True), (_PROJECTION_BIAS, _PROJECTION)):
+    for position, weights in (*zip(LSTM_BIASES, LSTM_INPUT_WEIGHTS, strict=True), (_PROJECTION_BIAS, _PROJECTION)):
         grid = hidden_grid if weights == _PROJECTION else input_grid
         inputs[position] = _bias(inputs[position], inputs[weights], grid)
     inputs[_OUTPUT_STATE] = op.input(_OUTPUT_STATE).but(dtype="int8", quantization=output_grid)
@@ -60,18 +61,18 @@ def _svdf(op: Operator, input_grid: Quantization) -> Operator:
     state_grid = Quantization.of(bound / 32767 or 1.0)
     # The products over all of the memory are summed in 32 bits.
     memory = times.shape[1] * op.options["rank"]
-    times = _symmetric(times, "int16", most_steps=min(2**15 // memory, 32767))
+    times = _symmetric(times, "int16", largest=min(2**15 // memory, 32767))
     state = op.input(4).but(dtype="int16", quantization=state_grid)
     return op.but(inputs=(op.input(0), _symmetric(features), times, _bias(op.inputs[3], times, state_grid), state))
 
 
-def _symmetric(tensor: Tensor, dtype: str = "int8", most_steps: int = 127) -> Tensor:
-    grid = Quantization.of(float(np.abs(tensor.values).max()) / most_steps or 1e-6)
-    return Tensor.constant(tensor.name, grid.quantize(tensor.values, dtype), grid)
+def _symmetric(tensor: Tensor, dtype: str = "int8", largest: int = MAX_WEIGHT) -> Tensor:
+    grid = Quantization.of(float(np.abs(tensor.values).max()) / largest or 1e-6)
+    return Tensor.quantized(tensor.name, tensor.values, grid, dtype)
 
 
 def _bias(bias: Tensor | None, weights: Tensor | None, input_grid: Quantization) -> Tensor | None:
     if not (bias and weights and weights.quantization):
         return None
     grid = Quantization.of(weights.quantization.scale * input_grid.scale)
-    return Tensor.constant(bias.name, grid.quantize(bias.values, "int32"), grid)
+    return Tensor.quantized(bias.name, bias.values, grid, "int32")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.graph.layers import Layer
+from edgetpu_pipeline.graph.qparams import MAX_BIAS, MAX_WEIGHT
 from edgetpu_pipeline.quantize.qparams import Grids
 
-MOST_STEPS = 127
-MOST_BIAS_STEPS = 2**30  # Half the accumulator; the other half is for the products.
+MOST_STEPS = MAX_WEIGHT
 _LEAST_MULTIPLIER = 2.0**-24
 
 
@@ -34,7 +34,7 @@ def weight_scales(layer: Layer, matrix: np.ndarray, grids: Grids) -> np.ndarray:
     else:
         scales = np.maximum(matrix.max(1), -matrix.min(1)).astype(np.float64) / MOST_STEPS
     # A bias too large even at unity saturates the output, and still does so when it is cut down.
-    for_bias = np.minimum(np.abs(layer.bias.astype(np.float64)) / input_scale / (MOST_BIAS_STEPS / 2), unity / 2)
+    for_bias = np.minimum(np.abs(layer.bias.astype(np.float64)) / input_scale / (MAX_BIAS / 2), unity / 2)
     scales = np.maximum(np.maximum(scales, for_bias), unity * _LEAST_MULTIPLIER)
     return (np.full_like(scales, scales.max()) if layer.is_dense else scales).astype(np.float32)
 

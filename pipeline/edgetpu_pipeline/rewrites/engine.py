@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites.draft import Draft
+from edgetpu_pipeline.rewrites.draft import Draft, Feeds
 from edgetpu_pipeline.rewrites.edit import Edit
 from edgetpu_pipeline.rewrites.measure import closeness
+
+# All that a rewrite needs comes from this one module.
+__all__ = ["BrokenRewriteError", "Draft", "Edit", "Feeds", "Rewrite", "Rewritten", "Rule", "rewrite", "run"]
 
 Rule = Callable[[Operator, Draft], Edit | None]
 

@@ -1,10 +1,10 @@
-"""How far an approximate rewrite moves a model's outputs."""
+"""Runs a graph on a few samples, for the rewrites that depend on its values or change them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.rewrites.draft import Feeds
@@ -31,3 +31,18 @@ def closeness(before: Graph, after: Graph, feeds: Feeds) -> Figure | None:
     if not (ratios and np.isfinite(totals).all()):
         return None
     return Figure(value=round(min(ratios), 1), unit="dB", provenance="cpu")
+
+
+def channel_peaks(graph: Graph, tensors: Sequence[Tensor], feeds: Feeds) -> dict[Tensor, np.ndarray]:
+    """The largest magnitude in each channel of each tensor. Empty without samples, or if the model cannot run."""
+    peaks: dict[Tensor, np.ndarray] = {}
+    if not (tensors and len(feeds)):
+        return peaks
+    try:
+        for outputs in real_outputs(graph.between(graph.inputs, tensors), feeds):
+            for tensor, values in zip(tensors, outputs, strict=True):
+                rows = np.abs(values.reshape(-1, *values.shape[-1:]))
+                peaks[tensor] = np.maximum(peaks.get(tensor, 0), rows.max(axis=0))
+    except (RuntimeError, ValueError):
+        return {}  # Later stages name the operator at fault.
+    return peaks

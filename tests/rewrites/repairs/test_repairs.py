@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -134,6 +136,49 @@ def test_a_sigmoid_gets_the_grid_that_its_kernel_dictates(seed):
     feed = random_bytes(graph, seed)
     expected = y.stored(1 / (1 + np.exp(-x.real(feed[0]))))
     assert steps_between(run_old(repaired(graph, "disagreeing-output"), feed)[0], expected) <= 1
+
+
+def gathered(net, x):
+    y = net.emit("GATHER", [x, net.constant([3, 0], "int32")], (1, 6, 6, 2), int8("y", (1, 6, 6, 2), 0.1, 7), axis=3)
+    return y, lambda values: values[..., [3, 0]]
+
+
+def padded(net, x):
+    widths = [(0, 0), (1, 1), (1, 1), (0, 0)]
+    border = Tensor.constant("border", np.array([100], np.int8), Quantization.of(0.02))
+    y = net.emit("PADV2", [x, net.constant(widths, "int32"), border], (1, 8, 8, 4), int8("y", (1, 8, 8, 4), 0.1, 7))
+    return y, lambda values: np.pad(values, widths, constant_values=2)
+
+
+def log_softmax(net, x):
+    y = net.unary("LOG_SOFTMAX", x, int8("y", MAP, 0.05, 100))
+    return y, lambda values: values - np.log(np.exp(values).sum(-1, keepdims=True))
+
+
+def normalized(net, x):
+    y = net.unary("L2_NORMALIZATION", x, int8("y", MAP, 0.01, 5))
+    return y, lambda values: values / np.linalg.norm(values, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (gathered, "disagreeing-output"),
+        (padded, "disagreeing-inputs"),
+        (log_softmax, "disagreeing-output"),
+        (normalized, "disagreeing-output"),
+    ],
+)
+def test_the_repair_knows_the_same_kernel_rules_as_the_quantizer(build, name):
+    x, net = int8("x", MAP, 0.07), Builder()
+    y, function = build(net, x)
+    graph = net.graph([x], [y])
+    # Whatever its qparams, the LOG_SOFTMAX of TFLite 2.5 can be wrong on a row that spans most of int8.
+    feed = [values // 2 for values in random_bytes(graph)]
+    expected = y.stored(function(x.real(feed[0])))
+    with contextlib.suppress(OldRuntimeError):  # Some kernels refuse the model, and others misread it.
+        assert steps_between(run_old(graph, feed)[0], expected) > 5, "the fault that this repairs"
+    assert steps_between(run_old(repaired(graph, name), feed)[0], expected) <= 1
 
 
 @given(seeds, st.sampled_from(["int64", "float32", "absent"]))

@@ -12,9 +12,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS, CONVOLUTIONS
 from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, Span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 # Pools, concatenations and transposed convolutions can hold an activation too, but then they do not map.
 HOSTS = (*CONVOLUTIONS, "FULLY_CONNECTED", *AFFINE)

@@ -14,9 +14,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import uniform
 from edgetpu_pipeline.rewrites.axes import along, axis_of, slice_ranges
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 class _Piece(NamedTuple):

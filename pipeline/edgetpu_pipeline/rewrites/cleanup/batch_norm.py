@@ -7,11 +7,9 @@ That saves two operators, and their rounding in 8 bits. Weights with learned sca
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.layers import Layer, can_rescale, has_weights, with_values
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_values, can_rescale, has_weights, with_values
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("batch-norm", "A constant scale or shift fits into the weights before it.", AFFINE)
@@ -23,5 +21,5 @@ def batch_norm(op: Operator, graph: Draft) -> Edit | None:
         return None
     weights = layer.input(1)
     per_output = line.scale.reshape([-1 if axis == layer.channel_axis else 1 for axis in range(weights.rank)])
-    folded = with_values(layer, weights.values * per_output, bias_values(layer) * line.scale + line.shift)
+    folded = with_values(layer, weights.values * per_output, Layer(layer).bias * line.scale + line.shift)
     return Edit(op).add(folded.with_options(fused_activation_function=op.activation).but(outputs=op.outputs))

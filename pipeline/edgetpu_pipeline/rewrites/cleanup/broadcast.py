@@ -10,9 +10,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, applied_to
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _SPREADING = ("TILE", "BROADCAST_TO", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 

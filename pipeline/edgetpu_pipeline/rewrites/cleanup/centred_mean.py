@@ -9,9 +9,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.axes import reduced_axes
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("centred-mean", "The mean of centred values is zero.", ["MEAN"])

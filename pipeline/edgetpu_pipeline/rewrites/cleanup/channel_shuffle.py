@@ -11,11 +11,9 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import SLICES
+from edgetpu_pipeline.graph.layers import groups, has_weights, holding, take_outputs
 from edgetpu_pipeline.rewrites.axes import along, axis_of, slice_ranges
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import groups, has_weights, holding, take_outputs
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("channel-shuffle", "Weights can take the channels in any order.", ["GATHER"])

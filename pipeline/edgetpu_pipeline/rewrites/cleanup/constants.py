@@ -14,9 +14,7 @@ from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import READ_ONLY_THE_SHAPE
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _NEVER_CONSTANT = ("CUSTOM", "WHILE", "IF", "CALL_ONCE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 

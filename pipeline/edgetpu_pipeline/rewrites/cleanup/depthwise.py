@@ -9,11 +9,9 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
+from edgetpu_pipeline.graph.layers import Layer, has_weights, settings
 from edgetpu_pipeline.rewrites.axes import axis_of
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_values, has_weights, settings
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("depthwise", "One depthwise convolution does the work of one for each channel.", ["CONCATENATION"])
@@ -30,7 +28,7 @@ def depthwise(op: Operator, graph: Draft) -> Edit | None:
         return None
     new = Edit(op)
     kernel = np.concatenate([conv.input(1).values for conv in convs]).transpose(3, 1, 2, 0)
-    bias = np.concatenate([bias_values(conv) for conv in convs])
+    bias = np.concatenate([Layer(conv).bias for conv in convs])
     new.conv(x, new.weights(kernel, x, axis=3), bias, depthwise=True, out=op.output, **settings(first))
     return new
 

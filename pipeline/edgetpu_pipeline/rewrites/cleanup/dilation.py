@@ -10,9 +10,7 @@ from collections.abc import Sequence
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
 from edgetpu_pipeline.rewrites.axes import integers
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("dilation", "Space-to-batch makes the batch larger than 1, which does not map.", ["BATCH_TO_SPACE_ND"])

@@ -7,9 +7,7 @@ Converters repeat these for each reader, and so do other rewrites.
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.axes import integers
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("duplicates", "Another operator has the same result.", ["TRANSPOSE", "RESHAPE", "PAD"])

@@ -10,11 +10,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.layers import has_weights, take
 from edgetpu_pipeline.rewrites.axes import inverse, order_of
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import has_weights, take
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("flatten", "A dense layer can read its input in any order.", ["TRANSPOSE"])

@@ -17,9 +17,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform, with_constant
 from edgetpu_pipeline.rewrites.axes import along, as_feature_map, order_of, slice_ranges
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _MOST_HEADS = 16
 

@@ -10,9 +10,7 @@ Other rewrites count on this one, and do not check whether a pad or a slice of t
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, REDUCTIONS, affine, lower_bound
 from edgetpu_pipeline.rewrites.axes import integers, slice_ranges
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 # Each of these gives back its input if it gives back its shape.
 _SHAPING = (

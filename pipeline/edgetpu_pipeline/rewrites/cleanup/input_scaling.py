@@ -9,11 +9,9 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
+from edgetpu_pipeline.graph.layers import Layer, can_rescale, groups, with_values
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import bias_values, can_rescale, groups, with_values
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("input-scaling", "A constant scale or shift fits into the weights after it.", AFFINE)
@@ -35,7 +33,7 @@ def absorbing(layer: Operator, line: Affine) -> Operator:
     else:
         scale, shift = (np.tile(values, weights.shape[-1] // len(values)) for values in (line.scale, line.shift))
         offsets = (weights @ shift).reshape(len(weights), -1).sum(axis=1)
-    return with_values(layer, weights * scale, bias_values(layer) + offsets).substitute({layer.data_input: line.x})
+    return with_values(layer, weights * scale, Layer(layer).bias + offsets).substitute({layer.data_input: line.x})
 
 
 def _can_absorb(layer: Operator, line: Affine) -> bool:

@@ -15,9 +15,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, Order, inverse, moves_data, order_of, permute
 from edgetpu_pipeline.rewrites.cleanup.flatten import dense_readers
 from edgetpu_pipeline.rewrites.cleanup.relayout import orders_needed, restate
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("layout", "Transposes are slow, and large ones do not map.", ["TRANSPOSE", "RESHAPE"])

@@ -8,9 +8,7 @@ No stock interpreter has the custom operator, so such a model could neither be c
 import struct
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _PARAMETERS = struct.Struct("<3i")  # Padding, stride along the width, stride along the height.
 _PADDINGS = {1: "SAME", 2: "VALID"}

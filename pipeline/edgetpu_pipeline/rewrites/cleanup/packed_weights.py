@@ -9,9 +9,7 @@ Folding constants then does away with DENSIFY, and with the DEQUANTIZE that foll
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _HYBRID = (*WEIGHTED, "BATCH_MATMUL", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "LSTM", "RNN")
 

@@ -11,9 +11,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
 from edgetpu_pipeline.rewrites.arithmetic import lower_bound
 from edgetpu_pipeline.rewrites.axes import same_padding, windows
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("pads", "The next operator can do the padding.", ["PAD", *CONVOLUTIONS, "MAX_POOL_2D"])

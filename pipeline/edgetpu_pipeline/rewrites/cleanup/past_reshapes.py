@@ -8,9 +8,7 @@ There it is folded or fused.
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import CLAMPS, WEIGHTED
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("past-reshapes", "A reshape keeps a bias or an activation from its layer.", [*AFFINE, *CLAMPS])

@@ -17,9 +17,7 @@ from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.axes import TO_NHWC, Order, inverse, is_feature_map, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _REORDERING = ("TRANSPOSE", "TILE", "BROADCAST_TO", "PACK", "CONCATENATION")
 _MOVING = (*_REORDERING, "RESHAPE", "GATHER", "SPLIT", "UNPACK", *SLICES)

@@ -7,6 +7,7 @@ from operator import mul
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import SLICES
+from edgetpu_pipeline.graph.layers import take
 from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, ON_THE_LAST_AXIS, REDUCTIONS
 from edgetpu_pipeline.rewrites.axes import (
     Order,
@@ -18,7 +19,6 @@ from edgetpu_pipeline.rewrites.axes import (
     slice_ranges,
 )
 from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.weights import take
 
 _PER_AXIS = ("PAD", "PADV2", "MIRROR_PAD", "TILE")  # Their second input has one row for each axis.
 _AXIS_POSITIONS = {"SPLIT": 0, "SPLIT_V": 2}

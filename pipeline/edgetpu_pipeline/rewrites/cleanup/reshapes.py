@@ -8,9 +8,7 @@ Whatever rank or batch the tensors in between had then no longer matters.
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.axes import moves_data, order_of
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _ONE_PIECE = ("SQUEEZE", "EXPAND_DIMS", "PACK", "UNPACK", "BROADCAST_TO")
 

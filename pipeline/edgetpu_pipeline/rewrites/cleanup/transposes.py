@@ -7,9 +7,7 @@ A converter that keeps NCHW leaves such a pair between any two convolutions.
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.axes import order_of, permute
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("transposes", "Two transposes in a row are one, or cancel.", ["TRANSPOSE"])

@@ -12,9 +12,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.nearest import enlarged, thinned, whole_steps
 from edgetpu_pipeline.rewrites.legalize.padding import with_border
 

@@ -8,9 +8,7 @@ In 8 bits that is one rounding instead of four: of each constant, of the product
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, affine
 from edgetpu_pipeline.rewrites.axes import is_feature_map
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("channel-affine", "One depthwise convolution scales and shifts, and rounds only once.", AFFINE)

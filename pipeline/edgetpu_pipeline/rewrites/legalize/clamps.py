@@ -10,9 +10,7 @@ The last MUL changes the scale and keeps the levels, so it loses nothing in 8 bi
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.rewrites.arithmetic import is_real, lower_bound, uniform, with_constant
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite(

@@ -10,9 +10,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import map_with_axis, resized
 from edgetpu_pipeline.rewrites.cleanup.broadcast import spread_tensor
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _MOST_AT_ONCE = 128  # The most parts that are seen to be joined.
 

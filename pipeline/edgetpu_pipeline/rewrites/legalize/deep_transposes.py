@@ -11,9 +11,7 @@ from collections.abc import Sequence
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import Order, is_feature_map, order_of, permute
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("deep-transposes", "Only three axes may be longer than 1.", ["TRANSPOSE"], for_unmapped=True)

@@ -8,12 +8,10 @@ scale, and that maps, stays.
 """
 
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.graph.layers import has_weights
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import as_feature_map
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import has_weights
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 # The deepest convolutions in common networks. A FULLY_CONNECTED is seen to map with 94,400 inputs.
 _MOST_CHANNELS = 4096
@@ -23,20 +21,24 @@ _MOST_CHANNELS = 4096
 def dense(op: Operator, graph: Draft) -> Edit | None:
     if not has_weights(op) or not is_real(op.output):
         return None
-    x, weights = op.input(0), op.input(1)
-    units, depth = weights.shape
-    wants_more_scales = weights.quantization.per_channel if weights.quantization else depth <= _MOST_CHANNELS
+    weights = op.input(1)
+    wants_more_scales = weights.quantization.per_channel if weights.quantization else weights.shape[1] <= _MOST_CHANNELS
     if graph.maps(op) and not wants_more_scales:
         return None
-    new = Edit(op)
+    if graph.improves(op, new := as_convolution(op)):
+        return new
+    return _with_two_dimensions(op) if op.options["keep_num_dims"] else None
+
+
+def as_convolution(op: Operator) -> Edit:
+    x, weights = op.input(0), op.input(1)
+    units, depth = weights.shape
     rows = as_feature_map(x.shape if x.shape[-1] == depth else (x.size // depth, depth))
+    new = Edit(op)
     result = new.like(op.output, (*rows[:3], units))
     kernel = new.shaped(weights, (units, 1, 1, depth))
     new.conv(new.shaped(x, rows), kernel, op.bias, padding="VALID", activation=op.activation, out=result)
-    new.copy(result, op.output)
-    if graph.improves(op, new):
-        return new
-    return _with_two_dimensions(op) if op.options["keep_num_dims"] else None
+    return new.copy(result, op.output)
 
 
 def _with_two_dimensions(op: Operator) -> Edit:

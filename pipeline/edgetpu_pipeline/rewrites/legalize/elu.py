@@ -10,9 +10,7 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.curves import find_curve, relu
 
 _SLOPE = 1.17  # Fitted by least squares, for narrow and wide spreads of x alike.

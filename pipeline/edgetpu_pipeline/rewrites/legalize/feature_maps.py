@@ -13,9 +13,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import MAPPING_ELEMENTWISE, ON_THE_LAST_AXIS, is_real
 from edgetpu_pipeline.rewrites.axes import as_feature_map, is_feature_map, map_with_axis, permute, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _KINDS = (*MAPPING_ELEMENTWISE, *ON_THE_LAST_AXIS, "PAD", "BATCH_MATMUL")
 

@@ -8,9 +8,7 @@ In a quantized graph the result's grid usually ends where the clamp does, and th
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, span
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _HOSTS = ("TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
 

@@ -13,9 +13,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import along, as_feature_map, axis_of, integers, map_with_axis, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _FEW_SLICES = 4
 _MOST_SLICES = 256

@@ -10,11 +10,9 @@ once, so that takes no longer, and it saves the slices and the concatenation.
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.graph.layers import groups, has_weights, holding, rearranged, settings, take_outputs
 from edgetpu_pipeline.rewrites.axes import along, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import groups, has_weights, holding, rearranged, settings, take_outputs
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _LANES = 64
 

@@ -7,10 +7,8 @@ into their weights instead, which saves an operator.
 """
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import can_rescale
+from edgetpu_pipeline.graph.layers import can_rescale
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("hard-swish", "HARD_SWISH does not map; ADD and MUL do.", ["HARD_SWISH"], for_unmapped=True)

@@ -8,9 +8,7 @@ Stacking feature maps makes a rank of 5. The reshape after it cancels with the o
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import axis_of, map_with_axis, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("joins", "Feature maps are proven to concatenate.", ["PACK", "CONCATENATION"], for_unmapped=True)

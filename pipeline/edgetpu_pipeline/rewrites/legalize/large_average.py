@@ -9,9 +9,7 @@ from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import is_feature_map, reduced_axes, windows
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _LARGEST_WINDOW = 42  # That is seen to map.
 _SIDE_AFTER_POOLING = 32

@@ -8,9 +8,7 @@ That holds for slopes up to 1. With a steeper one it is ADD(RELU(x), MUL(RELU(-x
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("leaky-relu", "LEAKY_RELU does not map; MUL and MAXIMUM do.", ["LEAKY_RELU", "PRELU"], for_unmapped=True)

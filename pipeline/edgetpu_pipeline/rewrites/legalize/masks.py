@@ -8,9 +8,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _DROWNS_A_LOGIT = -1e4
 _LOWEST_FILL = -1e30  # Stands for minus infinity, which a product with zero would turn into NaN.

@@ -8,9 +8,7 @@ Mish is x * (1 - s * s) / (1 + s * s) for s = LOGISTIC(-x). Moving the logistic 
 import numpy as np
 
 from edgetpu_pipeline.graph import Operator
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.curves import find_curve
 
 # Fitted by least squares, for narrow and wide spreads of x alike.

@@ -13,9 +13,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 # Copying costs weights in proportion to the square of the channels, so it is done for this many at a time.
 _COPIED_AT_ONCE = 64

@@ -16,9 +16,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import is_real, lower_bound, uniform
 from edgetpu_pipeline.rewrites.axes import windows
 from edgetpu_pipeline.rewrites.cleanup.pads import pads_as_same
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.gather import picked
 
 _LIKE_MINUS_INFINITY = -1e4

@@ -10,9 +10,7 @@ import itertools
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.axes import along, order_of, resized
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _MOST_PIECES = 16
 # Thinner pieces would pass the limit on elements, but with a height and a width that no resize is seen to have.

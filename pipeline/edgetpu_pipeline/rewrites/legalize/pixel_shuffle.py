@@ -10,9 +10,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite(

@@ -12,9 +12,7 @@ import math
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.arithmetic import is_real, uniform
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _ROOTS = {0.5: "SQRT", -0.5: "RSQRT"}
 _WHOLE_POWERS = (2, 3, 4)

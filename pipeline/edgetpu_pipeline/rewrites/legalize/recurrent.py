@@ -12,15 +12,12 @@ from collections.abc import Iterator, Sequence
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.graph.layers import LSTM_BIASES, LSTM_INPUT_WEIGHTS, LSTM_STATE_WEIGHTS
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _MOST_STEPS = 128
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-# Positions among an LSTM's inputs. Each range is in the order input, forget, cell, output.
-INPUT_WEIGHTS, STATE_WEIGHTS, BIASES = range(1, 5), range(5, 9), range(12, 16)
 _PEEPHOLES_PROJECTION_AND_NORMS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
 
 
@@ -57,7 +54,7 @@ def is_plain(op: Operator, graph: Draft) -> bool:
     if op.kind != LSTM:
         return op.activation in ("NONE", "TANH", *CLAMPS)
     has_extras = any(op.optional_input(position) for position in _PEEPHOLES_PROJECTION_AND_NORMS)
-    has_all_gates = op.inputs[INPUT_WEIGHTS[0]] is not None
+    has_all_gates = op.inputs[LSTM_INPUT_WEIGHTS[0]] is not None
     return has_all_gates and not has_extras and op.activation in ("TANH", *CLAMPS)
 
 
@@ -70,7 +67,7 @@ def _rnn(op: Operator, steps: Tensor, new: Edit) -> Iterator[Tensor]:
 
 
 def _lstm(op: Operator, steps: Tensor, new: Edit) -> Iterator[Tensor]:
-    gates = [_Gate(op, steps, at, new) for at in zip(INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, strict=True)]
+    gates = [_Gate(op, steps, at, new) for at in zip(LSTM_INPUT_WEIGHTS, LSTM_STATE_WEIGHTS, LSTM_BIASES, strict=True)]
     functions = ("LOGISTIC", "LOGISTIC", op.activation, "LOGISTIC")
     limit = op.options["cell_clip"]
     state: Tensor | None = None

@@ -15,9 +15,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import as_feature_map, is_feature_map, permute, reduced_axes
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("reductions", "Few reductions are proven to map.", ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"])

@@ -7,9 +7,7 @@ Dense layers become convolutions of rank 4, and would otherwise each have a resh
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.arithmetic import MAPPING_ELEMENTWISE, is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("sequences", "Arithmetic is proven to map at rank 4, and needs no reshapes there.", MAPPING_ELEMENTWISE)

@@ -8,9 +8,7 @@ NEG has no 8-bit kernel, and ABS is reported not to map.
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("signs", "NEG and ABS do not map; MUL and MAXIMUM do.", ["NEG", "ABS"], for_unmapped=True)

@@ -11,9 +11,7 @@ from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import is_feature_map, slice_ranges
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.gather import picked
 
 

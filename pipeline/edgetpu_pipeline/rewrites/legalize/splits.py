@@ -8,9 +8,7 @@ The tensor is seen as a feature map first, so that no slice is taken along the b
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
 from edgetpu_pipeline.rewrites.axes import along, axis_of, map_with_axis
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("splits", "Slices of a feature map are proven to map.", ["SPLIT", "SPLIT_V", "UNPACK"], for_unmapped=True)

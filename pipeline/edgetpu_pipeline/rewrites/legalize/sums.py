@@ -7,9 +7,7 @@ ADD_N has no 8-bit kernel on the runtimes of 2021.
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.rewrites.arithmetic import is_real
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("sums", "ADD_N does not map; ADD does.", ["ADD_N"], for_unmapped=True)

@@ -11,11 +11,9 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS
+from edgetpu_pipeline.graph.layers import has_weights, holding, settings
 from edgetpu_pipeline.rewrites.axes import windows
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import has_weights, holding, settings
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("unequal-dilation", "Both dilations must be the same.", CONVOLUTIONS, for_unmapped=True)

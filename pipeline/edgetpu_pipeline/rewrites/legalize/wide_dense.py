@@ -9,11 +9,9 @@ from functools import partial, reduce
 
 from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.layers import has_weights, take
 from edgetpu_pipeline.rewrites.axes import is_feature_map
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
-from edgetpu_pipeline.rewrites.weights import has_weights, take
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("wide-dense", "So many inputs map only in parts.", ["FULLY_CONNECTED"], for_unmapped=True)

@@ -11,9 +11,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, Span, is_8_bit, same_qparams
 from edgetpu_pipeline.rewrites.cleanup.activations import HOSTS, clamp_of
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by
 
 CLAMPING = (*CLAMPS, "MAXIMUM", "MINIMUM")

@@ -4,21 +4,29 @@
 
 Only the int8 kernels take a scale for each channel, and only the uint8 kernels a zero point in the weights. Where the
 activations have the other type, a QUANTIZE on either side changes it, and no value.
+
+`round_weights` serves the layers whose weights TFLite cannot take: they are float, or have 16 bits, blocks of scales,
+or a zero point for each channel. All the ranges are known, so it needs no data.
 """
 
 import numpy as np
 
-from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.graph.qparams import retyped
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.graph.layers import has_weights
+from edgetpu_pipeline.graph.qparams import product_scales, quantized_weights, retyped
+from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, Rewritten, rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import add_writing, in_type, rounded_by, steps_of, stored_constant
-from edgetpu_pipeline.rewrites.repairs.bias import product_scales, with_int32_bias
-from edgetpu_pipeline.rewrites.weights import has_weights
+from edgetpu_pipeline.rewrites.repairs.bias import with_int32_bias
+from edgetpu_pipeline.support.wording import counted, few
 
 _SAME_SCALE = 1e-6  # A product of two scales, rounded to float32 in one order or another.
+_ROUNDING_REASON = (
+    "Weights that are float, or on a grid that TFLite lacks, are rounded to int8 with a scale for each channel."
+)
+_IN_INT8 = Tensor("like", (), "int8")
 
 
 def layer_between_grids(quantize: Operator, graph: Draft) -> Operator | None:
@@ -44,10 +52,10 @@ def _can_keep_bias(layer: Operator) -> bool:
     bias = layer.bias
     if bias is None or bias.data is None or not (bias.is_quantized and bias.quantization):
         return False
-    own, needed = np.array(bias.quantization.scales), product_scales(layer)
+    own, needed = np.array(bias.quantization.scales), product_scales(layer.data_input, layer.input(1))
     if own.shape != needed.shape or not np.allclose(own, needed, rtol=_SAME_SCALE, atol=0):
         return False
-    return bool((np.abs(bias.data.astype(np.int64)) + _largest_sums(layer) < 2**31).all())
+    return bool((np.abs(bias.data.astype(np.int64)) + _largest_sums(layer) <= np.iinfo(np.int32).max).all())
 
 
 def _largest_sums(layer: Operator) -> np.ndarray:
@@ -56,3 +64,36 @@ def _largest_sums(layer: Operator) -> np.ndarray:
     sizes = np.abs(weights.data.astype(np.int16) - weights.quantization.zero_points[0])
     others = tuple(axis for axis in range(weights.rank) if axis != layer.channel_axis)
     return sizes.sum(others, np.int64) * 255
+
+
+def round_weights(graph: Graph) -> Rewritten:
+    draft = Draft(graph)
+    layers = [layer for op in draft.operators(["QUANTIZE"]) if (layer := layer_between_grids(op, draft))]
+    if not layers:
+        return Rewritten(graph)
+    rounded = {layer: _rounded(layer) for layer in layers}
+    changes = {layer.origin: _change(layer.input(1), weights) for layer, weights in rounded.items()}
+    graph = graph.splice({layer: [layer.with_input(1, weights)] for layer, weights in rounded.items()})
+    applied = AppliedRewrite(name="rounded-weights", reason=_ROUNDING_REASON, layers=tuple(changes), exact=False)
+    return Rewritten(graph, (applied,), notices=(_notice(changes),))
+
+
+def _rounded(layer: Operator) -> Tensor:
+    stored = quantized_weights(layer.input(1), _IN_INT8, layer.channel_axis)
+    return Tensor.constant(stored.name, stored.values, stored.quantization)
+
+
+def _change(old: Tensor, new: Tensor) -> float:
+    return float(np.linalg.norm(new.values - old.values) / (np.linalg.norm(old.values) or 1))
+
+
+def _notice(changes: dict[str, float]) -> Notice:
+    worst = max(changes, key=changes.__getitem__)
+    return Notice(
+        code="weights_rounded",
+        message=f"The weights of {counted(len(changes), 'layer')} ({few(changes)}) were float, or on a grid that "
+        f"TFLite lacks, such as one with a zero point for each channel. Rounding them to int8 changes them by up to "
+        f"{changes[worst]:.2%} of their root mean square, in {worst}.",
+        remedy="Weights stay exact if they have 8 bits or fewer, and are symmetric or have one scale.",
+        level="info",
+    )

@@ -13,21 +13,18 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import WEIGHTED
-from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, Span
+from edgetpu_pipeline.graph.layers import Layer, has_weights
+from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, MAX_WEIGHT, Span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
 from edgetpu_pipeline.rewrites.axes import as_feature_map, inverse, order_of
 from edgetpu_pipeline.rewrites.cleanup.activations import clamp_of
 from edgetpu_pipeline.rewrites.cleanup.relayout import restate
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.qdq.clamps import CLAMPING
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
-from edgetpu_pipeline.rewrites.weights import bias_values, has_weights
 
 _SCALING = (*AFFINE, "DIV", "NEG")
 _UNBOUNDED = ACTIVATION_SPANS["NONE"]
-_MOST_STEPS = 127
 _AS_GOOD_AS_ONE = 1e-5  # Training divides by a batch norm's factor, and multiplies by it again.
 
 
@@ -58,8 +55,8 @@ def integer_line(op: Operator, graph: Draft) -> Edit | None:
         return None
     edit = Edit(last)
     if line.shift.any() or np.ptp(line.scale):
-        scales = np.where(line.scale, np.abs(line.scale), 1) / _MOST_STEPS
-        grid = Quantization(tuple(scales), (0,) * len(scales), 3) if np.ptp(scales) else Quantization.of(scales[0])
+        scales = np.where(line.scale, np.abs(line.scale), 1) / MAX_WEIGHT
+        grid = Quantization.symmetric(scales, 3) if np.ptp(scales) else Quantization.of(scales[0])
         weights = edit.constant(line.scale.reshape(1, 1, 1, -1), quantization=grid)
         y = edit.conv(edit.shaped(line.x, as_feature_map(line.x.shape)), weights, line.shift, depthwise=True)
     elif last.kind == "MUL" and line.x in last.operands:
@@ -78,7 +75,7 @@ def rescaled_layer(op: Operator, graph: Draft) -> Edit | None:
     if not (line and layer and has_weights(layer) and layer.input(1).quantization and layer.activation == "NONE"):
         return None
     edit = Edit(op)
-    bias = edit.constant(bias_values(layer) * line.scale + line.shift)
+    bias = edit.constant(Layer(layer).bias * line.scale + line.shift)
     y = edit.like(layer.output)
     edit.add(layer.with_input(1, _scaled_weights(layer, line.scale)).with_bias(bias).but(outputs=(y,)))
     return edit.forward(op.output, _clamped(y, line.bounds, edit))
@@ -141,7 +138,7 @@ def _scaled_weights(layer: Operator, factors: np.ndarray) -> Tensor:
     scaled = Tensor.constant(weights.name, (weights.values * by_channel).astype(np.float32))
     scales = np.array(grid.scales) * np.where(factors, np.abs(factors), 1)
     if np.ptp(scales):
-        grid = Quantization(tuple(scales), (0,) * len(scales), axis)
+        grid = Quantization.symmetric(scales, axis)
     else:
         grid = replace(grid, scales=(scales[0],), zero_points=grid.zero_points[:1])
     kept = np.allclose(grid.dequantize(grid.quantize(scaled.values, "int8")), scaled.values, rtol=1e-4, atol=0)

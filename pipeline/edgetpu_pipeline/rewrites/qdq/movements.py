@@ -7,22 +7,16 @@ So each conversion moves up to the operator that computes, or meets another one 
 """
 
 from edgetpu_pipeline.graph import Operator
+from edgetpu_pipeline.graph.kinds import COPYING, SPLITS
 from edgetpu_pipeline.graph.qparams import is_8_bit, same_qparams, span
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
 
-_MOVING = (
-    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER", "TILE", "REVERSE_V2"),
-    *("CONCATENATION", "PACK", "PAD", "MIRROR_PAD", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "RESIZE_NEAREST_NEIGHBOR"),
-    *("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"),
-)
-_PARTING = ("SPLIT", "SPLIT_V", "UNPACK")
+_MOVING = (*COPYING, "TILE")  # TILE has no int8 kernel in TFLite 2.5, but legalization replaces it.
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 
-@rewrite("late-dequantize", "The operator can work on the integers.", [*_MOVING, *_PARTING, "PADV2", "RELU"])
+@rewrite("late-dequantize", "The operator can work on the integers.", [*_MOVING, *SPLITS, "PADV2", "RELU"])
 def late_dequantize(op: Operator, graph: Draft) -> Edit | None:
     if op.kind == "PADV2" and not graph.sole_consumer(op.output, "MAX_POOL_2D"):
         return None  # Its border may lie beyond the grid, which only a max pool does not notice.

@@ -14,9 +14,7 @@ from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, uniform
 from edgetpu_pipeline.rewrites.axes import is_feature_map, windows
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.legalize.large_average import averages_the_map
 from edgetpu_pipeline.rewrites.qdq.operands import add_writing, in_type, rounded_by, steps_of, stored_constant
 

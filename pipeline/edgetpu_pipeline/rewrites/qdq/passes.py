@@ -5,13 +5,12 @@ from functools import partial
 
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.kinds import TYPE_CHANGES, WEIGHTED
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, run
+from edgetpu_pipeline.rewrites.engine import Draft, Rewrite, Rewritten, run
 from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, simplify
 from edgetpu_pipeline.rewrites.qdq.clamps import clamp_on_steps, free_clamp
-from edgetpu_pipeline.rewrites.qdq.layers import integer_layer
+from edgetpu_pipeline.rewrites.qdq.layers import integer_layer, round_weights
 from edgetpu_pipeline.rewrites.qdq.lines import integer_line, line_before_transpose, rescaled_layer
 from edgetpu_pipeline.rewrites.qdq.movements import (
     early_quantize,
@@ -20,7 +19,6 @@ from edgetpu_pipeline.rewrites.qdq.movements import (
     unrounded_average,
 )
 from edgetpu_pipeline.rewrites.qdq.operators import integer_operator, plain_average, rescaling_average
-from edgetpu_pipeline.rewrites.qdq.rounding import round_weights
 from edgetpu_pipeline.rewrites.repairs.passes import CONVERSIONS, TO_RUN
 
 # The conversions close in on the operators that compute, and the layers take theirs. None of this minds the layout.
@@ -41,7 +39,7 @@ _REASON = "The layers keep the source's scales, zero points, integer weights and
 
 
 def computes_in_float(op: Operator) -> bool:
-    is_conversion = op.kind in ("QUANTIZE", "DEQUANTIZE")
+    is_conversion = op.kind in TYPE_CHANGES
     return not is_conversion and any(tensor.is_float for tensor in (*op.computed_inputs, *op.outputs))
 
 

@@ -10,14 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.graph import Operator, Quantization, Tensor
+from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import CONVOLUTIONS, WEIGHTED
-from edgetpu_pipeline.graph.qparams import is_8_bit
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.graph.qparams import MAX_BIAS, is_8_bit, product_scales, quantized_bias
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
-_LARGEST_BIAS = 2**30  # Half of int32, which leaves room for the sum of products.
 _SCALE_TOLERANCE = 0.02  # Of the output's scale, as in TFLite's own check.
 
 
@@ -28,25 +25,19 @@ def int32_bias(op: Operator, graph: Draft) -> Edit | None:
         return None
     if bias is None and op.kind not in CONVOLUTIONS:
         return None
-    if bias and (not bias.is_constant or _is_sound(bias, product_scales(op), op.output)):
+    if bias and (not bias.is_constant or _is_sound(bias, product_scales(x, weights), op.output)):
         return None
     return Edit(op).add(with_int32_bias(op))
 
 
 def with_int32_bias(op: Operator) -> Operator:
     """For a layer whose input and weights are 8-bit."""
-    bias = op.bias
+    x, weights, bias = op.data_input, op.input(1), op.bias
     if bias is None and op.kind not in CONVOLUTIONS:
         return op
-    values = _real_values(bias, product_scales(op)) if bias else np.zeros(op.output.shape[-1])
-    op = op.with_input(1, _leaving_room(op.input(1), np.abs(values) / (_scales(op.data_input) * _LARGEST_BIAS)))
-    scales = product_scales(op)
-    grid = Quantization(tuple(scales), (0,) * len(scales))
-    return op.with_bias(Edit(op).constant(grid.quantize(values, "int32"), "int32", grid))
-
-
-def product_scales(op: Operator) -> np.ndarray:
-    return _scales(op.data_input) * _scales(op.input(1))
+    values = _real_values(bias, product_scales(x, weights)) if bias else np.zeros(op.output.shape[-1])
+    weights = _coarsened(weights, np.abs(values) / (_scales(x) * MAX_BIAS))
+    return op.with_input(1, weights).with_bias(quantized_bias(Edit(op).name("constant"), values, x, weights))
 
 
 def _scales(tensor: Tensor) -> np.ndarray:
@@ -67,10 +58,10 @@ def _real_values(bias: Tensor, needed: np.ndarray) -> np.ndarray:
     return stored if bias.is_float else stored * (_scales(bias) if bias.quantization else needed)
 
 
-def _leaving_room(weights: Tensor, least_scales: np.ndarray) -> Tensor:
+def _coarsened(weights: Tensor, least_scales: np.ndarray) -> Tensor:
     assert weights.quantization
     scales = np.maximum(_scales(weights), least_scales if weights.quantization.per_channel else least_scales.max())
     if np.array_equal(scales, _scales(weights)):
         return weights
     grid = replace(weights.quantization, scales=tuple(scales))
-    return Tensor.constant(weights.name, grid.quantize(weights.values, weights.dtype), grid)
+    return Tensor.quantized(weights.name, weights.values, grid, weights.dtype)

@@ -13,9 +13,7 @@ A sum cannot be scaled up to so fine a grid in one step.
 
 from edgetpu_pipeline.graph import Operator, Quantization
 from edgetpu_pipeline.graph.qparams import is_8_bit
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 _MOST_STEPS = 2**30
 _BOUNDS = {"RELU6": (6.0, "RELU"), "RELU_N1_TO_1": (1.0, "NONE")}  # Each with the activation that lacks the bound.

@@ -13,8 +13,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.graph.qparams import MAY_HIDE_A_RELU, hidden_relu, span
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.engine import run
+from edgetpu_pipeline.rewrites.engine import Draft, run
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input
 from edgetpu_pipeline.rewrites.versions import set_versions
 

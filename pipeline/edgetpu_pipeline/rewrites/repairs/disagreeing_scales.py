@@ -6,46 +6,49 @@
     before:  x (0.1) -> MAX_POOL_2D -> y (0.05)
     after:   x -> MAX_POOL_2D (0.1) -> QUANTIZE -> y
 
-A few kernels dictate the grid of their result, and are mended in the second way.
+A few kernels dictate the qparams of their result, and are mended in the second way. `graph.kernels` has the rules.
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor
+from edgetpu_pipeline.graph.kernels import KERNELS
 from edgetpu_pipeline.graph.qparams import is_8_bit, qparams_of_unary, same_qparams
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
-_JOINING = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM")
-_COPYING = (
-    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
-    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "PAD", "MIRROR_PAD"),
-    *("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"),
-)
-_DICTATING = ("LOGISTIC", "SOFTMAX", "TANH")
+_SHARING = [kind for kind, kernel in KERNELS.items() if kernel.shares_grid]
+_DICTATING = [kind for kind, kernel in KERNELS.items() if kernel.output_grid]
+_RESCALING_IN_UINT8 = ("CONCATENATION", "SOFTMAX")  # Their uint8 kernels take any qparams.
 
 
-@rewrite("disagreeing-inputs", "Tensors that are joined or compared must share a scale and zero point.", _JOINING)
+@rewrite("disagreeing-inputs", "Tensors that are joined or compared must share a scale and zero point.", _SHARING)
 def disagreeing_inputs(op: Operator, graph: Draft) -> Edit | None:
-    if not all(map(is_8_bit, (*op.operands, op.output))) or all(same_qparams(x, op.output) for x in op.operands):
+    inputs = _bound_inputs(op)
+    if len(inputs) < 2 or not is_8_bit(op.output) or all(same_qparams(x, op.output) for x in inputs):
         return None
-    if op.kind == "CONCATENATION" and all(x.dtype == "uint8" for x in (*op.operands, op.output)):
-        return None  # This kernel rescales by itself, and it maps.
     edit = Edit(op)
-    return edit.add(op.but(inputs=tuple(edit.with_qparams_of(x, op.output) for x in op.operands)))
+    return edit.add(op.but(inputs=tuple(edit.with_qparams_of(x, op.output) if x in inputs else x for x in op.operands)))
 
 
-@rewrite("disagreeing-output", "The kernel cannot give its result on the grid asked for.", _COPYING + _DICTATING)
+@rewrite("disagreeing-output", "The kernel cannot give its result this scale and zero point.", _SHARING + _DICTATING)
 def disagreeing_output(op: Operator, graph: Draft) -> Edit | None:
-    x = op.input(1 if op.kind == "SPLIT" else 0)
-    if not is_8_bit(x) or (op.kind == "SOFTMAX" and x.dtype == "uint8"):
+    if len(inputs := _bound_inputs(op)) != 1:
         return None
+    (x,) = inputs
     required = x.but(quantization=qparams_of_unary(op.kind, x))
-    edit = Edit(op)
     wrong = [y for y in op.outputs if y.dtype == x.dtype and y.is_quantized and not same_qparams(y, required)]
     if not wrong:
         return None
-    right: dict[Tensor, Tensor] = {y: edit.like(required, y.shape) for y in wrong}
+    edit = Edit(op)
+    right = {y: edit.like(required, y.shape) for y in wrong}
     edit.add(op.substitute(right))
     for y in wrong:
         edit.unary("QUANTIZE", right[y], y)
     return edit
+
+
+def _bound_inputs(op: Operator) -> list[Tensor]:
+    """The 8-bit operands that the kernel's rule applies to. Indices, shapes and masks are not among them."""
+    if op.kind in _RESCALING_IN_UINT8 and all(x.dtype == "uint8" for x in (*op.operands, op.output)):
+        return []
+    if any(x.is_float or (is_8_bit(x) and x.quantization and x.quantization.per_channel) for x in op.operands):
+        return []
+    return list(filter(is_8_bit, op.operands))

@@ -12,9 +12,7 @@ Some models take bytes and cast them first. The cast is a DEQUANTIZE with scale 
 from edgetpu_pipeline.graph import Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import REARRANGING, SLICES
 from edgetpu_pipeline.graph.qparams import is_8_bit, same_qparams
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
 @rewrite("float-input", "A float input is converted on the CPU.", ["QUANTIZE"])

@@ -16,9 +16,7 @@ from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.qparams import Span, is_8_bit, qparams_covering, quantized_constant, retyped
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, REDUCTIONS
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import rewrite, run
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite, run
 from edgetpu_pipeline.rewrites.passes import legalize
 from edgetpu_pipeline.rewrites.region import trailing_operators
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output

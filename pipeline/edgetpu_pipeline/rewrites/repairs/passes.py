@@ -1,8 +1,7 @@
 """The repairs, in order."""
 
 from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.rewrites.draft import Draft, Feeds
-from edgetpu_pipeline.rewrites.engine import Rewritten, run
+from edgetpu_pipeline.rewrites.engine import Draft, Feeds, Rewritten, run
 from edgetpu_pipeline.rewrites.repairs.bias import int32_bias
 from edgetpu_pipeline.rewrites.repairs.dead_layers import dead_activation, dead_sum
 from edgetpu_pipeline.rewrites.repairs.disagreeing_scales import disagreeing_inputs, disagreeing_output

@@ -11,9 +11,9 @@ from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS, JOINS
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.rewrites.measure import channel_peaks
 from edgetpu_pipeline.rewrites.passes import legalizable
 from edgetpu_pipeline.rewrites.region import ARITHMETIC, averages_bins, lineage, maker
-from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
 
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 # A rewrite could make these map, but they are cheap on the CPU, and 8 bits do not do them justice.

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from edgetpu_pipeline.edgetpu.target.loadable import load_problems
-from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
+from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.rewrites.tail.tuning import tune_for_board
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite, run
 from edgetpu_pipeline.rewrites.versions import set_versions
 
 
@@ -22,7 +22,7 @@ def bind_tail(tail: Graph, body: Graph) -> Graph:
             real[wanted] = builder.unary("DEQUANTIZE", given, wanted.but(name=f"{wanted.name}/real"))
     tail = tail.substitute(real)
     bound = tail.but(inputs=inputs, operators=(*builder.operators, *tail.operators))
-    return set_versions(tune_for_board(bound).with_unique_names())
+    return set_versions(run(Draft(bound), [int32_indices]).graph.with_unique_names())
 
 
 def inline_tail(body: Graph, bound_tail: Graph) -> Graph:
@@ -55,3 +55,25 @@ def with_quantized_outputs(bound_tail: Graph, dtype: str, grids: Mapping[Tensor,
     quantized = {y: builder.unary("QUANTIZE", y, y.but(dtype=dtype, quantization=grid)) for y, grid in grids.items()}
     outputs = tuple(quantized.get(y, y) for y in bound_tail.outputs)
     return bound_tail.but(outputs=outputs, operators=(*bound_tail.operators, *builder.operators)).with_unique_names()
+
+
+@rewrite("int32-indices", "TFLite 2.5 has no arithmetic on int64.", ["ADD", "SUB", "MUL", "DIV"])
+def int32_indices(op: Operator, graph: Draft) -> Edit | None:
+    """Indices into a tensor fit in 32 bits.
+
+    before:  a, b (int64) -> ADD -> y
+    after:   a, b -> CAST -> ADD (int32) -> CAST -> y
+    """
+    if op.output.dtype != "int64":
+        return None
+    edit = Edit(op)
+
+    def narrowed(x: Tensor) -> Tensor:
+        if x.is_constant:
+            return edit.constant(x.values, "int32")
+        return edit.unary("CAST", x, edit.like(x).but(dtype="int32"), in_data_type="int64", out_data_type="int32")
+
+    result = edit.like(op.output).but(dtype="int32")
+    edit.add(op.but(inputs=tuple(map(narrowed, op.operands)), outputs=(result,)))
+    edit.unary("CAST", result, op.output, in_data_type="int32", out_data_type="int64")
+    return edit

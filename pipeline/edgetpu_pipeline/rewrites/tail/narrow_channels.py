@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.layers import Layer
 from edgetpu_pipeline.rewrites.draft import Feeds
+from edgetpu_pipeline.rewrites.measure import channel_peaks
 from edgetpu_pipeline.rewrites.region import lineage
-from edgetpu_pipeline.rewrites.tail.probe import channel_peaks
 
 _NARROW_RATIO = 24  # Such a channel has about ten levels at best.
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.
@@ -47,8 +48,7 @@ def _is_adjustable(op: Operator) -> bool:
 
 def _weight_peaks(op: Operator) -> np.ndarray:
     """Roughly what each channel gives for inputs of size 1."""
-    weights, bias = op.input(1).values, op.optional_input(2)
-    return np.linalg.norm(weights.reshape(len(weights), -1), axis=1) + (np.abs(bias.values) if bias else 0)
+    return np.linalg.norm(Layer(op).matrix, axis=1) + np.abs(Layer(op).bias)
 
 
 def _gains(peaks: np.ndarray) -> np.ndarray:
