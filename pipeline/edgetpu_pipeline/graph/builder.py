@@ -177,7 +177,7 @@ class Builder:
         return self.emit(kind, [x, self.constant(size, "int32")], (x.shape[0], *size, x.shape[3]), out, **options)
 
     def _bias(self, bias: Operand | None, x: Tensor, weights: Tensor, channels: int) -> Tensor:
-        """Old kernels need a bias. Real values go on the grid that the input and the weights dictate."""
+        """Old kernels need a bias. Real values are quantized at the scale of the input times the weights."""
         if isinstance(bias, Tensor):
             return bias
         values = np.zeros(channels) if bias is None else np.asarray(bias)

@@ -27,13 +27,13 @@ class UnsupportedOperatorError(PipelineError):
 
 @dataclass(frozen=True)
 class Kernel:
-    """`shares_grid`: the kernel never rescales, so its float inputs and outputs need one scale and zero point.
-    `copies`: each output value is one of the input values. `output_grid`: the only one that the kernel writes.
+    """`shares_qparams`: the kernel never rescales, so its float inputs and outputs need one scale and zero point.
+    `copies`: each output value is one of the input values. `output_qparams`: the only ones that the kernel can write.
     """
 
-    shares_grid: bool = False
+    shares_qparams: bool = False
     copies: bool = False
-    output_grid: Quantization | None = None
+    output_qparams: Quantization | None = None
 
 
 _PROBABILITY = Quantization.of(1 / 256, -128)
@@ -50,23 +50,23 @@ _SHARING = "AVERAGE_POOL_2D MAXIMUM MINIMUM RESIZE_BILINEAR TOPK_V2"
 
 KERNELS = {
     **dict.fromkeys((*WEIGHTED, *STATEFUL, *COMPARISONS, *_RESCALING.split(), *_WITHOUT_REAL_OUTPUT.split()), Kernel()),
-    **dict.fromkeys((*COPYING, *SPLITS, *_ALSO_COPYING.split()), Kernel(shares_grid=True, copies=True)),
-    **dict.fromkeys(_SHARING.split(), Kernel(shares_grid=True)),
-    "LOGISTIC": Kernel(output_grid=_PROBABILITY),
-    "SOFTMAX": Kernel(output_grid=_PROBABILITY),
-    "LOG_SOFTMAX": Kernel(output_grid=Quantization.of(16 / 256, 127)),
-    "TANH": Kernel(output_grid=_UNIT),
-    "L2_NORMALIZATION": Kernel(output_grid=_UNIT),
+    **dict.fromkeys((*COPYING, *SPLITS, *_ALSO_COPYING.split()), Kernel(shares_qparams=True, copies=True)),
+    **dict.fromkeys(_SHARING.split(), Kernel(shares_qparams=True)),
+    "LOGISTIC": Kernel(output_qparams=_PROBABILITY),
+    "SOFTMAX": Kernel(output_qparams=_PROBABILITY),
+    "LOG_SOFTMAX": Kernel(output_qparams=Quantization.of(16 / 256, 127)),
+    "TANH": Kernel(output_qparams=_UNIT),
+    "L2_NORMALIZATION": Kernel(output_qparams=_UNIT),
 }
 
 # How fine a scale may be. Past these limits a kernel refuses the model, aborts, or silently overflows.
 _LEAST_SCALE = 1e-15  # A product of two scales must still be a normal float32.
-_LEAST_BOUNDED_SCALE = 2.0**-24  # The bound of a ReLU6, in steps, must fit in 32 bits.
+_LEAST_BOUNDED_SCALE = 2.0**-24  # The bound of a ReLU6, in LSB, must fit in 32 bits.
 _LEAST_LOGIT_SCALE = 2.0**-20  # The softmax kernel aborts unless beta times the scale is above 2**-26.
 _LEAST_LOG_SOFTMAX_SCALE = 1 / 16  # On finer inputs, TFLite 2.5 gives wrong values that change from run to run.
 _BOUNDED = ("RELU6", "RELU_N1_TO_1")
 _RESCALING_ONE_INPUT = ("ABS", "HARD_SWISH", "LEAKY_RELU", "MEAN", "PRELU", "RELU", *_BOUNDED, "SUM")
-_MOST_GAIN = 120  # From input steps to output steps. The hard-swish kernel allows under 128, XNNPACK's sums 256.
+_MOST_GAIN = 120  # Input scale over output scale. Hard-swish allows under 128, and XNNPACK's sums 256.
 
 
 def kernel_of(op: Operator) -> Kernel:
@@ -119,17 +119,19 @@ def _obstacle_in_layer(op: Operator) -> str | None:
     return None
 
 
-def constant_grid(tensor: Tensor) -> Quantization:
-    """The grid of a constant operand that is no layer's weights."""
+def constant_qparams(tensor: Tensor) -> Quantization:
+    """The qparams of a constant operand other than a layer's weights."""
     if tensor.quantization and not tensor.quantization.per_channel:
         return tensor.quantization
     finite = tensor.values[np.isfinite(tensor.values)]
-    grid = Quantization.covering(finite.min(initial=0), finite.max(initial=0))
-    return Quantization.of(max(grid.scale, _LEAST_SCALE) if finite.any() else _LEAST_SCALE, grid.zero_point)
+    quantization = Quantization.covering(finite.min(initial=0), finite.max(initial=0))
+    return Quantization.of(
+        max(quantization.scale, _LEAST_SCALE) if finite.any() else _LEAST_SCALE, quantization.zero_point
+    )
 
 
-def least_scales(op: Operator, grids: Mapping[Tensor, Quantization]) -> Iterator[tuple[Tensor, float]]:
-    """Tensors of `op`, each with a scale that it must not fall below, given the grids of the inputs."""
+def least_scales(op: Operator, qparams: Mapping[Tensor, Quantization]) -> Iterator[tuple[Tensor, float]]:
+    """Tensors of `op`, each with a scale that it must not fall below, given the qparams of the inputs."""
     for tensor in (*real_inputs(op), *real_outputs(op)):
         yield tensor, _LEAST_SCALE
     if op.kind == "SOFTMAX":
@@ -139,17 +141,17 @@ def least_scales(op: Operator, grids: Mapping[Tensor, Quantization]) -> Iterator
     if op.kind in _BOUNDED or op.activation in _BOUNDED:
         yield op.output, _LEAST_BOUNDED_SCALE
     if real_inputs(op) and real_outputs(op) and op.kind not in STATEFUL:
-        yield op.output, _least_output_scale(op, grids)
+        yield op.output, _least_output_scale(op, qparams)
 
 
-def _least_output_scale(op: Operator, grids: Mapping[Tensor, Quantization]) -> float:
+def _least_output_scale(op: Operator, qparams: Mapping[Tensor, Quantization]) -> float:
     def scale(tensor: Tensor) -> float:
-        return (constant_grid(tensor) if tensor.is_constant else grids[tensor]).scale
+        return (constant_qparams(tensor) if tensor.is_constant else qparams[tensor]).scale
 
     if op.kind in WEIGHTED:
         weights = op.input(1)
-        step = max(weights.values.max(), -weights.values.min()) / 127 if weights.is_constant else scale(weights)
-        return scale(op.data_input) * float(step) / _MOST_GAIN
+        weight_scale = max(weights.values.max(), -weights.values.min()) / 127 if weights.is_constant else scale(weights)
+        return scale(op.data_input) * float(weight_scale) / _MOST_GAIN
     scales = [scale(tensor) for tensor in real_inputs(op)]
     if op.kind in ("ADD", "SUB"):
         return max(scales) / _MOST_GAIN

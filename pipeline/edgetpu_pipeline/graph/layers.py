@@ -162,7 +162,7 @@ def has_weights(op: Operator) -> bool:
 
 
 def can_rescale(op: Operator) -> bool:
-    """Weights that are on a grid, even one learned in training, must stay on it."""
+    """Weights that have qparams, even ones learned in training, must keep them."""
     return has_weights(op) and op.input(1).quantization is None
 
 
@@ -177,18 +177,18 @@ def with_values(op: Operator, weights: np.ndarray, bias: np.ndarray) -> Operator
 
 
 def holding(weights: Tensor, values: np.ndarray) -> Tensor:
-    """Other real values, in any shape, on the grid of `weights`. Values that were on it lose nothing."""
+    """Other real values, in any shape, with the qparams of `weights`. Values taken from `weights` stay exact."""
     return weights.but(shape=values.shape, data=np.ascontiguousarray(weights.stored(values)))
 
 
 def take(constant: Tensor, indices: Sequence[int] | np.ndarray, axis: int) -> Tensor:
     """Some of a constant's slices, each with its own scale if it has one."""
     assert constant.data is not None
-    data, grid = constant.data.take(indices, axis), constant.quantization
-    if grid and grid.per_channel and (grid.axis == axis or constant.rank == 1):
-        scales, zero_points = (tuple(np.take(values, indices)) for values in (grid.scales, grid.zero_points))
-        grid = Quantization(scales, zero_points, grid.axis)
-    return constant.but(shape=data.shape, data=data, quantization=grid)
+    data, qparams = constant.data.take(indices, axis), constant.quantization
+    if qparams and qparams.per_channel and (qparams.axis == axis or constant.rank == 1):
+        scales, zero_points = (tuple(np.take(values, indices)) for values in (qparams.scales, qparams.zero_points))
+        qparams = Quantization(scales, zero_points, qparams.axis)
+    return constant.but(shape=data.shape, data=data, quantization=qparams)
 
 
 def take_outputs(op: Operator, channels: Sequence[int] | np.ndarray) -> Operator:
@@ -199,8 +199,8 @@ def take_outputs(op: Operator, channels: Sequence[int] | np.ndarray) -> Operator
 
 def rearranged(weights: Tensor, data: np.ndarray, channel_axis: int) -> Tensor:
     """The same stored weights in another arrangement, whose output channels are on `channel_axis`."""
-    grid = weights.quantization and replace(weights.quantization, axis=channel_axis)
-    return weights.but(shape=data.shape, data=np.ascontiguousarray(data), quantization=grid)
+    qparams = weights.quantization and replace(weights.quantization, axis=channel_axis)
+    return weights.but(shape=data.shape, data=np.ascontiguousarray(data), quantization=qparams)
 
 
 def settings(conv: Operator) -> dict[str, Any]:

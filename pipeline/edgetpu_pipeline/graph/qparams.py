@@ -36,13 +36,13 @@ def retyped(tensor: Tensor, dtype: str) -> Tensor:
     shift = _LOWEST[dtype] - _LOWEST[tensor.dtype]
     if not shift:
         return tensor
-    grid = Quantization.of(tensor.quantization.scale, tensor.quantization.zero_point + shift)
+    qparams = Quantization.of(tensor.quantization.scale, tensor.quantization.zero_point + shift)
     data = None if tensor.data is None else (tensor.data.astype("int16") + shift).astype(dtype)
-    return tensor.but(dtype=dtype, quantization=grid, data=data)
+    return tensor.but(dtype=dtype, quantization=qparams, data=data)
 
 
 def hidden_relu(low: float, high: float) -> str | None:
-    """The activation whose work a grid from `low` to `high` does, so that a converter may have dropped it."""
+    """The ReLU that a converter may have dropped, because an output range of `low` to `high` clamps as it does."""
     return None if low else "RELU6" if abs(high - 6) < 0.002 else "RELU"
 
 
@@ -71,7 +71,7 @@ def qparams_covering(like: Tensor, low: float, high: float) -> Quantization | No
 
 def qparams_of_unary(kind: str, x: Tensor) -> Quantization | None:
     """The qparams for the result of an operator on `x`: those that its kernel dictates, or else ones that hold it."""
-    if kind in KERNELS and (fixed := KERNELS[kind].output_grid):
+    if kind in KERNELS and (fixed := KERNELS[kind].output_qparams):
         return Quantization.of(fixed.scale, fixed.zero_point + np.iinfo(x.dtype).min - _LOWEST["int8"])
     if kind == "RSQRT" and x.quantization:
         return qparams_covering(x, 0, max(span(x)[0], x.quantization.scale) ** -0.5)
@@ -88,10 +88,10 @@ def quantized_weights(real: Tensor, x: Tensor, axis: int | None) -> Tensor:
     """Symmetric weights in the type of `x`. The old uint8 kernels know one scale only."""
     values = real.values
     if x.dtype == "uint8" or axis is None:
-        grid = Quantization.of(_weight_scale(values), 128 if x.dtype == "uint8" else 0)
+        qparams = Quantization.of(_weight_scale(values), 128 if x.dtype == "uint8" else 0)
     else:
-        grid = Quantization.symmetric(map(_weight_scale, np.moveaxis(values, axis, 0)), axis)
-    return Tensor.quantized(real.name, values, grid, x.dtype)
+        qparams = Quantization.symmetric(map(_weight_scale, np.moveaxis(values, axis, 0)), axis)
+    return Tensor.quantized(real.name, values, qparams, x.dtype)
 
 
 def product_scales(x: Tensor, weights: Tensor) -> np.ndarray:

@@ -32,7 +32,7 @@ class Quantization:
 
     @classmethod
     def covering(cls, low: float, high: float, dtype: str = "int8") -> "Quantization":
-        """The grid that spans `low` to `high`, widened to hold zero exactly."""
+        """The qparams that span `low` to `high`, widened to hold zero exactly."""
         limits = np.iinfo(dtype)
         low, high = min(float(low), 0.0), max(float(high), 0.0)
         scale = (high - low) / (limits.max - limits.min) or 1.0

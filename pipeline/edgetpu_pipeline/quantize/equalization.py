@@ -15,11 +15,11 @@ from collections.abc import Collection
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
+from edgetpu_pipeline.graph.kernels import kernel_of
 from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.channels import PINNED, channel_ties
-from edgetpu_pipeline.quantize.kernels import kernel_of
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
-from edgetpu_pipeline.quantize.qparams import assign_grids, span
+from edgetpu_pipeline.quantize.qparams import assign_qparams, span
 from edgetpu_pipeline.quantize.ranges import Peaks
 
 Factors = dict[Tensor, np.ndarray]
@@ -77,10 +77,10 @@ def _is_capped(op: Operator | None) -> bool:
 
 def _headrooms(graph: Graph, observed: Observations, clipping_weight: float) -> Factors:
     """How far each channel could be scaled up, in each tensor that has qparams of its own."""
-    qparams = assign_grids(graph, {tensor: seen.range for tensor, seen in observed.items()})
+    qparams = assign_qparams(graph, {tensor: seen.range for tensor, seen in observed.items()})
     headrooms = {}
     for op in graph.operators:
-        if op.output in observed and (not kernel_of(op).shares_grid or op.activation != "NONE"):
+        if op.output in observed and (not kernel_of(op).shares_qparams or op.activation != "NONE"):
             low, high = span(qparams[op.output])
             if _is_capped(op):
                 low, high = 0, min(high, 6)

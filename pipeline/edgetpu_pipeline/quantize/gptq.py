@@ -18,10 +18,11 @@ from threadpoolctl import threadpool_limits
 from edgetpu_pipeline.data.parallel import Arrays, run_all
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.layers import Layer, layer_of, layers_of
+from edgetpu_pipeline.graph.qparams import MAX_WEIGHT
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Range
-from edgetpu_pipeline.quantize.qparams import Grids, span
-from edgetpu_pipeline.quantize.weights import MOST_STEPS, IntegerWeights, nearest_weights, weight_scales
+from edgetpu_pipeline.quantize.qparams import QParams, span
+from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights, weight_scales
 from edgetpu_pipeline.support import progress
 
 _Held = dict[Tensor, Sequence[np.ndarray]]
@@ -51,7 +52,9 @@ class Budget:
     patch_values: int
 
 
-def fit_layers(graph: Graph, qparams: Grids, feeds: Sequence[Arrays], budget: Budget) -> dict[Operator, IntegerWeights]:
+def fit_layers(
+    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget
+) -> dict[Operator, IntegerWeights]:
     if not (layers := layers_of(graph)):
         return {}
     # On small matrices, BLAS's threads spend more time waiting for each other than they save.
@@ -61,7 +64,7 @@ def fit_layers(graph: Graph, qparams: Grids, feeds: Sequence[Arrays], budget: Bu
 
 
 def _fit_in_turn(
-    graph: Graph, qparams: Grids, feeds: Sequence[Arrays], budget: Budget
+    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget
 ) -> dict[Operator, IntegerWeights]:
     segments = list(_segments(graph))
     peak = max(sum(tensor.size for tensor in (*alive, *segment.outputs)) for segment, alive in segments)
@@ -100,7 +103,7 @@ def _advance(held: _Held, segment: Graph, runnable: Graph, count: int) -> None:
 
 
 def _fit(
-    layer: Layer, exact: Sequence[np.ndarray], rounded: Sequence[np.ndarray], qparams: Grids, budget: Budget
+    layer: Layer, exact: Sequence[np.ndarray], rounded: Sequence[np.ndarray], qparams: QParams, budget: Budget
 ) -> IntegerWeights:
     if layer.is_settled:
         return nearest_weights(layer, qparams)
@@ -193,7 +196,7 @@ class _Covariances:
     error_covariance: np.ndarray
 
 
-def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, qparams: Grids) -> IntegerWeights:
+def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, qparams: QParams) -> IntegerWeights:
     weights, count = blocks.of_matrix(layer.matrix), patches.exact.shape[1]
     halves = _halves(patches, centred=layer.takes_bias)
     moved = weights
@@ -285,7 +288,7 @@ def round_gptq(in_lsb: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         wanted = exact[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
         for index in range(stop - 1, start - 1, -1):
             owed = feedback[:, index, None, index + 1 : stop] @ errors[:, index + 1 : stop]
-            rounded = np.rint(wanted[:, index - start] + owed[:, 0]).clip(-MOST_STEPS, MOST_STEPS)
+            rounded = np.rint(wanted[:, index - start] + owed[:, 0]).clip(-MAX_WEIGHT)
             errors[:, index] = exact[:, index] - rounded
     result = np.empty(exact.shape, np.int8)
     result[problems, order] = np.rint(exact - errors)

@@ -10,7 +10,7 @@ import numpy as np
 from edgetpu_pipeline.data.parallel import Arrays, map_runs
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.quantize.kernels import activations
+from edgetpu_pipeline.graph.kernels import activations
 from edgetpu_pipeline.support import progress
 
 Range = tuple[float, float]

@@ -11,16 +11,16 @@ from edgetpu_pipeline.graph.kinds import CLAMPS, WEIGHTED
 from edgetpu_pipeline.graph.layers import layer_of
 from edgetpu_pipeline.quantize.observers import Range
 
-Grids = Mapping[Tensor, Quantization]
+QParams = Mapping[Tensor, Quantization]
 
-# A tensor that other layers read too keeps a grid of its own, and is requantized, if sharing would widen it more.
+# A tensor that other layers read too keeps its own qparams, and is requantized, if sharing would widen it more.
 _MOST_WIDENING = 2.0
 _MOST_ROUNDS = 3
 
 
 @dataclass(eq=False)
 class _Group:
-    """Tensors with one grid. `fixed` is dictated by a kernel, by training or by the input's pixels."""
+    """Tensors that share their qparams. `fixed` is dictated by a kernel, by training or by the input's pixels."""
 
     low: float
     high: float
@@ -29,7 +29,7 @@ class _Group:
     symmetric: bool = False
 
     @property
-    def grid(self) -> Quantization:
+    def quantization(self) -> Quantization:
         if self.fixed:
             return self.fixed
         if self.symmetric or self.low == self.high:
@@ -37,35 +37,37 @@ class _Group:
             return Quantization.of(max(-self.low, self.high) / 127)
         return Quantization.covering(self.low, self.high)
 
-    def fits_in(self, grid: Quantization) -> bool:
-        low, high = span(grid)
-        return low - 1.5 * grid.scale <= self.low and self.high <= high + 1.5 * grid.scale
+    def fits_in(self, quantization: Quantization) -> bool:
+        low, high = span(quantization)
+        return low - 1.5 * quantization.scale <= self.low and self.high <= high + 1.5 * quantization.scale
 
 
-def span(grid: Quantization) -> Range:
-    """The lowest and highest real value of an int8 grid."""
-    return (-128 - grid.zero_point) * grid.scale, (127 - grid.zero_point) * grid.scale
+def span(quantization: Quantization) -> Range:
+    """The lowest and highest real value that int8 holds with these qparams."""
+    return (-128 - quantization.zero_point) * quantization.scale, (127 - quantization.zero_point) * quantization.scale
 
 
-def assign_grids(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
+def assign_qparams(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
     groups = _grouped(graph, ranges)
-    grids: dict[Tensor, Quantization] = {}
+    qparams: dict[Tensor, Quantization] = {}
     for group in dict.fromkeys(groups.values()):
-        grids.update(dict.fromkeys(group.members, group.grid))
-    # Widening a shared grid can bear on an operator that was already passed, hence more than one round.
+        qparams.update(dict.fromkeys(group.members, group.quantization))
+    # Widening a shared range can affect an operator that was already passed, hence more than one round.
     for _ in range(_MOST_ROUNDS):
-        if not _widen_to_limits(graph, groups, grids):
+        if not _widen_to_limits(graph, groups, qparams):
             break
-    return {tensor: grid if grid.scale else Quantization.of(1.0) for tensor, grid in grids.items()}
+    return {
+        tensor: quantization if quantization.scale else Quantization.of(1.0) for tensor, quantization in qparams.items()
+    }
 
 
-def _widen_to_limits(graph: Graph, groups: Mapping[Tensor, _Group], grids: dict[Tensor, Quantization]) -> bool:
-    """Coarsen the grids that are too fine for a kernel, and say whether there were any."""
+def _widen_to_limits(graph: Graph, groups: Mapping[Tensor, _Group], qparams: dict[Tensor, Quantization]) -> bool:
+    """Coarsen the scales that are too fine for a kernel, and say whether there were any."""
     widened = False
     for op in graph.operators:
-        for tensor, least in least_scales(op, grids):
-            if (group := groups.get(tensor)) and not group.fixed and grids[tensor].scale < np.float32(least):
-                grids.update(dict.fromkeys(group.members, Quantization.of(least, grids[tensor].zero_point)))
+        for tensor, least in least_scales(op, qparams):
+            if (group := groups.get(tensor)) and not group.fixed and qparams[tensor].scale < np.float32(least):
+                qparams.update(dict.fromkeys(group.members, Quantization.of(least, qparams[tensor].zero_point)))
                 widened = True
     return widened
 
@@ -75,7 +77,7 @@ def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Grou
     for tensor in activations(graph):
         low, high = ranges.get(tensor, (0.0, 0.0))
         op = graph.producer(tensor)
-        fixed = (kernel_of(op).output_grid if op else None) or tensor.quantization
+        fixed = (kernel_of(op).output_qparams if op else None) or tensor.quantization
         if op and "RELU6" in (op.kind, op.activation):
             high = min(high, 6.0)
         groups[tensor] = _Group(min(low, 0.0), max(high, 0.0), fixed, [tensor])
@@ -90,7 +92,7 @@ def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Grou
 
 
 def _sharing(graph: Graph, op: Operator, groups: Mapping[Tensor, _Group]) -> list[Tensor]:
-    """The tensors of `op` that should have the grid of its first output."""
+    """The tensors of `op` that should have the qparams of its first output."""
     inputs = real_inputs(op)
     if not inputs or not real_outputs(op):
         return []
@@ -98,7 +100,7 @@ def _sharing(graph: Graph, op: Operator, groups: Mapping[Tensor, _Group]) -> lis
     if op.kind in CLAMPS or ((layer := layer_of(op)) and layer.only_copies):
         # Equal ranges are joined so that the values are not rounded twice.
         return [tensor for tensor in computed if _are_alike(groups[tensor], output)]
-    if not kernel_of(op).shares_grid:
+    if not kernel_of(op).shares_qparams:
         return []
     if len(inputs) > 1:
         computed = [tensor for tensor in computed if _gains_by_sharing(graph, groups[tensor], output, op)]

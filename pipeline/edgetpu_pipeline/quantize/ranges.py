@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.quantize.kernels import kernel_of, real_outputs
+from edgetpu_pipeline.graph.kernels import kernel_of, real_outputs
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations, Range
 
 EVERYTHING = (-math.inf, math.inf)
@@ -115,7 +115,7 @@ class _LiveRangeAnalysis:
             operands = [curves.get(operand, _scalar(operand)) for operand in op.operands]
             if all(operand is not None for operand in operands):
                 curve = _POINTWISE[op.activation](_POINTWISE[op.kind](*operands))
-                qparams = kernel_of(op).output_grid if self._in_int8 else None
+                qparams = kernel_of(op).output_qparams if self._in_int8 else None
                 curves[op.output] = qparams.dequantize(qparams.quantize(curve, "int8")) if qparams else curve
                 inside.add(op)
                 pending.extend(self._graph.consumers(op.output))
@@ -203,7 +203,7 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     found, pending = set(), list(graph.outputs)
     while pending:
         found.add(tensor := pending.pop())
-        if (op := graph.producer(tensor)) and (kernel_of(op).shares_grid or op.kind in _DECIDING):
+        if (op := graph.producer(tensor)) and (kernel_of(op).shares_qparams or op.kind in _DECIDING):
             pending.extend(source for source in op.computed_inputs if source not in found)
     return found
 

@@ -23,7 +23,7 @@ from edgetpu_pipeline.quantize.equalization import equalize
 from edgetpu_pipeline.quantize.gptq import Budget, fit_layers
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
-from edgetpu_pipeline.quantize.qparams import Grids, assign_grids
+from edgetpu_pipeline.quantize.qparams import QParams, assign_qparams
 from edgetpu_pipeline.quantize.ranges import (
     EVERYTHING,
     clip_saturated,
@@ -89,7 +89,7 @@ class Candidates:
         graph, observed = self._prepared(
             methods.clip_saturated, methods.equalization, methods.clipping_weight, methods.use_spares
         )
-        qparams = assign_grids(graph, _ranges(graph, observed, methods))
+        qparams = assign_qparams(graph, _ranges(graph, observed, methods))
         if methods.gptq:
             weights = fit_layers(graph, qparams, self._feeds, methods.gptq)
         else:
@@ -120,7 +120,7 @@ def _ranges(graph: Graph, observed: Observations, methods: Methods) -> dict[Tens
 
 
 def _rounded_weights(
-    graph: Graph, observed: Observations, qparams: Grids, corrected: bool
+    graph: Graph, observed: Observations, qparams: QParams, corrected: bool
 ) -> dict[Operator, IntegerWeights]:
     weights = {}
     for layer in layers_of(graph):

@@ -88,7 +88,7 @@ def affine(op: Operator | None) -> Affine | None:
 
 
 def lower_bound(x: Tensor, graph: Draft, depth: int = 8) -> float:
-    """A value that `x` never falls below, from its grid and from the last few operators that made it."""
+    """A value that `x` never falls below, from its qparams and from the last few operators that made it."""
     bound, op = span(x)[0], graph.producer(x)
     if op is None or not depth:
         return bound

@@ -22,7 +22,7 @@ class Edit(Builder):
     """New operators, in place of the matched one and of any other whose result they write.
 
     A rule works in real values, for float and quantized graphs alike. In a quantized graph, constants are quantized,
-    and each new tensor gets a grid that holds all that its operands can produce.
+    and each new tensor gets qparams that hold all that its operands can produce.
     """
 
     def __init__(self, matched: Operator) -> None:
@@ -47,7 +47,7 @@ class Edit(Builder):
         return self
 
     def like(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-        """A new tensor with the type and the grid, or the learned range, of another."""
+        """A new tensor with the type and the qparams, or the learned range, of another."""
         return Tensor(self.name("value"), tensor.shape if shape is None else tuple(shape), *_type_of(tensor))
 
     def spanning(self, tensor: Tensor, low: float, high: float, shape: Sequence[int] | None = None) -> Tensor:
@@ -93,7 +93,7 @@ class Edit(Builder):
         return self.unary("QUANTIZE", x, self.like(other, x.shape))
 
     def copy(self, x: Tensor, out: Tensor) -> Self:
-        """Make `out` the values of `x`, whatever their shapes and grids."""
+        """Make `out` the values of `x`, whatever their shapes and qparams."""
         return self.forward(out, self.shaped(self.with_qparams_of(x, out), out.shape))
 
     def unary(self, kind: str, x: Tensor, out: Tensor | None = None, **options: Any) -> Tensor:

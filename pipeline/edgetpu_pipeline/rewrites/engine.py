@@ -24,7 +24,7 @@ _MOST_EDITS = 200_000
 class Rewrite:
     """`rule` sees each operator of one of `kinds` (any, if there are none), and returns its edit or None.
 
-    A rewrite `for_unmapped` leaves alone what maps, and restates an unknown form only as one that is proven.
+    A rewrite `for_unmapped` leaves alone what maps, and replaces an unknown form only with one that is proven.
     """
 
     name: str

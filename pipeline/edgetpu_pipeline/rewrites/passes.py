@@ -164,7 +164,7 @@ def simplify(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -
 
 
 def legalize(graph: Graph, target: Target, feeds: Feeds = ()) -> Rewritten:
-    """Restate what does not map. `feeds` are a few samples in real values, to measure the approximate rewrites."""
+    """Rewrite what does not map. `feeds` are a few samples in real values, to measure the approximate rewrites."""
     return run(Draft(graph, target, feeds), (*CLEAN_UPS, *LEGALIZATIONS))
 
 
@@ -179,7 +179,7 @@ def legalizable(graph: Graph, target: Target) -> frozenset[Operator]:
 
 
 def without_refused_kinds(graph: Graph, log: CompilerLog) -> Graph | None:
-    """Restate each operator of a kind that the compiler refused. Its log does not say which of them it was."""
+    """Legalize each operator of a kind that the compiler refused. Its log does not say which of them it was."""
     kinds = log.refused_kinds
     return _after_refusal(graph, lambda op: op.kind in kinds, (*CLEAN_UPS, *LEGALIZATIONS))
 

@@ -18,7 +18,7 @@ _LAYERS = _PRODUCTS | {
 
 
 def trailing_operators(graph: Graph) -> tuple[Operator, ...]:
-    """Those that no layer depends on, in order. A graph without layers has no end to speak of."""
+    """The operators that no layer depends on, in order. A graph without layers has none."""
     layers = [op for op in graph.operators if is_layer(op, graph)]
     leading = graph.upstream(tensor for op in layers for tensor in op.outputs)
     return tuple(op for op in graph.operators if op not in leading) if layers else ()

@@ -15,7 +15,7 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError
 from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.invalidation import Stage
 from edgetpu_pipeline.records.base import Figure

@@ -1,4 +1,4 @@
-"""A clamp moves into the operator before it, which saves a tensor and spends all 256 levels on what survives.
+"""A clamp moves into the operator before it, which saves a tensor and keeps all 256 levels for the unclamped range.
 
     RELU6(CONV_2D(x))           ->   CONV_2D(x, activation RELU6)
     MINIMUM(RELU(ADD(a, b)), 6) ->   ADD(a, b, activation RELU6)

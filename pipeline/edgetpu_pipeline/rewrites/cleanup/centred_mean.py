@@ -2,7 +2,7 @@
 
     MEAN(SUB(x, MEAN(x)))  ->   0
 
-In float it is rounding noise, and a grid that is calibrated on such noise breaks the kernels that read it.
+In float it is rounding noise, and a scale that is calibrated on such noise breaks the kernels that read it.
 """
 
 import numpy as np

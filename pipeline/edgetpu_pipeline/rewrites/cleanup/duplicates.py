@@ -14,9 +14,9 @@ from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 def duplicates(op: Operator, graph: Draft) -> Edit | None:
     if op.output in graph.outputs or op.computed_inputs != op.inputs[:1]:
         return None
-    for twin in graph.consumers(op.input(0)):
-        if twin is not op and twin.kind == op.kind and _result(twin) == _result(op):
-            return Edit(op).forward(op.output, twin.output)
+    for other in graph.consumers(op.input(0)):
+        if other is not op and other.kind == op.kind and _result(other) == _result(op):
+            return Edit(op).forward(op.output, other.output)
     return None
 
 

@@ -4,7 +4,7 @@
     ADD(x, 0), MUL(x, 1)               ->   x
     RELU(x that is never negative)     ->   x
 
-Other rewrites count on this one, and do not check whether a pad or a slice of theirs is empty work.
+Other rewrites count on this one, and do not check whether a pad or a slice of theirs does nothing.
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor

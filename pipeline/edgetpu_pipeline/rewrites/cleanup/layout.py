@@ -14,7 +14,7 @@ from itertools import product
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.rewrites.axes import TO_NCHW, Order, inverse, moves_data, order_of, permute
 from edgetpu_pipeline.rewrites.cleanup.flatten import dense_readers
-from edgetpu_pipeline.rewrites.cleanup.relayout import orders_needed, restate
+from edgetpu_pipeline.rewrites.cleanup.relayout import orders_needed, relayout
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
 
@@ -70,7 +70,7 @@ class _Region:
         new = Edit(matched)
         moved = {tensor: self._moved(tensor, new) for tensor in self.orders}
         for op in sorted(self.operators, key=self.graph.places.__getitem__):
-            restate(op, self.orders[op.computed_inputs[0]], moved, new)
+            relayout(op, self.orders[op.computed_inputs[0]], moved, new)
         for tensor in self.orders:
             back = inverse(self.orders[tensor])
             for op, order in self._exits(tensor):

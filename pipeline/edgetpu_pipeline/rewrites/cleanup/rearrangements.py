@@ -60,8 +60,8 @@ def _runs(last: Operator, graph: Draft) -> Iterator[tuple[Tensor, list[Operator]
 
 def _only_moves(op: Operator) -> bool:
     moved = op.operands if op.kind in ("PACK", "CONCATENATION") else (op.data_input,)
-    grids = {tensor.quantization for tensor in (*moved, *op.outputs) if tensor.is_quantized}
-    return op.computed_inputs == moved and len(grids) <= 1 and op.activation == "NONE"
+    qparams = {tensor.quantization for tensor in (*moved, *op.outputs) if tensor.is_quantized}
+    return op.computed_inputs == moved and len(qparams) <= 1 and op.activation == "NONE"
 
 
 def _is_worth_tracing(source: Tensor, operators: Sequence[Operator]) -> bool:

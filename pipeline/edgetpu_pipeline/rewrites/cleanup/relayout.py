@@ -1,4 +1,4 @@
-"""Restates one operator for tensors whose axes are in another order."""
+"""Rewrites one operator for tensors whose axes are in another order."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -60,8 +60,8 @@ def _follows(op: Operator, order: Order) -> bool:
     if any(tensor.rank != rank for tensor in op.computed_inputs):
         return False
     if op.kind in (*ELEMENTWISE, "CONCATENATION"):
-        grids = [tensor.quantization for tensor in op.operands if tensor.quantization]
-        return op.output.rank == rank and not any(grid.per_channel for grid in grids)
+        qparams = [tensor.quantization for tensor in op.operands if tensor.quantization]
+        return op.output.rank == rank and not any(qparams.per_channel for qparams in qparams)
     if op.kind in ON_THE_LAST_AXIS:
         return order[-1] == rank - 1
     if op.kind in (*REDUCTIONS, *_PICKS) and (axes := reduced_axes(op)) is not None:
@@ -74,31 +74,31 @@ def _follows(op: Operator, order: Order) -> bool:
     return op.kind in (*_PER_AXIS, *_AXIS_POSITIONS) and op.computed_inputs == (op.data_input,)
 
 
-def restate(op: Operator, order: Order, moved: Mapping[Tensor, Tensor], new: Edit) -> None:
+def relayout(op: Operator, order: Order, moved: Mapping[Tensor, Tensor], new: Edit) -> None:
     """Add the operator that does the work of `op` on the `moved` tensors."""
     place = inverse(order)
-    twin = op.substitute(moved)
+    moved_op = op.substitute(moved)
     if op.kind in (*ELEMENTWISE, "CONCATENATION"):
-        twin = twin.substitute({t: _constant(t, order, op.kind, new) for t in op.operands if t.is_constant})
+        moved_op = moved_op.substitute({t: _constant(t, order, op.kind, new) for t in op.operands if t.is_constant})
     if op.kind == "RESHAPE":
-        new.add(twin.but(inputs=(twin.input(0), new.constant(twin.output.shape, "int32")), options={}))
+        new.add(moved_op.but(inputs=(moved_op.input(0), new.constant(moved_op.output.shape, "int32")), options={}))
     elif op.kind in SLICES:
         ranges = slice_ranges(op) or []
-        new.sliced(twin.input(0), [ranges[axis] for axis in order], twin.output)
+        new.sliced(moved_op.input(0), [ranges[axis] for axis in order], moved_op.output)
     elif op.kind in (*REDUCTIONS, *_PICKS):
         axes = sorted(place[axis] for axis in reduced_axes(op) or ())
-        twin = twin.with_input(1, new.constant(axes, "int32"))
+        moved_op = moved_op.with_input(1, new.constant(axes, "int32"))
         if op.output.rank == len(order):
-            new.add(twin)
+            new.add(moved_op)
         else:
-            kept = new.like(op.output, [size for axis, size in enumerate(twin.input(0).shape) if axis not in axes])
-            new.add(twin.but(outputs=(kept,))).copy(kept, op.output)
+            kept = new.like(op.output, [size for axis, size in enumerate(moved_op.input(0).shape) if axis not in axes])
+            new.add(moved_op.but(outputs=(kept,))).copy(kept, op.output)
     elif op.kind in _PER_AXIS:
-        new.add(twin.with_input(1, take(op.input(1), order, 0)))
+        new.add(moved_op.with_input(1, take(op.input(1), order, 0)))
     elif op.kind in _AXIS_POSITIONS:
-        new.add(twin.with_input(_AXIS_POSITIONS[op.kind], new.constant(place[axis_of(op) or 0], "int32")))
+        new.add(moved_op.with_input(_AXIS_POSITIONS[op.kind], new.constant(place[axis_of(op) or 0], "int32")))
     else:
-        new.add(twin.with_options(axis=place[op.options["axis"]]) if "axis" in op.options else twin)
+        new.add(moved_op.with_options(axis=place[op.options["axis"]]) if "axis" in op.options else moved_op)
 
 
 def _constant(tensor: Tensor, order: Order, kind: str, new: Edit) -> Tensor:

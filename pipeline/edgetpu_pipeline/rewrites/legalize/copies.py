@@ -3,7 +3,7 @@
     TILE(x, [1, 1, 3, 1])               ->   CONCATENATION(x, x, x, axis 2)
     RESIZE_BILINEAR(x of 1x1, 33x33)    ->   33 copies along the width, then 33 of those along the height
 
-An int8 TILE is newer than the compiler, and so large a bilinear step is refused.
+An int8 TILE is newer than the compiler, and a bilinear resize by so large a factor is refused.
 """
 
 from edgetpu_pipeline.graph import Operator, Tensor

@@ -30,8 +30,8 @@ def feature_maps(op: Operator, graph: Draft) -> Edit | None:
         return None
     views = {tensor: new.shaped(tensor, shapes[tensor]) for tensor in dict.fromkeys(op.operands)}
     result = new.like(op.output, shapes[op.output])
-    restated = op.substitute({**views, op.output: result})
-    return new.add(restated).copy(result, op.output) if graph.maps(restated) else None
+    legalized = op.substitute({**views, op.output: result})
+    return new.add(legalized).copy(result, op.output) if graph.maps(legalized) else None
 
 
 def _merged_shapes(op: Operator) -> dict[Tensor, tuple[int, ...]] | None:

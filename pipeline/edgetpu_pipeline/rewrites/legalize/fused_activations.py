@@ -2,7 +2,7 @@
 
     TRANSPOSE_CONV(x, activation RELU)  ->   RELU(TRANSPOSE_CONV(x))
 
-In a quantized graph the result's grid usually ends where the clamp does, and then the clamp is simply dropped.
+In a quantized graph the result's range usually ends where the clamp does, and then the clamp is simply dropped.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -2,7 +2,7 @@
 
     MEAN(x of 256x128), or a pool as large as x  ->   MEAN(AVERAGE_POOL_2D(x, 8x4, stride 8x4))
 
-A side that has no fitting divisor is padded with zeros, and the result is scaled up to make good for them.
+A side that has no fitting divisor is padded with zeros, and the result is scaled up to compensate.
 """
 
 from edgetpu_pipeline.graph import Operator

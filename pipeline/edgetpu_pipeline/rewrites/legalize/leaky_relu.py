@@ -21,7 +21,7 @@ def leaky_relu(op: Operator, graph: Draft) -> Edit | None:
         slopes = slopes.ravel()
     new = Edit(op)
     if slopes.max() <= 1:
-        # What lies outside the result's grid cannot be the maximum, so the product goes straight onto it.
+        # A product outside the result's range cannot be the maximum, so it can take the result's qparams.
         new.binary("MAXIMUM", x, new.binary("MUL", x, slopes, new.like(y) if y.is_quantized else None), y)
     else:
         below = new.binary("MUL", new.binary("MUL", x, -1.0, activation="RELU"), -slopes)

@@ -1,4 +1,4 @@
-"""A choice by a constant mask, such as attention's causal one, is arithmetic.
+"""A selection by a constant mask, such as attention's causal one, is arithmetic.
 
 SELECT(mask, a, b)                  ->   ADD(MUL(a, mask), MUL(b, 1 - mask))
 SOFTMAX(SELECT(mask, a, -1e9))      ->   SOFTMAX(ADD(a, -1e9 * (1 - mask)))

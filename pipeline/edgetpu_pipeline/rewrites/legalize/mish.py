@@ -2,7 +2,7 @@
 
     MUL(x, TANH(LOG(ADD(EXP(x), 1))))  ->   x * (1 - s * s),  with s = LOGISTIC(0.54 - 1.08 * x)
 
-Mish is x * (1 - s * s) / (1 + s * s) for s = LOGISTIC(-x). Moving the logistic makes good for the lost divisor.
+Mish is x * (1 - s * s) / (1 + s * s) for s = LOGISTIC(-x). Shifting the logistic makes up for the lost divisor.
 """
 
 import numpy as np

@@ -43,6 +43,6 @@ def _difference(op: Operator, graph: Draft, new: Edit) -> Tensor:
     for other in graph.consumers(op.input(0)):
         if other.kind == "SUB" and other.inputs == op.inputs and other.activation == "NONE":
             return other.output
-    # No difference counts beyond the root of the largest square.
+    # A difference beyond the square root of the output's range would saturate anyway.
     reach = math.sqrt(span(op.output)[1])
     return new.binary("SUB", op.input(0), op.input(1), new.spanning(op.output, -reach, reach))

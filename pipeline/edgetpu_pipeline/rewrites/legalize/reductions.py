@@ -31,8 +31,8 @@ def reductions(op: Operator, graph: Draft) -> Edit | None:
         shape = [1 if axis in step else size for axis, size in enumerate(x.shape)]
         reach = count if op.kind == "SUM" else 1
         low, high = span(x)
-        grid = y if step is steps[-1] else new.spanning(x, low * reach, high * reach)
-        x = new.shaped(_reduced(op.kind, x, step, grid, new), shape)
+        like = y if step is steps[-1] else new.spanning(x, low * reach, high * reach)
+        x = new.shaped(_reduced(op.kind, x, step, like, new), shape)
     return new.copy(x, y)
 
 
@@ -57,7 +57,7 @@ def _steps(axes: Sequence[int], rank: int) -> list[list[int]]:
     return steps
 
 
-def _reduced(kind: str, x: Tensor, axes: Sequence[int], grid: Tensor, new: Edit) -> Tensor:
+def _reduced(kind: str, x: Tensor, axes: Sequence[int], like: Tensor, new: Edit) -> Tensor:
     before, inner, after = math.prod(x.shape[: axes[0]]), permute(x.shape, axes), math.prod(x.shape[axes[-1] + 1 :])
     if axes[0] == x.rank - 1:
         x, reduced = new.shaped(x, as_feature_map(x.shape)), [3]
@@ -65,7 +65,7 @@ def _reduced(kind: str, x: Tensor, axes: Sequence[int], grid: Tensor, new: Edit)
         x, reduced = new.shaped(x, as_feature_map((*inner, after))), [1, 2]
     else:
         x, reduced = new.shaped(x, (1, before, math.prod(inner), after)), [2]
-    out = new.like(grid, [1 if axis in reduced else size for axis, size in enumerate(x.shape)])
+    out = new.like(like, [1 if axis in reduced else size for axis, size in enumerate(x.shape)])
     if reduced != [3] or kind not in ("MEAN", "SUM"):
         return new.reduce(kind, x, reduced, out=out)
     weights = np.full((1, 1, 1, x.shape[3]), 1 / x.shape[3] if kind == "MEAN" else 1.0)

@@ -2,7 +2,7 @@
 
     SQRT(x)  ->   MUL(x, RSQRT(ADD(x, a little)))
 
-The little keeps the reciprocal finite at zero. It is left out where x is sure to be positive.
+The small constant keeps the reciprocal finite at zero. It is left out where x is sure to be positive.
 """
 
 from edgetpu_pipeline.graph import Operator

@@ -36,5 +36,5 @@ def wide_lstm(op: Operator, graph: Draft) -> Edit | None:
 
 
 def _zero_bias(bias: Tensor, x: Tensor, weights: Tensor) -> Tensor:
-    grid = Quantization.symmetric(product_scales(x, weights)) if x.quantization and weights.quantization else None
-    return bias.but(data=np.zeros(bias.shape, bias.dtype), quantization=grid)
+    qparams = Quantization.symmetric(product_scales(x, weights)) if x.quantization and weights.quantization else None
+    return bias.but(data=np.zeros(bias.shape, bias.dtype), quantization=qparams)

@@ -1,1 +1,1 @@
-"""Puts integer operators in the place of float ones between DEQUANTIZE and QUANTIZE, on the same grids."""
+"""QDQ fusion: a float operator between DEQUANTIZE and QUANTIZE becomes an integer one with the same qparams."""

@@ -1,7 +1,7 @@
-"""A run of constant scales, shifts and clamps is one line, which is rounded once, as the source rounds it.
+"""A run of constant scales, shifts and clamps is one affine function, rounded once as in the source.
 
     QUANTIZE(MUL(RELU6(ADD(DEQUANTIZE(x), 3)), 1/6))  ->   DEPTHWISE_CONV_2D(x, 1x1 weights of 1/6, a bias of 1/2)
-    ADD(MUL(CONV_2D(x, weights on a grid), a), b)     ->   CONV_2D(x, the same steps, scales times a, bias plus b)
+    ADD(MUL(CONV_2D(x, weights with qparams), a), b)  ->   CONV_2D(x, the same integers, scales times a, bias plus b)
 
 The first is a hard sigmoid or a quantized batch norm. The second is a batch norm that was trained with fake
 quantization and never folded.
@@ -18,10 +18,10 @@ from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS, MAX_WEIGHT, Span
 from edgetpu_pipeline.rewrites.arithmetic import AFFINE, Affine, affine
 from edgetpu_pipeline.rewrites.axes import as_feature_map, inverse, order_of
 from edgetpu_pipeline.rewrites.cleanup.activations import clamp_of
-from edgetpu_pipeline.rewrites.cleanup.relayout import restate
+from edgetpu_pipeline.rewrites.cleanup.relayout import relayout
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 from edgetpu_pipeline.rewrites.qdq.clamps import CLAMPING
-from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
+from edgetpu_pipeline.rewrites.qdq.operands import quantized_source, rounded_by
 
 _SCALING = (*AFFINE, "DIV", "NEG")
 _UNBOUNDED = ACTIVATION_SPANS["NONE"]
@@ -48,16 +48,18 @@ class _Line:
         return _Line(inner.x, inner.scale * self.scale, inner.shift * self.scale + self.shift, bounds)
 
 
-@rewrite("integer-line", "Constant scales and shifts between two grids are one 8-bit operator.", ["QUANTIZE"])
+@rewrite(
+    "integer-line", "Constant scales and shifts between two quantized tensors are one 8-bit operator.", ["QUANTIZE"]
+)
 def integer_line(op: Operator, graph: Draft) -> Edit | None:
     last = rounded_by(op, graph, *_SCALING)
-    if not (last and (line := _line_ending_in(last, graph)) and steps_of(line.x, graph)):
+    if not (last and (line := _line_ending_in(last, graph)) and quantized_source(line.x, graph)):
         return None
     edit = Edit(last)
     if line.shift.any() or np.ptp(line.scale):
         scales = np.where(line.scale, np.abs(line.scale), 1) / MAX_WEIGHT
-        grid = Quantization.symmetric(scales, 3) if np.ptp(scales) else Quantization.of(scales[0])
-        weights = edit.constant(line.scale.reshape(1, 1, 1, -1), quantization=grid)
+        qparams = Quantization.symmetric(scales, 3) if np.ptp(scales) else Quantization.of(scales[0])
+        weights = edit.constant(line.scale.reshape(1, 1, 1, -1), quantization=qparams)
         y = edit.conv(edit.shaped(line.x, as_feature_map(line.x.shape)), weights, line.shift, depthwise=True)
     elif last.kind == "MUL" and line.x in last.operands:
         return None  # It is one operator already.
@@ -66,7 +68,7 @@ def integer_line(op: Operator, graph: Draft) -> Edit | None:
     return edit.add(op.with_input(0, edit.shaped(_clamped(y, line.bounds, edit), line.x.shape)))
 
 
-@rewrite("rescaled-layer", "A constant scale and shift fit into the grid of the weights before them.", _SCALING)
+@rewrite("rescaled-layer", "A constant scale and shift fold into the qparams of the weights before them.", _SCALING)
 def rescaled_layer(op: Operator, graph: Draft) -> Edit | None:
     if ((reader := graph.sole_consumer(op.output, *_SCALING)) and _step(reader)) or not op.output.is_float:
         return None
@@ -90,7 +92,7 @@ def line_before_transpose(op: Operator, graph: Draft) -> Edit | None:
         return None
     edit = Edit(op)
     y = edit.like(op.output, transpose.input(0).shape)
-    restate(op, inverse(order), {transpose.output: transpose.input(0), op.output: y}, edit)
+    relayout(op, inverse(order), {transpose.output: transpose.input(0), op.output: y}, edit)
     edit.transpose(y, order, op.output)
     return edit
 
@@ -128,18 +130,18 @@ def _clamped(x: Tensor, bounds: Span, edit: Edit) -> Tensor:
 
 
 def _scaled_weights(layer: Operator, factors: np.ndarray) -> Tensor:
-    """They keep their steps where a grid can say so. Otherwise they have none, and are rounded anew."""
+    """The weights keep their integers if new scales can express the factors. Otherwise they are rounded anew."""
     weights, axis = layer.input(1), layer.channel_axis
-    grid = weights.quantization
-    assert grid
+    qparams = weights.quantization
+    assert qparams
     if np.allclose(factors, 1, rtol=0, atol=_AS_GOOD_AS_ONE):
         return weights
     by_channel = factors.reshape([-1 if each == axis else 1 for each in range(weights.rank)])
     scaled = Tensor.constant(weights.name, (weights.values * by_channel).astype(np.float32))
-    scales = np.array(grid.scales) * np.where(factors, np.abs(factors), 1)
+    scales = np.array(qparams.scales) * np.where(factors, np.abs(factors), 1)
     if np.ptp(scales):
-        grid = Quantization.symmetric(scales, axis)
+        qparams = Quantization.symmetric(scales, axis)
     else:
-        grid = replace(grid, scales=(scales[0],), zero_points=grid.zero_points[:1])
-    kept = np.allclose(grid.dequantize(grid.quantize(scaled.values, "int8")), scaled.values, rtol=1e-4, atol=0)
-    return scaled.but(quantization=grid) if kept else scaled
+        qparams = replace(qparams, scales=(scales[0],), zero_points=qparams.zero_points[:1])
+    kept = np.allclose(qparams.dequantize(qparams.quantize(scaled.values, "int8")), scaled.values, rtol=1e-4, atol=0)
+    return scaled.but(quantization=qparams) if kept else scaled

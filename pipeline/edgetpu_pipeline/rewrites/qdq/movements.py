@@ -10,7 +10,7 @@ from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.graph.kinds import COPYING, SPLITS
 from edgetpu_pipeline.graph.qparams import is_8_bit, same_qparams, span
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
-from edgetpu_pipeline.rewrites.qdq.operands import rounded_by, steps_of
+from edgetpu_pipeline.rewrites.qdq.operands import quantized_source, rounded_by
 
 _MOVING = (*COPYING, "TILE")  # TILE has no int8 kernel in TFLite 2.5, but legalization replaces it.
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
@@ -19,13 +19,15 @@ _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 @rewrite("late-dequantize", "The operator can work on the integers.", [*_MOVING, *SPLITS, "PADV2", "RELU"])
 def late_dequantize(op: Operator, graph: Draft) -> Edit | None:
     if op.kind == "PADV2" and not graph.sole_consumer(op.output, "MAX_POOL_2D"):
-        return None  # Its border may lie beyond the grid, which only a max pool does not notice.
-    return _on_steps(op, graph)
+        return None  # Its border may lie outside the input's range, which only a max pool does not notice.
+    return _on_integers(op, graph)
 
 
-@rewrite("unrounded-average", "An average that the source does not round stays on its grid.", _AVERAGING, exact=False)
+@rewrite(
+    "unrounded-average", "An average that the source does not round keeps its input's qparams.", _AVERAGING, exact=False
+)
 def unrounded_average(op: Operator, graph: Draft) -> Edit | None:
-    return None if graph.sole_consumer(op.output, "QUANTIZE") else _on_steps(op, graph)
+    return None if graph.sole_consumer(op.output, "QUANTIZE") else _on_integers(op, graph)
 
 
 @rewrite("early-quantize", "The operator can work on the integers.", ["QUANTIZE"])
@@ -41,9 +43,9 @@ def early_quantize(op: Operator, graph: Draft) -> Edit | None:
 @rewrite("repeated-quantize", "One conversion does the work of two.", ["QUANTIZE"])
 def repeated_quantize(op: Operator, graph: Draft) -> Edit | None:
     x, y = op.input(0), op.output
-    for twin in graph.consumers(x) if y not in graph.outputs else ():
-        if twin is not op and twin.kind == "QUANTIZE" and same_qparams(twin.output, y):
-            return Edit(op).forward(y, twin.output)
+    for other in graph.consumers(x) if y not in graph.outputs else ():
+        if other is not op and other.kind == "QUANTIZE" and same_qparams(other.output, y):
+            return Edit(op).forward(y, other.output)
     before = graph.producer(x, "QUANTIZE")
     return Edit(op).add(op.with_input(0, before.input(0))) if before and _only_changes_type(before) else None
 
@@ -53,19 +55,19 @@ def _only_changes_type(quantize: Operator) -> bool:
     return is_8_bit(x) and is_8_bit(y) and span(x) == span(y)
 
 
-def _on_steps(op: Operator, graph: Draft) -> Edit | None:
+def _on_integers(op: Operator, graph: Draft) -> Edit | None:
     reals = [x for x in op.computed_inputs if x.is_float]
-    stored = {x: steps for x in reals if (steps := steps_of(x, graph))}
+    stored = {x: quantized for x in reals if (quantized := quantized_source(x, graph))}
     if not reals or any(x not in stored for x in reals) or op.activation != "NONE":
         return None
     first = stored[reals[0]]
     constants = [x for x in op.operands if x.is_constant and x.is_float]
-    if not all(same_qparams(steps, first) for steps in stored.values()) or (constants and op.kind != "PADV2"):
+    if not all(same_qparams(quantized, first) for quantized in stored.values()) or (constants and op.kind != "PADV2"):
         return None
     edit = Edit(op)
     stored |= {x: edit.with_qparams_of(x, first) for x in constants}
     results = {y: edit.like(first, y.shape) for y in op.outputs}
     edit.add(op.substitute(stored | results))
-    for y, steps in results.items():
-        edit.unary("DEQUANTIZE", steps, y)
+    for y, quantized in results.items():
+        edit.unary("DEQUANTIZE", quantized, y)
     return edit

@@ -6,7 +6,7 @@ from edgetpu_pipeline.rewrites.draft import Draft
 from edgetpu_pipeline.rewrites.edit import Edit
 
 
-def steps_of(x: Tensor, graph: Draft) -> Tensor | None:
+def quantized_source(x: Tensor, graph: Draft) -> Tensor | None:
     """The 8-bit activation that `x` is dequantized from."""
     op = graph.producer(x, "DEQUANTIZE")
     return op.input(0) if op and is_8_bit(op.input(0)) and op.computed_inputs else None
@@ -22,7 +22,7 @@ def rounded_by(quantize: Operator, graph: Draft, *kinds: str) -> Operator | None
 
 
 def stored_constant(constant: Tensor) -> Tensor:
-    """A float constant with a grid, as its int8 steps."""
+    """A float constant that has qparams, as an int8 constant."""
     assert constant.quantization
     return constant.but(dtype="int8", data=constant.quantization.quantize(constant.values, "int8"))
 

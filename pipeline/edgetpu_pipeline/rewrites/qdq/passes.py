@@ -1,4 +1,4 @@
-"""The order of the fusions."""
+"""The order of the QDQ fusions."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from edgetpu_pipeline.graph.kinds import TYPE_CHANGES, WEIGHTED
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Draft, Rewrite, Rewritten, run
 from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, simplify
-from edgetpu_pipeline.rewrites.qdq.clamps import clamp_on_steps, free_clamp
+from edgetpu_pipeline.rewrites.qdq.clamps import clamp_on_integers, free_clamp
 from edgetpu_pipeline.rewrites.qdq.layers import integer_layer, round_weights
 from edgetpu_pipeline.rewrites.qdq.lines import integer_line, line_before_transpose, rescaled_layer
 from edgetpu_pipeline.rewrites.qdq.movements import (
@@ -21,16 +21,16 @@ from edgetpu_pipeline.rewrites.qdq.movements import (
 from edgetpu_pipeline.rewrites.qdq.operators import integer_operator, plain_average, rescaling_average
 from edgetpu_pipeline.rewrites.repairs.passes import CONVERSIONS, TO_RUN
 
-# The conversions close in on the operators that compute, and the layers take theirs. None of this minds the layout.
+# Conversions move next to the operators that compute, and layers absorb theirs. This works in any layout.
 _IN_ANY_LAYOUT = (
     line_before_transpose,
     repeated_quantize,
     late_dequantize,
-    clamp_on_steps,
+    clamp_on_integers,
     early_quantize,
     integer_layer,
 )
-# What has no kernel of its own is restated in float first, for the other rules to take.
+# An operator with no 8-bit kernel is first rewritten in float, in a form that the other rules can fuse.
 _IN_NHWC = (rescaled_layer, rescaling_average, plain_average, integer_operator, integer_line, free_clamp)
 _ALL = (*_IN_ANY_LAYOUT, *_IN_NHWC, *CONVERSIONS, *TO_RUN, *CLEAN_UPS)
 
@@ -51,7 +51,7 @@ def fuse_qdq(graph: Graph, target: Target, channels_first: Sequence[int] = ()) -
     fusions = _IN_ANY_LAYOUT if any(map(computes_in_float, graph.operators)) else ()
     steps = [_run((*TO_RUN, *CONVERSIONS, *fusions), target, graph)]
     steps.append(simplified := simplify(steps[-1].graph, target, channels_first))
-    # What is exact goes as far as it can, before anything is rounded that the source does not round.
+    # The exact fusions run to the end before any that rounds a value which the source does not round.
     exact = partial(_run, _ALL, target)
     for step in (exact, partial(_run, (*_ALL, unrounded_average), target), round_weights, exact) if fusions else ():
         steps.append(step(steps[-1].graph))
@@ -70,7 +70,7 @@ def _run(rewrites: Sequence[Rewrite], target: Target, graph: Graph) -> Rewritten
 
 
 def _summarized(applied: Sequence[AppliedRewrite]) -> tuple[AppliedRewrite, ...]:
-    """One entry for each rewrite, however many steps it had a part in. To a user, the exact fusions are one thing."""
+    """One entry for each rewrite, however many runs it had a part in. To a user, the exact fusions are one thing."""
     fusions = {rewrite.name for rewrite in (*_IN_ANY_LAYOUT, *_IN_NHWC)}
     merged: dict[str, AppliedRewrite] = {}
     for each in applied:
@@ -81,12 +81,12 @@ def _summarized(applied: Sequence[AppliedRewrite]) -> tuple[AppliedRewrite, ...]
 
 
 def _with_runnable_float_layers(graph: Graph) -> Graph:
-    """A layer that stays in float needs a float bias, and the quantizer can keep only a symmetric grid."""
+    """A layer that stays in float needs a float bias, and the quantizer can keep only symmetric qparams."""
     replacements = {}
     for op in graph.operators:
         if op.kind in WEIGHTED and op.output.is_float:
             weights, bias = op.input(1), op.bias
-            lopsided = weights.is_float and weights.quantization and any(weights.quantization.zero_points)
-            unfit = [x for x in (weights if lopsided else None, bias) if x and x.is_constant]
+            asymmetric = weights.is_float and weights.quantization and any(weights.quantization.zero_points)
+            unfit = [x for x in (weights if asymmetric else None, bias) if x and x.is_constant]
             replacements[op] = [op.substitute({x: Tensor.constant(x.name, x.values) for x in unfit})]
     return graph.splice(replacements) if replacements else graph

@@ -63,5 +63,5 @@ def _coarsened(weights: Tensor, least_scales: np.ndarray) -> Tensor:
     scales = np.maximum(_scales(weights), least_scales if weights.quantization.per_channel else least_scales.max())
     if np.array_equal(scales, _scales(weights)):
         return weights
-    grid = replace(weights.quantization, scales=tuple(scales))
-    return Tensor.quantized(weights.name, weights.values, grid, weights.dtype)
+    qparams = replace(weights.quantization, scales=tuple(scales))
+    return Tensor.quantized(weights.name, weights.values, qparams, weights.dtype)

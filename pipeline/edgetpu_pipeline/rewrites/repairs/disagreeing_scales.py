@@ -14,8 +14,8 @@ from edgetpu_pipeline.graph.kernels import KERNELS
 from edgetpu_pipeline.graph.qparams import is_8_bit, qparams_of_unary, same_qparams
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 
-_SHARING = [kind for kind, kernel in KERNELS.items() if kernel.shares_grid]
-_DICTATING = [kind for kind, kernel in KERNELS.items() if kernel.output_grid]
+_SHARING = [kind for kind, kernel in KERNELS.items() if kernel.shares_qparams]
+_DICTATING = [kind for kind, kernel in KERNELS.items() if kernel.output_qparams]
 _RESCALING_IN_UINT8 = ("CONCATENATION", "SOFTMAX")  # Their uint8 kernels take any qparams.
 
 

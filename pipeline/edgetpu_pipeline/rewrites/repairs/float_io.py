@@ -28,7 +28,7 @@ def float_input(op: Operator, graph: Draft) -> Edit | None:
     if len(chain) > 1 and not graph.sole_consumer(chain[-1]):
         return None
     if op is not max(readers, key=lambda reader: _scale(reader.output)):
-        return None  # The widest grid serves all the readers.
+        return None  # The coarsest scale serves all the readers.
     edit = Edit(op)
     for tensor in chain:
         edit.substitute(tensor, tensor.but(dtype=op.output.dtype, quantization=op.output.quantization))

@@ -1,7 +1,7 @@
 """A converter leaves in float what it has no 8-bit kernel for, which cuts the graph even if only int8 was asked for.
 
-The island's ranges follow from the grids of its inputs. It is quantized on those, restated, and then compared with
-what it was, so no data is needed.
+The island's ranges follow from the qparams of its inputs. It is quantized on those ranges, legalized, and then
+compared with the float original, so no data is needed.
 
     before:  x -> DEQUANTIZE -> SQUARE -> QUANTIZE -> y
     after:   x, x -> MUL -> y
@@ -24,15 +24,15 @@ from edgetpu_pipeline.rewrites.versions import set_versions
 
 Probe = tuple[np.ndarray, ...]
 
-# Layers with weights are absent: their ranges do not follow from a grid, and take real samples.
+# Layers with weights are absent: their ranges do not follow from qparams, and need real samples.
 _KINDS = frozenset({*ELEMENTWISE, *REDUCTIONS, "RESHAPE", "TRANSPOSE", "SOFTMAX"}) - {"QUANTIZE", "DEQUANTIZE"}
 _PROBE_VALUES = 4096  # Enough to meet each of an input's 256 levels.
-_HARMLESS_STEPS = 1.0  # Errors are root mean squares, in steps of the island's output.
-_TOLERABLE_STEPS = 12.0
+_HARMLESS_LSB = 1.0  # Errors are root mean squares, in LSB of the island's output.
+_TOLERABLE_LSB = 12.0
 
 
 @rewrite(
-    "float-island", "Float operators in mid-graph cut it, so they are restated in 8 bits.", ["QUANTIZE"], exact=False
+    "float-island", "Float operators in mid-graph cut it, so they are quantized to 8 bits.", ["QUANTIZE"], exact=False
 )
 def float_island(op: Operator, graph: Draft) -> Edit | None:
     if not (op.input(0).is_float and is_8_bit(op.output) and (island := _island(op, graph))):
@@ -43,20 +43,20 @@ def float_island(op: Operator, graph: Draft) -> Edit | None:
         return None  # What other operators read too would be computed twice, so it is calibrated along with them.
     probes = _probes(island)
     try:
-        restated = legalize(_in_8_bits(island, probes), graph.target).graph
+        legalized = legalize(_in_8_bits(island, probes), graph.target).graph
         # Reshapes at its ends cancel later, with their neighbours'.
-        if any(each.kind != "RESHAPE" and graph.status(each) == "refused" for each in restated.operators):
+        if any(each.kind != "RESHAPE" and graph.status(each) == "refused" for each in legalized.operators):
             return None
-        error = _error_in_steps(island, restated, probes)
+        error = _error_in_lsb(island, legalized, probes)
     except (RuntimeError, ValueError):  # No 8-bit kernel takes some operator of it.
         return None
     # Samples give closer ranges, later. At the end of a model the island can also stay as it is, in the tail.
-    can_do_better = error > _HARMLESS_STEPS and (graph.feeds or op in trailing_operators(graph.frozen()))
-    if error > _TOLERABLE_STEPS or can_do_better:
+    can_do_better = error > _HARMLESS_LSB and (graph.feeds or op in trailing_operators(graph.frozen()))
+    if error > _TOLERABLE_LSB or can_do_better:
         return None
-    ends = dict(zip((*restated.inputs, *restated.outputs), (*island.inputs, op.output), strict=True))
-    edit = Edit(op).add(*restated.substitute(ends).operators)
-    if error > 2 * _HARMLESS_STEPS:
+    ends = dict(zip((*legalized.inputs, *legalized.outputs), (*island.inputs, op.output), strict=True))
+    edit = Edit(op).add(*legalized.substitute(ends).operators)
+    if error > 2 * _HARMLESS_LSB:
         edit.notices.append(_coarse(island, error))
     return edit
 
@@ -121,8 +121,8 @@ def _spans(island: Graph, tensors: Sequence[Tensor], probes: Sequence[Probe]) ->
     return [(float(each.min()), float(each.max())) for each in values]
 
 
-def _error_in_steps(island: Graph, restated: Graph, probes: Sequence[Probe]) -> float:
-    old, new = Interpreter(island, "builtin"), Interpreter(set_versions(restated), "builtin")
+def _error_in_lsb(island: Graph, legalized: Graph, probes: Sequence[Probe]) -> float:
+    old, new = Interpreter(island, "builtin"), Interpreter(set_versions(legalized), "builtin")
     return float(np.sqrt(np.mean([np.square(old(probe)[0].astype(np.float32) - new(probe)[0]) for probe in probes])))
 
 
@@ -130,6 +130,6 @@ def _coarse(island: Graph, error: float) -> Notice:
     op = island.operators[-2]
     return Notice(
         code="coarse-float-island",
-        message=f"{op.kind} in {op.origin} was float. In 8 bits it is about {error:.0f} steps off, on average.",
+        message=f"{op.kind} in {op.origin} was float. In 8 bits it is about {error:.0f} LSB off, on average.",
         remedy="Give --data, and it is calibrated on closer ranges.",
     )

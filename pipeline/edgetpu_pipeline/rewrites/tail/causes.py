@@ -103,7 +103,7 @@ def _mixing(joins: Sequence[Operator], graph: Graph, feeds: Feeds) -> Iterator[O
 
 
 def _widest_value(part: Tensor, graph: Graph) -> float:
-    """By the finest grid that the values have been on. It is infinite in a float graph."""
+    """The largest magnitude that the qparams of `part` and its sources allow. It is infinite in a float graph."""
     return min(max(map(abs, span(tensor))) for tensor in lineage(part, graph))
 
 

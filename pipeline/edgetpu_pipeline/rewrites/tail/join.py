@@ -49,10 +49,10 @@ def tail_notices(bound_tail: Graph) -> tuple[Notice, ...]:
     return (Notice(code="tail-needs-other-runtime", message=message, remedy=remedy),)
 
 
-def with_quantized_outputs(bound_tail: Graph, dtype: str, grids: Mapping[Tensor, Quantization]) -> Graph:
-    """For programs that cannot read floats: the outputs in `grids` become integers, under the same names."""
+def with_quantized_outputs(bound_tail: Graph, dtype: str, qparams: Mapping[Tensor, Quantization]) -> Graph:
+    """For programs that cannot read floats: the outputs in `qparams` become integers, under the same names."""
     builder = Builder()
-    quantized = {y: builder.unary("QUANTIZE", y, y.but(dtype=dtype, quantization=grid)) for y, grid in grids.items()}
+    quantized = {y: builder.unary("QUANTIZE", y, y.but(dtype=dtype, quantization=each)) for y, each in qparams.items()}
     outputs = tuple(quantized.get(y, y) for y in bound_tail.outputs)
     return bound_tail.but(outputs=outputs, operators=(*bound_tail.operators, *builder.operators)).with_unique_names()
 

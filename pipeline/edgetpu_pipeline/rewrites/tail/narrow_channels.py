@@ -18,7 +18,7 @@ from edgetpu_pipeline.rewrites.region import lineage
 
 _NARROW_RATIO = 24  # Such a channel has about ten levels at best.
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.
-_SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")  # To these, a step counts the same in every channel.
+_SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")  # To these, one LSB of error matters equally in every channel.
 
 
 def widen_narrow_channels(graph: Graph, trailing: Sequence[Operator], feeds: Feeds) -> tuple[Graph, list[Operator]]:
