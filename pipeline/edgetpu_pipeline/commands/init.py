@@ -1,10 +1,12 @@
 """Writes a commented recipe for a model, to start from."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import tomlkit
+from tomlkit.items import Item, Table
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe import RECIPE_FILE, Recipe
@@ -12,10 +14,12 @@ from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.state import Inputs
 from edgetpu_pipeline.support.files import write_atomically
-from edgetpu_pipeline.support.wording import shape_text
+from edgetpu_pipeline.support.wording import printable, shape_text
 
-# For each section, the keys worth knowing: an example, and what the key does.
-_GUIDE: dict[str, dict[str, tuple[Any, str]]] = {
+# The keys of a section that are worth knowing, each with an example and what it does.
+_Guide = dict[str, tuple[Any, str]]
+
+_GUIDE: dict[str, _Guide] = {
     "": {
         "model": ("model.keras", "Paths are relative to this file."),
         "task": (Task.CLASSIFICATION, "Or segmentation, detection, regression, other. Inferred if left out."),
@@ -45,41 +49,59 @@ _GUIDE: dict[str, dict[str, tuple[Any, str]]] = {
 
 
 def write_initial_recipe(recipe: Recipe, place: Path | None) -> Path:
-    """What `recipe` states is written as keys, and the rest as comments. `place` is a folder or a .toml file."""
+    """Write what `recipe` states as keys, and the rest as comments. `place` is a folder or a .toml file."""
     place = (place or Path("models", recipe.name)).absolute()
     file = place if place.suffix == ".toml" else place / RECIPE_FILE
     if file.exists():
         raise InputError(f"{file} exists already.", "Edit it, or give another place as --out.")
     with open_inputs(recipe) as inputs:
-        write_atomically(file, "\n".join((*_introduction(inputs), *_sections(inputs.recipe, file.parent))) + "\n")
+        write_atomically(file, tomlkit.dumps(_document(inputs, file.parent)))
     return file
+
+
+def _document(inputs: Inputs, folder: Path) -> tomlkit.TOMLDocument:
+    document = tomlkit.document()
+    for line in _introduction(inputs):
+        document.add(tomlkit.comment(line))
+    document.add(tomlkit.nl())
+    stated = inputs.recipe.model_dump(exclude_defaults=True, exclude={"name"})
+    _fill(document, {key: stated[key] for key in _GUIDE[""] if key in stated}, _GUIDE[""], folder)
+    for section, guide in _GUIDE.items():
+        if section and (guide or stated.get(section)):
+            _fill(table := tomlkit.table(), stated.get(section, {}), guide, folder)
+            document.add(tomlkit.nl()).add(section, table)
+    return document
 
 
 def _introduction(inputs: Inputs) -> Iterator[str]:
     graph = inputs.source.graph
-    yield f"# A {'quantized' if inputs.source.quantized else 'float'} model of {len(graph.operators)} operators."
+    yield f"A {'quantized' if inputs.source.quantized else 'float'} model of {len(graph.operators)} operators."
     for side, tensors in (("input ", graph.inputs), ("output", graph.outputs)):
         for tensor in tensors:
-            yield f"#   {side} {_toml(graph.public_name(tensor))}: {tensor.dtype} {shape_text(tensor.shape)}"
-    yield "# A line that starts with # is an example. docs/recipes.md lists every key."
+            yield f"  {side} {printable(graph.public_name(tensor))}: {tensor.dtype} {shape_text(tensor.shape)}"
+    yield "A line that starts with # is an example. docs/recipes.md lists every key."
 
 
-def _sections(recipe: Recipe, folder: Path) -> Iterator[str]:
-    stated = recipe.model_dump(exclude_defaults=True, exclude={"name"})
-    for section, guide in _GUIDE.items():
-        keys = stated.get(section, {}) if section else {key: stated[key] for key in guide if key in stated}
-        if keys or guide:
-            yield f"\n[{section}]" if section else ""
-        for key in dict.fromkeys((*guide, *keys)):
-            example, comment = guide.get(key, (None, ""))
-            line = f"{key} = {_toml(keys[key], folder)}" if key in keys else f"# {key} = {_toml(example)}"
-            yield f"{line:<30}  # {comment}" if comment else line
+def _fill(table: tomlkit.TOMLDocument | Table, stated: dict[str, Any], guide: _Guide, folder: Path) -> None:
+    """Add the stated keys, and a commented example of each other key in the guide."""
+    for key in guide | stated:
+        example, advice = guide.get(key, (None, ""))
+        if key in stated:
+            value = _toml(stated[key], folder)
+            if advice:
+                value.comment(advice).trivia.comment_ws = " " * max(29 - len(key + value.as_string()), 2)
+            table.add(key, value)
+        else:
+            table.add(tomlkit.comment(f"{f'{key} = {_toml(example).as_string()}':<28}  # {advice}"))
 
 
-def _toml(value: Any, folder: Path | None = None) -> str:
-    if isinstance(value, Path) and folder and value.anchor == folder.anchor:
-        value = Path(os.path.relpath(value, folder.resolve()))
+def _toml(value: Any, folder: Path | None = None) -> Item:
+    """Convert a value for one line of TOML. Paths become relative to `folder`."""
+    if isinstance(value, Path):
+        relative = os.path.relpath(value, folder.resolve()) if folder and value.anchor == folder.anchor else value
+        return tomlkit.item(Path(relative).as_posix())
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
-    # JSON's strings, numbers, booleans and lists are TOML's too.
-    return json.dumps(value.as_posix() if isinstance(value, Path) else value, ensure_ascii=False)
+        table = tomlkit.inline_table()
+        table.update({key: _toml(item, folder) for key, item in value.items()})
+        return table
+    return tomlkit.item(value)
