@@ -64,7 +64,7 @@ def test_parity_and_the_tails_latency_are_shown():
     parity = Parity(output="scores", samples=8, difference=steps, cpu_spread=figure(1, "steps"), limit=8)
     run = changed(device_run(), parity=(parity,), tail_latency=device_run(p50=7.5, provenance="cpu").latency)
     page = render_report(report(device=run))
-    assert "3 steps" in page and "7.50 ms" in page
+    assert "3 LSB" in page and "7.50 ms" in page
 
 
 def test_a_name_that_is_not_unicode_can_still_be_written():

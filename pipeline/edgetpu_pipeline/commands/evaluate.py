@@ -67,7 +67,7 @@ def _recipe(file: ModelFile, recipe_path: Path | None, keys: dict[str, Any]) -> 
 
 
 def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
-    """How the build prepared its samples, and which they were. No code is run on the word of a report."""
+    """Return the data and preprocessing keys of the file's build. Keys that would run code are left out."""
     if file.report is None:
         return {}
     stored = file.report.recipe
@@ -117,7 +117,7 @@ def _score(job: _Job) -> FileScore:
 
 
 def _explanation(job: _Job) -> Iterator[str]:
-    """What was assumed of each image input, since a wrong assumption only shows as a poor score."""
+    """Say what was assumed of each image input, since a wrong assumption only shows as a poor score."""
     body = job.file.body
     for spec in job.dataset.inputs:
         if spec.image is None:

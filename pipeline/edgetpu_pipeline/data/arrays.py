@@ -23,7 +23,7 @@ _MIN_PICTURE_SIDE = 5  # So that a side is never taken for the channels.
 
 
 def open_arrays(file: Path, scratch: Path, suffix: str = "") -> dict[str, ArrayRow]:
-    """Each whole array of a file by its key, which for an .npy is the file's stem. `suffix` picks some keys."""
+    """Return a file's arrays by key. The key of an .npy is the file's stem. `suffix` selects keys."""
     if file.suffix.lower() == ".npy":
         return {file.stem: _open_npy(file, str(file), scratch)}
     arrays = {}
@@ -72,7 +72,7 @@ def fits_exactly(shape: tuple[int, ...], spec: InputSpec) -> bool:
 
 
 def _is_picture(shape: tuple[int, ...], spec: InputSpec) -> bool:
-    """Of any size, since pixels can be resized."""
+    """Tell whether the array is an image. Any size will do, since pixels can be resized."""
     while len(shape) > 2 and shape[0] == 1:
         shape = shape[1:]
     if len(shape) == 3 and shape[2] in _PICTURE_CHANNELS:
@@ -108,7 +108,7 @@ def _open_npy(file: Path, origin: str, scratch: Path) -> ArrayRow:
 
 
 def _in_c_order(file: Path, scratch: Path) -> ArrayRow:
-    """Fortran order spreads a sample all over the file."""
+    """Store the array in C order, because Fortran order spreads each sample over the whole file."""
     mapped = npy.open_memmap(file, "r")
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
         for row in mapped:

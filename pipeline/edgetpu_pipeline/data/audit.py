@@ -34,7 +34,7 @@ def audit(dataset: Dataset) -> tuple[Notice, ...]:
 
 
 def _check_headers(samples: Samples) -> None:
-    """A file that is no image at all should not have to wait for the evaluation."""
+    """Read each image's header now, so that a bad file is reported before the evaluation."""
     for part in (part for entry in samples.entries for part in entry.parts if isinstance(part, ImageFile)):
         with reading_image(part.path):
             Image.open(part.path).close()
@@ -69,7 +69,7 @@ def _calibration_notices(samples: Samples) -> Iterator[Notice]:
 
 
 def _is_constant(sample: Sample, samples: Samples) -> bool:
-    """One value throughout, or one colour. The bars of a letterbox do not count as a second."""
+    """Tell whether a sample has only one value or colour, apart from the bars of a letterbox."""
     for array, spec in zip(sample.arrays, samples.inputs, strict=True):
         points = array.reshape(-1, spec.image.channels if spec.image else 1)
         if spec.image and spec.image.resize == "letterbox":

@@ -60,7 +60,7 @@ def _parts(path: Path) -> tuple[SampleSource, SampleSource] | None:
 
 
 def sample_limits(data: DataSection, sets_aside: bool) -> dict[Role, int]:
-    """How many samples of each source are looked at. As many as calibrate may be set aside."""
+    """Return how many samples to read from each source. As many may be set aside as are used to calibrate."""
     calibration = data.max_calibration_samples * (2 if sets_aside else 1)
     return {"calibration": calibration, "evaluation": data.max_evaluation_samples}
 
@@ -68,7 +68,7 @@ def sample_limits(data: DataSection, sets_aside: bool) -> dict[Role, int]:
 def divide(
     entries: Mapping[Role, list[Entry]], listed: int, data: DataSection
 ) -> tuple[list[Entry], list[Entry], list[Notice]]:
-    """The entries that calibrate and those that evaluate. `listed` is how many there were before any limit."""
+    """Split the entries into calibration and evaluation. `listed` is their number before any limit."""
     calibration, evaluation = entries.get("calibration", []), entries.get("evaluation", [])
     notices = []
     if calibration and not evaluation:
@@ -88,7 +88,7 @@ def divide(
 
 
 def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
-    """A fair choice, by name, in the order given."""
+    """Choose up to `limit` entries by a seeded hash of their names, and keep their order."""
     if len(entries) <= limit:
         return list(entries)
     ranked = sorted(range(len(entries)), key=lambda index: _rank(entries[index].name, seed))
@@ -96,12 +96,12 @@ def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
 
 
 def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
-    """In an order that depends on contents alone, so that any first few are a fair sample."""
+    """Sort by a seeded hash of the contents, so that any first few entries are a random sample."""
     return sorted(entries, key=lambda entry: _rank(entry.digest, seed))
 
 
 def _set_aside(entries: Sequence[Entry], count: int, seed: int) -> tuple[list[Entry], list[Entry]]:
-    """Those kept, and about `count` set aside, labelled ones if there are any. Duplicates stay together."""
+    """Split off about `count` entries, labelled ones if there are any. Duplicates stay on one side."""
     copies = Counter(entry.digest for entry in entries)
     candidates = [entry for entry in entries if entry.label is not None] or entries
     aside: set[str] = set()

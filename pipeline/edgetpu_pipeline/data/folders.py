@@ -34,12 +34,12 @@ def is_image(path: Path) -> bool:
 
 
 def image_stem(label_file: Path) -> str:
-    """The stem of the image that a mask describes: `dog` for `dog_mask.png`."""
+    """Return the stem of the image that a mask describes: `dog` for `dog_mask.png`."""
     return _MASK_ENDING.sub("", label_file.stem)
 
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's own sub-folders and files, sorted, without hidden ones."""
+    """Return a folder's own sub-folders and files, sorted, without hidden ones."""
     with reading(folder), os.scandir(folder) as scan:
         found = sorted((entry.name, entry.is_dir()) for entry in scan)
     shown = [(folder / name, is_dir) for name, is_dir in found if name[0] != "." and name not in _LEFT_BY_SYSTEMS]
@@ -47,7 +47,7 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def walk(root: Path, leave_out: Path | None = None) -> Iterator[tuple[Path, bool]]:
-    """Each file under `root`, and whether it lies where labels do. Links are followed, but never in a circle."""
+    """Yield each file under `root`, and whether it is stored as a label. Links are followed, but not in a circle."""
     seen = {leave_out.resolve()} if leave_out and leave_out.resolve() != root.resolve() else set()
     pending = [(root, False)]
     while pending:
@@ -65,7 +65,7 @@ def walk(root: Path, leave_out: Path | None = None) -> Iterator[tuple[Path, bool
 
 
 def _describes(folder: Path, stems: set[str], beside_images: bool) -> bool:
-    """A name alone proves nothing: `mask` and `no_mask` may be two classes."""
+    """Tell whether a folder holds labels. Its name is not enough: `mask` and `no_mask` may be two classes."""
     if not is_label_folder(folder.name):
         return False
     return beside_images or any(image_stem(file) in stems for file in contents(folder)[1])

@@ -53,7 +53,7 @@ def _yielded(reference: Path) -> Iterator[Any]:
 
 
 def _named(item: Any, inputs: Sequence[InputSpec]) -> dict[str, Any]:
-    """An item is a dict by name, an array or image, or a list with one for each input; and any of them with a label."""
+    """An item is a dict, an array, an image, or a list with one for each input. Each may come with a label."""
     if isinstance(item, Mapping):
         return {str(key): value for key, value in item.items()}
     if not isinstance(item, tuple | list) or not item or np.isscalar(item[0]):

@@ -30,7 +30,7 @@ class Head:
 
     @property
     def classes(self) -> int | None:
-        """One score stands for two classes."""
+        """The number of classes. A single score is a binary classifier, with two."""
         return max(self.channels, 2) if self.channels else None
 
     @property
@@ -52,7 +52,7 @@ def describe_heads(graph: Graph, inputs: Sequence[InputSpec], only: str | None =
 
 
 def possible_tasks(heads: Sequence[Head]) -> tuple[Task, ...]:
-    """The tasks whose labels could score these outputs, the likeliest first."""
+    """Return the tasks whose labels could score these outputs, the likeliest first."""
     if any(head.ending == DETECTION_POSTPROCESS for head in heads):
         return (Task.DETECTION,)
     tasks = [Task.DETECTION] if any(head.form != "vector" and not head.dense for head in heads) else []
@@ -75,7 +75,7 @@ def task_without_labels(heads: Sequence[Head], has_class_names: bool) -> Task:
 
 
 def head_for(task: str, heads: Sequence[Head]) -> Head | None:
-    """The output that the task's labels describe. A detector's boxes may take several, so it has none."""
+    """Return the output that the task's labels describe, or None for a detector, which may need several."""
     if task not in _FORMS:
         return heads[0] if task == Task.REGRESSION else None
     fitting = [head for head in heads if head.form == _FORMS[task]]
@@ -100,7 +100,7 @@ def _head(graph: Graph, index: int, image: InputSpec | None) -> Head:
 
 
 def _form(shape: tuple[int, ...], spec: InputSpec | None) -> tuple[Literal["vector", "map", "other"], int, bool, int]:
-    """The form, the number of channels, whether they come first, and a map's height."""
+    """Return the form, the number of channels, whether they come first, and a map's height."""
     sizes = shape[1:] if len(shape) > 1 else shape
     if sum(size > 1 for size in sizes) <= 1:
         return "vector", max(sizes, default=1), False, 0
@@ -114,7 +114,7 @@ def _form(shape: tuple[int, ...], spec: InputSpec | None) -> tuple[Literal["vect
 
 
 def _covers(height: int, width: int, image: Preprocessing) -> bool:
-    """Whether a grid has the image's proportions, give or take what strides and valid padding round off."""
+    """Tell whether a feature map has the image's aspect ratio, allowing for rounding by strides and padding."""
     return min(height, width) > 1 and abs(width - height * image.width / image.height) <= max(0.9, 0.1 * width)
 
 
@@ -132,5 +132,5 @@ def _chosen_among(op: Operator | None) -> int:
 
 
 def _post_processed_classes(op: Operator | None) -> int:
-    """Its scores have a column for the background, which its class numbers skip."""
+    """Count the classes of a detection post-process. Its scores have one more column, for the background."""
     return op.input(1).shape[-1] - 1 if op and op.input(1).shape else 0

@@ -30,7 +30,7 @@ class Boxes:
     in_pixels: bool
 
     def corners(self, size: tuple[int, int]) -> np.ndarray:
-        """Rows of left, top, right, bottom, in the pixels of a picture of that width and height."""
+        """Return rows of left, top, right, bottom, in the pixels of a picture of that width and height."""
         stored = np.array([(box.left, box.top, box.right, box.bottom) for box in self.objects]).reshape(-1, 4)
         return stored if self.in_pixels else stored * (*size, *size)
 
@@ -59,13 +59,13 @@ class FoundLabels:
 
 
 def numbered_by_name(names: Sequence[str | None]) -> tuple[dict[str, int], dict[int, str]]:
-    """Numbers for names in sorted order, as Keras and torchvision give them; and the way back."""
+    """Number the names in sorted order, as Keras and torchvision do. Return the mapping in both directions."""
     ordered = dict(enumerate(sorted({name for name in names if name is not None})))
     return {name: number for number, name in ordered.items()}, ordered
 
 
 def named_labels(names: Sequence[str | None], origin: Path) -> FoundLabels:
-    """A class for each sample, by its name."""
+    """Make class labels from each sample's class name."""
     numbers, by_number = numbered_by_name(names)
     labels = [None if name is None else numbers[name] for name in names]
     return FoundLabels(Task.CLASSIFICATION, origin, labels, by_number, numbered=False)

@@ -19,7 +19,7 @@ _LEAST_VALUES_FOR_THREADS = 50_000
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, on threads. `Executor.map` would run ahead without limit, and hold every result."""
+    """Map on threads, in order. `Executor.map` would run ahead without limit, and hold every result."""
     threads = min(usable_cores(), _MAX_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:

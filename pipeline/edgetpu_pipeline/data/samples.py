@@ -39,7 +39,7 @@ class Entry:
 
     @property
     def files(self) -> list[Path]:
-        """Those that are read again after they were hashed."""
+        """The files that are read again after they were hashed."""
         stored = (*self.parts, self.label.stored) if isinstance(self.label, Mask) else self.parts
         return [each if isinstance(each, Path) else each.path for each in stored]
 
@@ -68,7 +68,7 @@ class Samples(Sequence[Sample]):
         return ordered_map(self._load, self.entries)
 
     def spread(self, count: int) -> "Samples":
-        """At most `count` samples, at even intervals."""
+        """Return at most `count` samples, at even intervals."""
         return self[:: max(1, len(self) // count)][:count]
 
     def subset(self, indices: Iterable[int]) -> "Samples":
@@ -80,11 +80,11 @@ class Samples(Sequence[Sample]):
 
     @cached_property
     def digest(self) -> str:
-        """Covers the samples' names, contents, labels and order, but not where they lie or how they are resized."""
+        """A hash of the samples' names, contents, labels and order. It leaves out their location and resizing."""
         return sha256(repr([(entry.name, entry.digest, label_digest(entry.label)) for entry in self.entries]).encode())
 
     def picture(self, index: int) -> Image.Image | None:
-        """A sample's first image, before it was resized."""
+        """Return a sample's first image, before it was resized."""
         pairs = zip(self.entries[index].parts, self.inputs, strict=True)
         return next((part.picture(spec) for part, spec in pairs if spec.image), None)
 

@@ -116,7 +116,7 @@ def _list_images(origin: Path, files: Sequence[Path], inputs: Sequence[InputSpec
 
 
 def _natural_order(name: str) -> list[str | int]:
-    """2.jpg before 10.jpg, as labels that go by position have them."""
+    """Sort 2.jpg before 10.jpg, which is the order of labels that are listed by position."""
     return [int(piece) if position % 2 else piece for position, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
@@ -138,7 +138,7 @@ def _listed_images(file: Path) -> list[Path]:
 
 
 def _list_by_input(root: Path, inputs: Sequence[InputSpec], scratch: Path) -> Listing | None:
-    """Where each of several inputs has a sub-folder or an .npy file of its name."""
+    """List the samples of a model whose inputs each have a sub-folder or an .npy file of their name."""
     inner, files = folders.contents(root)
     places = {file.stem: file for file in files if file.suffix.lower() == ".npy"} | {path.name: path for path in inner}
     if len(inputs) == 1 or not (chosen := by_input_name(places, inputs)):
@@ -165,7 +165,7 @@ def _list_by_input(root: Path, inputs: Sequence[InputSpec], scratch: Path) -> Li
 
 
 def _column(place: Path, spec: InputSpec, scratch: Path) -> dict[str, Part]:
-    """One input's part of each sample, by name."""
+    """Return one input's part of each sample, by name."""
     files = [file for file, _ in folders.walk(place)] if place.is_dir() else [place]
     column: dict[str, Part] = {}
     for file in sorted(files, key=lambda file: _natural_order(str(file.with_suffix("")))):

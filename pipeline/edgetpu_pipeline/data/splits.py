@@ -16,7 +16,7 @@ EVALUATION_NAMES = ("evaluation", "eval", "val", "valid", "validation", "test", 
 
 
 def split_name(name: str) -> str:
-    """A folder's name without its year or the like: `val` for `Val2017` and `val_images`."""
+    """Return a folder's name without its year or the like: `val` for `Val2017` and `val_images`."""
     return re.sub(r"[_ -]?(\d{4}|set|data|images)$", "", name.casefold())
 
 
@@ -25,7 +25,7 @@ def is_split(name: str) -> bool:
 
 
 def parts_of(path: Path) -> tuple[Path, Path] | None:
-    """The two parts, if `path` is a YOLO data.yaml or a folder with the likes of train/ and val/."""
+    """Return the two parts, if `path` is a YOLO data.yaml or a folder with the likes of train/ and val/."""
     if path.suffix.lower() in YAML_SUFFIXES and path.is_file():
         return _described_parts(path)
     if not path.is_dir():
@@ -41,7 +41,7 @@ def parts_of(path: Path) -> tuple[Path, Path] | None:
 
 
 def _described_parts(file: Path) -> tuple[Path, Path]:
-    """Both are the same path where the file names only one."""
+    """Read both splits from a data.yaml. They are the same path if it names only one."""
     table = read_yaml(file)
     table = table if isinstance(table, dict) else {}
     keys = [key for key in ("train", "val", "valid", "test") if table.get(key)]

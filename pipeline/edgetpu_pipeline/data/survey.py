@@ -44,7 +44,7 @@ def survey(origin: Path, entries: Sequence[Entry], inputs: Sequence[InputSpec]) 
 def settle_inputs(
     recipe: Recipe, graph: Graph, hopeful: Sequence[InputSpec], surveys: Sequence[Survey]
 ) -> tuple[tuple[InputSpec, ...], list[list[Entry]], list[Notice]]:
-    """The inputs as the data shows them to be, and each survey's entries with their arrays' meaning marked.
+    """Decide from the data what each input is, and mark each entry with what its arrays mean.
 
     In `hopeful`, every input that could be an image is one.
     """

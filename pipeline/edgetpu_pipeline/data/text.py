@@ -25,7 +25,7 @@ def read_text(path: Path) -> str:
 
 
 def glance_at(path: Path) -> str:
-    """Whatever can be read of a file that may not be meant for us, to tell what kind it is."""
+    """Read a file leniently, only to tell what kind it is. A file that is too large reads as empty."""
     return "" if _size(path) > limits.TEXT_SIZE.most else decode_text(read_bytes(path), errors="replace")
 
 

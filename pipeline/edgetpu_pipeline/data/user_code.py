@@ -18,7 +18,7 @@ _STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 
 def load_function(reference: Path) -> Callable[..., Any]:
-    """The function named by `file.py:name` or `package.module:name`. It changes how a process imports: use a child."""
+    """Load `file.py:name` or `package.module:name`. This changes how the process imports, so call it in a child."""
     parts = split_function(reference)
     if parts is None:
         raise InputError(f"{reference} names no function.", "Write it as file.py:function.")

@@ -12,7 +12,7 @@ from edgetpu_pipeline.recipe.invalidation import (
     Invalidates,
     Stage,
 )
-from edgetpu_pipeline.support.files import cache_folder, read_bytes, sha256
+from edgetpu_pipeline.support.files import cache_folder, decode_text, read_bytes, sha256
 
 Shape = Annotated[tuple[PositiveInt, ...], Listed]
 
@@ -56,7 +56,7 @@ class Download(Section):
         """Each file's checksum by its name, from what `sha256sum` printed."""
         assert self.checksums
         files = {}
-        for number, line in enumerate(read_bytes(self.checksums).decode("utf-8-sig", "replace").splitlines(), start=1):
+        for number, line in enumerate(decode_text(read_bytes(self.checksums), "replace").splitlines(), start=1):
             if not line.strip() or line.lstrip().startswith("#"):
                 continue
             match = _CHECKSUM_LINE.fullmatch(line.strip())

@@ -66,6 +66,6 @@ def figure_text(figure: Figure) -> str:
 
 
 def rough_span(low: Figure, high: Figure) -> str:
-    """An estimate's range, without digits that it cannot vouch for."""
+    """Format an estimate's range, with no more digits than it can support."""
     ends = (f"{end.value:,.{0 if end.value >= 10 else 1}f}" for end in (low, high))
     return "\N{EN DASH}".join(ends) + f" {high.unit}"

@@ -33,7 +33,7 @@ class _Track:
 
 
 def lay_out(producers: Sequence[Sequence[int]]) -> list[Cell]:
-    """A cell for each node. `producers[i]` holds the nodes that feed node i, all of which come before it."""
+    """Give each node a cell. `producers[i]` holds the nodes that feed node i, all of which come before it."""
     consumers: list[list[int]] = [[] for _ in producers]
     for node, feeding in enumerate(producers):
         for producer in feeding:
@@ -55,7 +55,7 @@ def _rows(producers: Sequence[Sequence[int]], consumers: Sequence[Sequence[int]]
 
 
 def _tracks(producers: Sequence[Sequence[int]], rows: Sequence[int], last_use: Sequence[int]) -> list[_Track]:
-    """From left to right. A node goes on with the oldest track that ends in it, or starts one beside its producer's."""
+    """Chain nodes into tracks. A node continues the oldest track that ends in it, or starts one by its producer's."""
     tracks: list[_Track] = []
     track_of: dict[int, _Track] = {}
     for node in sorted(range(len(rows)), key=rows.__getitem__):
@@ -71,7 +71,7 @@ def _tracks(producers: Sequence[Sequence[int]], rows: Sequence[int], last_use: S
 
 
 def _lanes(tracks: Sequence[_Track]) -> dict[int, int]:
-    """Each node's lane. A track takes the first one that is free for all its length, beyond its parent's."""
+    """Give each node a lane. A track takes the first lane after its parent's that is free for its whole length."""
     busy_rows: dict[int, set[int]] = defaultdict(set)
     lanes: dict[int, int] = {}
     for track in tracks:

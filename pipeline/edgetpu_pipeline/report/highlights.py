@@ -26,7 +26,7 @@ def reference_name(accuracy: Accuracy) -> str:
 
 
 def change_text(metric: Metric) -> str:
-    """The drop in words, since a signed number reads both ways."""
+    """Say "worse" or "better" in words, since the sign of a drop is easily misread."""
     if metric.drop is None or not metric.drop.value:
         return "no change"
     return f"{amount(abs(metric.drop.value), metric.drop.unit)} {'worse' if metric.drop.value > 0 else 'better'}"

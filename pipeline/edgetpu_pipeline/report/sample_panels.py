@@ -4,10 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from edgetpu_pipeline.records.accuracy import Answer, Box, WorstSample
-from edgetpu_pipeline.runtime.boxes import iou
 
 _SAME_BOX = 0.5  # Intersection over union.
 
@@ -50,5 +47,10 @@ def _drawn(box: Box, unmatched: bool) -> DrawnBox:
 
 
 def _is_same(a: Box, b: Box) -> bool:
+    # NumPy is slow to import, and only a detector's page needs it.
+    import numpy as np
+
+    from edgetpu_pipeline.runtime.boxes import iou
+
     corners = np.array([(box.left, box.top, box.right, box.bottom) for box in (a, b)])
     return a.label == b.label and bool(iou(*corners) >= _SAME_BOX)

@@ -65,7 +65,7 @@ def device_summary(run: DeviceRun) -> Iterator[RenderableType]:
 
 
 def sections(*rows: tuple[str, RenderableType | None]) -> Table:
-    """Headings on the left, with a blank line between them. Those with nothing to show are left out."""
+    """Lay out sections with their headings on the left. Those with nothing to show are left out."""
     table = Table.grid(padding=(1, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")

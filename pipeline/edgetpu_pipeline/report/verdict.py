@@ -12,7 +12,7 @@ Outcome = Literal["failed", "not_compiled", "passed"]
 
 
 def all_gates(report: Report) -> tuple[Gate, ...]:
-    """The build's gates, then the device's. One that the build could not check gives way to the device's."""
+    """Return the build's gates, then the device's. A device's gate replaces one that the build could not check."""
     on_device = report.device.gates if report.device else ()
     superseded = {gate.name for gate in on_device}
     kept = (gate for gate in report.gates if gate.status != "not_checked" or gate.name not in superseded)
@@ -34,7 +34,7 @@ def outcome(report: Report) -> Outcome:
 
 
 def headline(report: Report) -> str:
-    """The verdict, without the model's name."""
+    """Return the verdict, without the model's name."""
     if outcome(report) == "failed":
         return _failure(report)
     if not report.compiled:

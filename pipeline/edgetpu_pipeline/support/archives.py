@@ -38,7 +38,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    """Member by member, since tarfile's own safe filter is missing from Debian 12's Python 3.11.2."""
+    """Unpack member by member, since tarfile's own safe filter is missing from Debian 12's Python 3.11.2."""
     with tarfile.open(archive) as tar:
         _check_members(archive, ((member.name, member.size) for member in tar))
         for member in tar:

@@ -24,12 +24,12 @@ def cache_folder() -> Path:
 
 
 def nearest_existing(folder: Path) -> Path:
-    """The folder itself, or else the place where making it would begin."""
+    """Return the folder itself, or else the place where making it would begin."""
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 
 def as_on_disk(path: Path) -> Path:
-    """A path that was typed. Names copied from macOS may have their accents as separate characters, or the reverse."""
+    """Find a typed path on disk. Names from macOS may store their accents in another Unicode normal form."""
     found = Path()
     for name in path.parts:
         spellings = [] if name.isascii() else [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
@@ -58,7 +58,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """For a file or folder that the user named: a failure to read it is bad input."""
+    """Report a failure to read a file or folder that the user named as bad input."""
     try:
         if stat.S_IFMT(path.stat().st_mode) in (stat.S_IFCHR, stat.S_IFBLK):  # It may never end.
             raise InputError(f"{path} is a device, not a file.", "Check the path.")
@@ -73,17 +73,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes, errors: str = "strict") -> str:
-    """UTF-8, or the UTF-16 that PowerShell saves, with any system's line endings."""
+    """Decode UTF-8, or the UTF-16 that PowerShell saves, with any line endings. No legacy code page is guessed."""
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
 
 
 def readable(name: str) -> str:
-    """A file's name as text. Bytes that are not UTF-8, as old zip files leave them, become marks."""
+    """Return a file's name as valid text. Bytes that are not UTF-8 become replacement characters."""
     return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def files_under(path: Path) -> list[Path]:
-    """A file itself, or all that a folder holds, in order and without hidden ones."""
+    """Return a file itself, or all that a folder holds, in order and without hidden ones."""
     found, pending = [], [path]
     while pending:
         if not (entry := pending.pop()).is_dir():

@@ -33,7 +33,7 @@ class Limit:
             raise self.refusal(culprit)
 
     def check_file(self, path: Path) -> None:
-        """A file that is missing or unreadable passes: whoever opens it says so."""
+        """Refuse a file that is too large. A missing or unreadable file is left for its reader to report."""
         try:
             size = path.stat().st_size
         except OSError:
@@ -86,7 +86,7 @@ def check_shape(shape: Sequence[int], culprit: object) -> None:
 
 
 def parse_nested(parse: Callable[[AnyStr], T], text: AnyStr, culprit: object) -> T:
-    """What a parser of JSON, YAML or TOML makes of `text`, unless that is too deep to walk or to print."""
+    """Parse JSON, YAML or TOML with `parse`, and refuse a result that is nested too deeply."""
     try:
         document = parse(text)
     except RecursionError as error:

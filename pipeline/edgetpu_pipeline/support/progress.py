@@ -39,7 +39,7 @@ def announce(activity: str, done: int = 0, total: int | None = None) -> None:
 
 
 def warn(message: str) -> None:
-    """For what may be a reason to stop the work now, and not to wait for its summary."""
+    """Show a warning at once, because the user may want to stop before the summary."""
     if listener := _listener.get():
         listener(Step(message, is_warning=True))
 

@@ -30,7 +30,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
 
 @contextmanager
 def scratch_folder(within: Path | None = None) -> Iterator[Path]:
-    """An empty folder for the length of the block. If its process is killed, the next one made there removes it."""
+    """Yield an empty temporary folder. If its process is killed, the next call in the same place removes it."""
     within = within or Path(tempfile.gettempdir())
     _remove_abandoned(within)
     folder = Path(tempfile.mkdtemp(prefix=".", dir=within))

@@ -45,7 +45,7 @@ class Watch:
         return first
 
     def is_untouched(self) -> bool:
-        """A changed file is an error. False means that one was only touched, as backup and sync programs do."""
+        """Raise an error if a file changed. Return False if one was only touched, as backup programs do."""
         untouched = True
         for group in self._groups:
             if touched := {file: now for file, then in group.stamps.items() if (now := _Stamp.of(file)) != then}:

@@ -7,7 +7,7 @@ _COUNT_SUFFIXES = ("", "k", "M", "G", "T")
 
 
 def number(value: float) -> str:
-    """Whole numbers in full; others to about three digits, never with an exponent unless they are tiny."""
+    """Format an integer in full, and any other number to about three digits. Only tiny ones get an exponent."""
     if isinstance(value, int) or abs(value) >= 100:
         return f"{value:,.0f}"
     if abs(value) >= 10:
@@ -28,6 +28,8 @@ def _large_count(count: float) -> str:
 def amount(value: float, unit: str) -> str:
     if unit.lower() in ("b", "bytes"):
         return byte_size(value)
+    if unit == "steps":  # Reports store this name for the unit.
+        return f"{number(value)} LSB"
     if unit == "MACs":
         return f"{_large_count(value)} MACs"
     return f"{number(value)} {unit.removesuffix('s') if number(value) == '1' and unit != 'ms' else unit}".strip()
@@ -46,18 +48,18 @@ def listed(names: Iterable[str], most: int = 4) -> str:
 
 
 def few(items: Iterable[object], shown: int = 3) -> str:
-    """The first of some names or numbers, for a message."""
+    """List the first few names or numbers, and count the rest."""
     names = [str(item)[:60] for item in items]
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def spaced(name: str) -> str:
-    """A name meant for scripts, such as `cpu_operators`, as words."""
+    """Turn an identifier such as `cpu_operators` into words."""
     return " ".join({"cpu": "CPU", "sqnr": "SQNR"}.get(word, word) for word in name.split("_"))
 
 
 def shape_text(shape: Iterable[int]) -> str:
-    """A shape as `--input-shape` takes it, such as 1x224x224x3. An open dimension is a question mark."""
+    """Format a shape as `--input-shape` takes it, such as 1x224x224x3. An open dimension is a question mark."""
     return "x".join("?" if size < 0 else str(size) for size in shape) or "scalar"
 
 

@@ -25,7 +25,7 @@ def show(*renderables: "RenderableType") -> None:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A line that is rewritten on a terminal; in a log, a line for each new activity."""
+    """Show progress as one live line on a terminal, or as a line for each new activity in a log."""
     with (_live_line if sys.stderr.isatty() else _plain_lines)():
         yield
 

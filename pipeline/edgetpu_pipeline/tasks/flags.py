@@ -60,7 +60,7 @@ class RecipeFlags:
         return Recipe.load(self.path or demo_recipe(), self.overrides)
 
     def chosen_build(self) -> tuple["Recipe", "Report | None"]:
-        """Like `load`, but `--out` with no recipe or model selects the finished build in that folder."""
+        """Load the recipe. With only `--out`, take the recipe and the report of the finished build in that folder."""
         from edgetpu_pipeline.recipe import Recipe
         from edgetpu_pipeline.records.report import REPORT_FILE, Report
         from edgetpu_pipeline.stages.publish import previous_report

@@ -41,7 +41,7 @@ def command_line(given: Given) -> list[str]:
 
 
 def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple[list[Path], list[Path]]:
-    """What the task reads, and the folders that it writes in. Defaults such as build/ lie in the current folder."""
+    """Return the paths that the task reads, and the folders that it writes in, including the current one."""
     inputs = [_located(value) for flag, value in _each(given) if flag.kind in ("input_path", "list")]
     written = [_located(value) for flag, value in _each(given) if flag.kind == "output_path"]
     outputs = [path.parent if path.suffix in (".toml", ".json", ".jsonl", ".html") else path for path in written]

@@ -71,5 +71,5 @@ def _details(result: ModelResult) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
-    """Text on one line, with nothing left in it that Markdown would act on."""
+    """Escape text for one line of Markdown."""
     return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -71,7 +71,7 @@ class PlannedModel(NamedTuple):
 
 
 def find_models(folder: Path) -> list[PlannedModel]:
-    """Every folder with a recipe. One with a baseline alone counts too, so that a lost recipe fails the run."""
+    """Find every folder with a recipe or a baseline, so that a lost recipe fails the run."""
     remedy = f"Give --folder the folder that holds your models, each in a folder of its own with a {RECIPE_FILE}."
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder.absolute()}.", remedy)
@@ -100,7 +100,7 @@ def share_of(models: Sequence[PlannedModel], shard: Shard | None) -> Sequence[Pl
 
 
 def plan_digest(models: Sequence[PlannedModel]) -> str:
-    """Equal for the shards of one run, wherever each one's checkout lies."""
+    """Hash the recipes. All shards of one run get the same hash, wherever their checkouts are."""
     recipes = [(model.name, _recipe_lines(model.folder / RECIPE_FILE)) for model in models]
     return sha256(repr((__version__, recipes)).encode())
 

@@ -36,7 +36,7 @@ def readings_of(report: Report) -> tuple[Reading, ...]:
 
 
 def allowance(reading: Reading, close_choice: bool) -> float:
-    """How much worse a figure may get. `close_choice` says that the same inputs led the quantizer to other methods."""
+    """Return how much worse a figure may get. `close_choice` means that the same inputs led to other methods."""
     if reading.tolerance is not None:
         return reading.tolerance
     if close_choice and reading.unit == "bytes":

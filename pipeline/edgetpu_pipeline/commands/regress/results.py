@@ -51,7 +51,7 @@ class ModelResult(Record):
 
     @property
     def findings(self) -> tuple[str, ...]:
-        """What is worth saying of this model. Nothing, if all is as it was."""
+        """The messages to show for this model. There are none if nothing changed."""
         notable = self.failures or tuple(check for check in self.checks if check.status == "improved")
         return tuple(filter(None, (*(check.message for check in notable), *self.causes, self.note)))
 

@@ -65,7 +65,7 @@ def _ports(tensors: Sequence[TensorInfo]) -> tuple[BaselinePort, ...]:
 
 
 def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """The recipe's keys, less its paths: those differ from one checkout to the next, and the hashes stand for them."""
+    """Yield the recipe's keys without its paths, which differ between checkouts. The hashes cover those files."""
     for key, value in table.items():
         if prefix + key in _NOT_OF_THE_MODEL:
             continue
@@ -108,7 +108,7 @@ def _operator_prints(report: Report, built: Graph) -> tuple[OperatorPrint, ...]:
 
 
 def _sketch(operator: Operator, digits: int) -> tuple[float, ...]:
-    """Sums of the weights under fixed random signs. The distance between sketches follows that between weights."""
+    """Sum the weights under fixed random signs. This random projection roughly preserves distances."""
     constants = [_values(t) for t in operator.operands if t.is_constant and (t.is_quantized or t.is_float)]
     if not constants:
         return ()

@@ -22,7 +22,7 @@ def is_coco(file: Path) -> bool:
 
 
 def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
-    """None if the file describes none of the samples."""
+    """Read COCO JSON. Return None if the file describes none of the samples."""
     stored = read_json(file)
     try:
         index = NameIndex(names)
@@ -64,7 +64,7 @@ def _coco_categories(stored: dict[str, Any], used: set[int]) -> dict[int, str]:
 
 
 def read_yolo(files: Sequence[Path | None], origin: Path) -> FoundLabels:
-    """An image with no file has no objects."""
+    """Read YOLO text files. An image without a file has no objects."""
     return FoundLabels(Task.DETECTION, origin, [Boxes(_yolo_boxes(file) if file else (), False) for file in files])
 
 
@@ -83,7 +83,7 @@ def _yolo_boxes(file: Path) -> tuple[LabelledBox, ...]:
 
 
 def _yolo_box(numbers: list[float]) -> LabelledBox:
-    """After the class comes a box, perhaps with a score or key points; or else a polygon."""
+    """Parse a line: the class, then a polygon or a box. A score or key points may follow the box."""
     category, *values = numbers
     has_key_points = len(values) > 6 and (len(values) - 4) % 3 == 0 and set(values[6::3]) <= {0, 1, 2}
     if len(values) >= 6 and len(values) % 2 == 0 and not has_key_points:

@@ -46,7 +46,7 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
 
 
 def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:
-    """1,125 reads two ways, unless the likes of 0,5 show that this table's commas are decimal."""
+    """Replace decimal commas. 1,125 is ambiguous, unless a cell such as 0,5 shows that commas are decimal here."""
     with_commas = {cell for row in rows for cell in row or () if "," in cell and _NUMBER.fullmatch(cell)}
     if all(map(_GROUPED.fullmatch, with_commas)):
         return rows

@@ -36,7 +36,7 @@ _NAME_HEADINGS = ("display_name", "class_name", "name", "names", "label", "class
 
 
 def read_class_names(file: Path) -> tuple[str, ...]:
-    """By class number. A number that the file skips has the name ""."""
+    """Return the names in the order of their class numbers. A number that the file skips has the name ""."""
     suffix = file.suffix.lower()
     if suffix == ".json" or suffix in YAML_SUFFIXES:
         numbered = _from_structure(read_json(file) if suffix == ".json" else read_yaml(file))
@@ -51,7 +51,7 @@ def read_class_names(file: Path) -> tuple[str, ...]:
 
 
 def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> tuple[str, ...]:
-    """From the first file with a usual name, such as classes.txt or data.yaml, that is not the labels themselves."""
+    """Read the first file with a usual name, such as classes.txt or data.yaml, that is not the labels file."""
     for file in (file for folder in folders for file in contents(folder)[1]):
         if _USUAL_FILE.fullmatch(file.name) and not (labels and file == labels.origin) and may_be_class_names(file):
             return read_class_names(file)
@@ -59,7 +59,7 @@ def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> t
 
 
 def may_be_class_names(file: Path) -> bool:
-    """labels.txt may as well give each sample's label, and a data.yaml need not name classes."""
+    """Tell whether a file may list class names. A labels.txt may hold each sample's label instead."""
     if file.suffix.lower() in YAML_SUFFIXES:
         return bool(_NAMES_KEY.search(glance_at(file)))
     text = read_text(file)
@@ -69,7 +69,7 @@ def may_be_class_names(file: Path) -> bool:
 
 
 def embedded_class_names(graph: Graph) -> tuple[str, ...]:
-    """From the archive that TFLite's metadata writer, or Ultralytics, appends to a model."""
+    """Read class names from the archive that TFLite's metadata writer or Ultralytics appends to a model."""
     with suppress(zipfile.BadZipFile, ValueError, SyntaxError, RecursionError):
         archive = zipfile.ZipFile(io.BytesIO(graph.envelope.archive))
         for name in archive.namelist():
@@ -135,7 +135,7 @@ def _one_name(name: Any) -> str:
 
 
 def _from_table(file: Path) -> dict[int, str] | None:
-    """Names by number, or None if no column holds the numbers or is headed as the names."""
+    """Return names by number, or None if no column holds the numbers or is headed as the names."""
     for rows in delimited_readings(file):
         first = next((place for place, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
         headers = [[heading(cell) for cell in row] for row in rows[: first if first < len(rows) else 1]]

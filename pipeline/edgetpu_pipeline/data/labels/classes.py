@@ -40,13 +40,13 @@ class Classes:
         return replace(self, names=())
 
     def offset_after(self, listed: int) -> int:
-        """The stated offset; else 1 where the model has one class more than are listed, taken to be the background."""
+        """Return the stated offset. Without one, return 1 if the model has one extra class, for the background."""
         if self.offset is not None:
             return self.offset
         return int(listed > 0 and self.count == listed + 1)
 
     def by_index(self, names: Sequence[str], offset: int | None = None) -> tuple[str, ...]:
-        """Names by the model's own class index; none if they do not fit it, being another model's."""
+        """Return the names by the model's class index, or none if their number does not fit the model."""
         if names and len(names) != self.count:
             offset = self.offset_after(len(names)) if offset is None else offset
             names = ("background",) * offset + tuple(names[max(0, -offset) :])
@@ -54,10 +54,10 @@ class Classes:
 
 
 def tidy(name: str) -> str:
-    """A class's name as it reads, however its accents and spaces are stored."""
+    """Normalize the accents and spaces in a class name, for display."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def plain(name: str) -> str:
-    """A class's name, however it is cased and spaced."""
+    """Normalize the case, accents and spaces in a class name, for matching."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()

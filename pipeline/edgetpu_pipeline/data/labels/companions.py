@@ -35,7 +35,7 @@ def find_boxes(names: Sequence[str], files: Companions) -> FoundLabels | None:
 
 
 def _paired(names: Sequence[str], files: Iterable[Path]) -> list[Path | None]:
-    """For each sample, the file with its stem. Where stems repeat, the folders that they lie in decide."""
+    """Pair each sample with the file that has its stem. Where stems repeat, the folders decide."""
     pairs: list[Path | None] = [None] * len(names)
     # Masks of classes come before masks of instances.
     ranked = sorted(files, key=lambda file: bool(_INSTANCE_MASKS.search(file.parent.name)))

@@ -46,7 +46,7 @@ class LabelSearch:
         return [entry.name for entry in self.listing.entries]
 
     def at(self, path: Path) -> FoundLabels | None:
-        """The labels in a file or folder that the user named. None if it describes no sample."""
+        """Read the labels in a file or folder that the user named. Return None if they describe no sample."""
         if path.is_dir():
             return self._in_companions({file: True for file, _ in walk(path)}) or self._in_files(label_files(path))
         if path.suffix.lower() in ARRAY_SUFFIXES:
@@ -103,7 +103,7 @@ class LabelSearch:
         return None
 
     def _in_plain_file(self, file: Path) -> FoundLabels | None:
-        """One that is called `labels`, and lies with the samples. Only labels.txt may be something else: names."""
+        """Read a file named `labels` that is beside the samples. Only labels.txt may hold class names instead."""
         found = self._in_file(file) or self._by_position(file)
         if found is None and file.suffix.lower() == ".csv" and self._takes_cells:
             remedy = f"Give each a row with its file and its label, as in: {self.names[0]},3"

@@ -31,7 +31,7 @@ class MaskCoding:
 
     @classmethod
     def of(cls, masks: Sequence[Mask], classes: int | None, ignore_value: int | None, offset: int) -> "MaskCoding":
-        """One mask cannot tell: 255 is the foreground where no mask has a 1, and is ignored where others do."""
+        """Decide from all masks together: 255 is the foreground if no mask has a 1, and is ignored otherwise."""
         values: set[int] = set()
         if classes == 2 and not offset:
             for mask in masks[:: max(1, len(masks) // _MASKS_SURVEYED)]:
@@ -45,7 +45,7 @@ class MaskCoding:
         return cls(classes, ignore_value, offset)
 
     def read(self, mask: Mask) -> np.ndarray:
-        """The model's class for each pixel, or IGNORED."""
+        """Return the model's class for each pixel, or IGNORED."""
         stored = read_mask(mask)
         numbers = stored + self.offset if self.threshold is None else (stored > self.threshold).astype(np.int32)
         # Under an offset of -1, the unlabelled 0 falls away by itself.
@@ -60,7 +60,7 @@ class MaskCoding:
 
 
 def read_mask(mask: Mask) -> np.ndarray:
-    """The stored numbers, as (height, width)."""
+    """Return the stored numbers, as (height, width)."""
     if isinstance(mask.stored, Path):
         with reading_image(mask.stored), Image.open(mask.stored) as image:
             return _numbers(ImageOps.exif_transpose(image)).astype(np.int32)
@@ -89,7 +89,7 @@ def _is_grey(colours: np.ndarray) -> bool:
 
 
 def _voc_classes(colours: np.ndarray) -> np.ndarray:
-    """Pascal VOC's colour map deals a class's bits out to red, green and blue, from their highest bit down."""
+    """Invert Pascal VOC's colour map, which spreads a class's bits over red, green and blue, highest bit first."""
     numbers = sum(((colours[..., bit % 3] >> (7 - bit // 3)) & 1).astype(np.int32) << bit for bit in range(8))
     if (colours & np.array([0b11111, 0b11111, 0b111111], np.uint8)).any():
         raise ValueError("it is a mask in colours other than Pascal VOC's; save it with class numbers, or a palette")

@@ -22,7 +22,7 @@ class OtherClassesError(InputError):
 
 
 def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], list[Label | None], list[Notice]]:
-    """The model's class names, the labels in its numbering, and what had to be assumed."""
+    """Return the model's class names, the labels in its numbering, and what had to be assumed."""
     used = sorted({number for label in found.labels for number in _classes_in(label)})
     own_names = found.names or dict(enumerate(classes.nearby))
     listed = classes.listed
@@ -47,7 +47,7 @@ def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], l
 def _by_name(
     found: FoundLabels, used: Sequence[int], own_names: Mapping[int, str], listed: Sequence[str]
 ) -> dict[int, int] | None:
-    """None where names cannot decide."""
+    """Match the classes by name. Return None if the names cannot decide."""
     if not own_names or not listed or list(own_names.items()) == list(enumerate(listed)):
         return None
     known = _numbers_by_name(listed)
@@ -71,7 +71,7 @@ def _by_name(
 def _by_position(
     found: FoundLabels, used: Sequence[int], classes: Classes, notices: list[Notice]
 ) -> tuple[dict[int, int], tuple[str, ...]]:
-    """Each class's place among the labels' classes, and names in that order."""
+    """Return each class's place among the labels' classes, and names in that order."""
     listed = classes.listed
     if not found.names and _keeps_coco_gaps(found, used, classes):
         message = "The model has 90 classes and the labels 80, so it is taken to keep the gaps in COCO's ids."
@@ -101,7 +101,7 @@ def _keeps_coco_gaps(found: FoundLabels, used: Sequence[int], classes: Classes) 
 
 
 def _classes_labelled(used: Sequence[int], listed: int, count: int | None) -> int:
-    """Where no list says, only ImageNet is common enough to be known by its numbers: 0 to 999, for 1001 outputs."""
+    """Count the labels' classes. Without a list of names, only ImageNet's 0 to 999 for 1001 outputs is known."""
     fits_imagenet = count == _IMAGENET_CLASSES + 1 and max(used, default=0) < _IMAGENET_CLASSES
     return _IMAGENET_CLASSES if fits_imagenet and (0 in used or not listed) else listed
 
@@ -129,7 +129,7 @@ def _with_numbers(label: Label | None, numbers: Mapping[int, int]) -> Label | No
 
 
 def _numbers_by_name(names: Sequence[str]) -> dict[str, int]:
-    """As written first, since `a` and `A` may be two classes. `n01440764 tench, Tinca` also goes by each part."""
+    """Index names as written first, since `a` and `A` may differ. `n01440764 tench, Tinca` also matches by part."""
     known: dict[str, int] = {}
     for number, name in enumerate(names):
         known.setdefault(name, number)

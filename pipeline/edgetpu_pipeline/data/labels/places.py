@@ -15,7 +15,7 @@ _TELLING_NAME = re.compile("label|instances|class|annot|target|truth|meta", re.I
 
 
 def enclosing(root: Path) -> list[Path]:
-    """`root`, and the folders above it as long as they are the same data set: val/images is in val, and that in one."""
+    """Return `root` and the folders above it that belong to the same data set, such as val for val/images."""
     folders = [root]
     while len(folders) < 3 and (is_image_folder(folders[-1].name) or is_split(folders[-1].name)):
         folders.append(folders[-1].parent)
@@ -23,7 +23,7 @@ def enclosing(root: Path) -> list[Path]:
 
 
 def label_files(root: Path) -> list[Path]:
-    """Files that may describe all the samples at once, the likeliest first."""
+    """Return files that may describe all the samples at once, the likeliest first."""
     own_splits = _splits_among([folder.name for folder in enclosing(root)])
     found = []
     for folder in enclosing(root):
@@ -38,18 +38,18 @@ def label_files(root: Path) -> list[Path]:
 
 
 def companion_files(root: Path) -> dict[Path, bool]:
-    """Files that may describe one sample each, and whether they lie where labels do."""
+    """Return files that may describe one sample each, and whether they lie where labels do."""
     outside = {file: True for folder in _label_folders_outside(root) for file, _ in walk(folder)}
     return outside | dict(walk(root))
 
 
 def _splits_among(words: list[str]) -> set[str]:
-    """By their first letters, so that `val` is `validation`."""
+    """Return the first letters of each split's name, so that `val` matches `validation`."""
     return {split_name(word)[:3] for word in words if is_split(word)}
 
 
 def _may_hold_labels(file: Path) -> bool:
-    """Data sets come with all manner of text files, so those need a telling name."""
+    """Tell whether a file may hold labels. Data sets have many text files, so those need a name that says so."""
     suffix = file.suffix.lower()
     if suffix in (".txt", ".json"):
         return is_split(file.stem) or bool(_TELLING_NAME.search(file.stem)) or is_coco(file)
@@ -57,7 +57,7 @@ def _may_hold_labels(file: Path) -> bool:
 
 
 def _label_folders_outside(root: Path) -> list[Path]:
-    """masks beside images; labels/val for images/val; and val_masks or masks/val for val."""
+    """Find label folders outside `root`: masks for images, labels/val for images/val, or val_masks for val."""
     if is_image_folder(root.name):
         return _label_folders_beside(root)
     siblings = _label_folders_beside(root.parent if is_image_folder(root.parent.name) else root)

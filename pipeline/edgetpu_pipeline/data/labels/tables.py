@@ -20,7 +20,7 @@ _LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class
 
 
 def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list[Cells | None] | None:
-    """Each sample's label cells, or None if the file names no sample.
+    """Return each sample's label cells, or None if the file names no sample.
 
     The delimiter and the column of file names are those under which most rows name a sample. So a header is optional,
     and titles, comments and totals fall away by themselves.
@@ -51,7 +51,7 @@ def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list
 
 
 def read_column(file: Path, count: int) -> list[Cells | None] | None:
-    """Labels that go by position, one a line; None unless the file has exactly one for each sample.
+    """Read labels by position, one a line. Return None unless the file has exactly one for each sample.
 
     Only numbers go by position, since as many names as there are samples may as well be the class names.
     """
@@ -63,7 +63,7 @@ def read_column(file: Path, count: int) -> list[Cells | None] | None:
 
 
 def delimited_readings(file: Path) -> list[list[Row]]:
-    """The rows that are not blank, under each delimiter that the file has."""
+    """Return the rows that are not blank, under each delimiter that the file has."""
     text = read_text(file)
     try:
         return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text]
@@ -100,7 +100,7 @@ def _cell(value: object) -> str:
 
 
 def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple[int, int]]:
-    """How many samples a column names by their whole file name, and how many in any way.
+    """Return how many samples a column names by their whole file name, and how many in any way.
 
     The first counts most, since a column of row numbers or classes matches the stems of 0.jpg, 1.jpg and so on.
     """
@@ -113,7 +113,7 @@ def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple
 
 
 def _header(rows: Sequence[Row], first_match: Row) -> Row:
-    """The last row before the samples' that is as wide as theirs, and holds neither a number nor a file's name."""
+    """Find the header: the last row above the samples that is as wide as theirs, with no number or file name."""
     for row in reversed(rows[: rows.index(first_match)]):
         is_data = any(re.search(r"^[-+0-9.,]+$|\.[a-zA-Z]{3,4}$", cell) for cell in row)
         if not is_data and len(row) >= len(first_match) and sum(map(bool, row)) > 1:

@@ -39,7 +39,7 @@ def model_view(model: ModelInspection, path: Path, every_operator: bool) -> Rend
 
 
 def _float_tensors(model: ModelInspection) -> list[Row]:
-    """In a float model they are all of them, which the title says."""
+    """List the float tensors, unless the whole model is float, which the title already says."""
     if model.quantization == "none" or not model.float_tensors:
         return []
     return [("In float", parts.at_most(_GROUPS_SHOWN, [text(name) for name in model.float_tensors]))]
@@ -81,7 +81,7 @@ def _culprit(prediction: Prediction) -> list[Row]:
 
 
 def _others(prediction: Prediction, verdict: str) -> list[Row]:
-    """One line for each rule, however many operators it applies to."""
+    """Return one line for each rule, however many operators it applies to."""
     groups: defaultdict[tuple[str, str], list[Placement]] = defaultdict(list)
     for place in prediction.operators:
         if place.verdict == verdict and place.index != prediction.culprit_index and not place.expected_on_cpu:

@@ -18,7 +18,7 @@ _LABEL_WIDTH = 10
 
 
 def text(*parts: str | tuple[str, str]) -> Text:
-    """Plain parts, or pairs of a part and its style."""
+    """Join strings, or pairs of a string and its style, into printable text."""
     styled = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(*((printable(content), style) for content, style in styled))
 
@@ -28,7 +28,7 @@ def title(name: str, *facts: str) -> Text:
 
 
 def labelled(rows: Iterable[Row]) -> RenderableType:
-    """Quiet labels on the left, and what they stand for wrapped beside them."""
+    """Lay out rows with a dim label on the left, and the content wrapped beside it."""
     table = Table.grid(padding=(0, 1))
     table.add_column(style=QUIET, min_width=_LABEL_WIDTH, no_wrap=True)
     table.add_column(overflow="fold")
@@ -52,7 +52,7 @@ def at_most(most: int, lines: Sequence[RenderableType]) -> Group:
 
 
 def sections(*blocks: RenderableType | None) -> Group:
-    """With an empty line between each two."""
+    """Stack the blocks with an empty line between them."""
     present = [block for block in blocks if block is not None]
     return Group(*[part for block in present for part in (Text(), block)][1:])
 
