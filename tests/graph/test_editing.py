@@ -76,12 +76,12 @@ def test_the_builder_predicts_the_shapes_that_kernels_give(size, window, stride,
 
 
 @given(st.floats(-100, 100), st.floats(0.01, 100))
-def test_a_covering_grid_holds_zero_and_its_range(low, width):
-    grid = Quantization.covering(low, low + width)
+def test_covering_qparams_hold_zero_and_their_range(low, width):
+    qparams = Quantization.covering(low, low + width)
     values = np.float32([0, low, low + width])
-    restored = grid.dequantize(grid.quantize(values, "int8"))
+    restored = qparams.dequantize(qparams.quantize(values, "int8"))
     assert restored[0] == 0
-    assert np.abs(restored - values).max() <= grid.scale * 0.51
+    assert np.abs(restored - values).max() <= qparams.scale * 0.51
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ def int8(name, shape, scale=0.05, zero_point=0):
 def weights(shape, seed=0, per_channel=True):
     random = np.random.default_rng(seed)
     scales = tuple(random.uniform(0.001, 0.004, shape[0] if per_channel else 1))
-    grid = Quantization(scales, (0,) * len(scales))
-    return Tensor.constant("weights", random.integers(-127, 128, shape, np.int8), grid)
+    qparams = Quantization(scales, (0,) * len(scales))
+    return Tensor.constant("weights", random.integers(-127, 128, shape, np.int8), qparams)
 
 
 def random_bytes(graph, seed=0):
@@ -45,7 +45,7 @@ def real(graph, outputs):
     return [y.real(values) for y, values in zip(graph.outputs, outputs, strict=True)]
 
 
-def steps_between(a, b):
+def lsb_between(a, b):
     return int(np.abs(a.astype(int) - b).max())
 
 

@@ -97,7 +97,7 @@ CASES = {
     "BROADCAST_TO": lambda b, x: b.emit("BROADCAST_TO", [x, *ints(b, [2, 4, 6, 8])], (2, 4, 6, 8)),
     "CONCATENATION": lambda b, x: b.concat([x, other(b, x)], 3),
     "CONCATENATION constant": lambda b, x: b.concat([x, b.constant(normal(*SHAPE) * 3)], 3),
-    "CONCATENATION of fixed grids": lambda b, x: b.concat([b.unary("LOGISTIC", x), b.unary("TANH", x), x], 3),
+    "CONCATENATION of fixed qparams": lambda b, x: b.concat([b.unary("LOGISTIC", x), b.unary("TANH", x), x], 3),
     "CONV_2D": lambda b, x: b.conv(x, normal(5, 3, 3, 8), normal(5), stride=(2, 1), activation="RELU6"),
     "CONV_2D computed": lambda b, x: b.conv(x, b.reshape(b.unary("LOGISTIC", x), (6, 2, 2, 8)), normal(6)),
     "DEPTHWISE_CONV_2D": lambda b, x: b.conv(x, normal(1, 3, 3, 16), normal(16), depthwise=True, dilation=(2, 2)),
@@ -181,13 +181,13 @@ def test_dense_has_one_scale_and_convolutions_one_for_each_channel():
     assert len(conv.input(1).quantization.scales) == 5
 
 
-def test_joined_tensors_share_a_grid_without_further_operators():
+def test_joined_tensors_share_qparams_without_further_operators():
     quantized = case_of(lambda b, x: b.concat([other(b, x), other(b, b.unary("ABS", x))], 3)).quantize().graph
 
     assert "QUANTIZE" not in kinds(quantized)
 
 
-def test_a_narrow_tensor_keeps_its_grid_for_its_other_readers():
+def test_a_narrow_tensor_keeps_its_qparams_for_its_other_readers():
     def build(b, x):
         return [b.concat([x, b.binary("MUL", x, 100.0)], 3), other(b, x)]
 

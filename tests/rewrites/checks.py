@@ -25,10 +25,12 @@ class Case:
     tolerance: float = 1e-5
     decibels: float = 22  # The least SQNR in 8 bits, against float.
     examples: int = 8
-    twin: Callable | None = None  # Builds the same function, where the interpreter cannot run the graph itself.
+    reference_form: Callable | None = (
+        None  # Builds the same function, where the interpreter cannot run the graph itself.
+    )
 
     def reference(self, seed):
-        return replace(self, build=self.twin or self.build).graph(seed)
+        return replace(self, build=self.reference_form or self.build).graph(seed)
 
     def graph(self, seed):
         net = Net(seed)
@@ -129,7 +131,7 @@ _SHARING = """AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH
 
 
 def quantized(graph, dtype, feed):
-    """What a stock converter would make of a float graph: each grid spans what its tensor holds for `feed`."""
+    """What a stock converter would make of a float graph: the qparams span what each tensor holds for `feed`."""
     computed = [tensor for tensor in graph.tensors if tensor.is_float and not tensor.is_constant]
     values = dict(zip(computed, results(graph.but(outputs=tuple(computed)), feed), strict=True))
     values |= {tensor: tensor.values for tensor in graph.tensors if tensor.is_float and tensor.is_constant}
@@ -137,10 +139,10 @@ def quantized(graph, dtype, feed):
     for tensor, family in families.items():
         held = np.concatenate([values[member].ravel() for member in family])
         held = held[np.abs(held) < 1e30]
-        grid = Quantization.covering(held.min(initial=0), held.max(initial=0), dtype)
-        new[tensor] = tensor.but(dtype=dtype, quantization=grid)
+        qparams = Quantization.covering(held.min(initial=0), held.max(initial=0), dtype)
+        new[tensor] = tensor.but(dtype=dtype, quantization=qparams)
         if tensor.is_constant:
-            new[tensor] = new[tensor].but(data=grid.quantize(tensor.values, dtype))
+            new[tensor] = new[tensor].but(data=qparams.quantize(tensor.values, dtype))
     for op in graph.operators:
         x = new.get(op.data_input)
         if op.kind in ("LOGISTIC", "TANH", "SOFTMAX"):
@@ -154,7 +156,7 @@ def quantized(graph, dtype, feed):
 
 
 def _families(graph, tensors):
-    """For each tensor, those that must share its grid."""
+    """For each tensor, those that must share its qparams."""
     families = {tensor: [tensor] for tensor in tensors}
     for op in graph.operators:
         if op.kind in _SHARING.split():

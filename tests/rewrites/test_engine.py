@@ -96,15 +96,15 @@ def test_new_operators_stem_from_the_layer_that_they_replace():
 
 def test_learned_ranges_survive():
     net = Net()
-    weights_grid, grids = Quantization.of(0.01), [Quantization.covering(0, top) for top in (4, 5, 6)]
+    weights_qparams, qparams = Quantization.of(0.01), [Quantization.covering(0, top) for top in (4, 5, 6)]
     x = net.image(2)
-    weights = net.constant(net.rng.integers(-127, 128, (2, 1, 1, 2)) * 0.01, quantization=weights_grid)
-    y = net.unary("RELU", net.conv(x, weights), Tensor("fused", x.shape, quantization=grids[0]))
-    y = net.unary("HARD_SWISH", y, Tensor("restated", x.shape, quantization=grids[1]))
-    y = net.reshape(net.conv(y, weights), x.shape, Tensor("removed", x.shape, quantization=grids[2]))
+    weights = net.constant(net.rng.integers(-127, 128, (2, 1, 1, 2)) * 0.01, quantization=weights_qparams)
+    y = net.unary("RELU", net.conv(x, weights), Tensor("fused", x.shape, quantization=qparams[0]))
+    y = net.unary("HARD_SWISH", y, Tensor("legalized", x.shape, quantization=qparams[1]))
+    y = net.reshape(net.conv(y, weights), x.shape, Tensor("removed", x.shape, quantization=qparams[2]))
     graph = net.graph([x], [net.unary("TANH", net.binary("MUL", y, 3.0))])
     after = legalize(graph, Target()).graph
-    assert [t.quantization for t in after.tensors if t.quantization and not t.is_constant] == grids
+    assert [t.quantization for t in after.tensors if t.quantization and not t.is_constant] == qparams
     assert [op.input(1) for op in after.operators if op.kind == "CONV_2D"] == [weights, weights]
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from ai_edge_litert import interpreter as litert
 
+from edgetpu_pipeline.graph.kinds import RESHAPING
 from edgetpu_pipeline.graph.model import Graph
 from edgetpu_pipeline.graph.reader import read_graph
 from edgetpu_pipeline.graph.tensor import Tensor
@@ -20,7 +21,7 @@ _RESOLVERS = {
     "builtin": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "reference": litert.OpResolverType.BUILTIN_REF,
 }
-_SHARING_MEMORY = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
+_SHARING_MEMORY = (*RESHAPING, "BITCAST")
 
 
 def usable_cores() -> int:

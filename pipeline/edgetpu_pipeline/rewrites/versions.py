@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from edgetpu_pipeline.graph import Graph, Operator
-from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.kinds import TYPE_CHANGES, WEIGHTED
 
 _PLAIN_TYPES = frozenset({"float32", "int8", "uint8", "int32", "int64", "bool"})
 
@@ -87,7 +87,7 @@ _FEATURES: tuple[tuple[str, int, Callable[[Operator], bool]], ...] = (
     ("TRANSPOSE", 3, _of_type("bool")),
     ("TRANSPOSE", 4, _above_rank_4),
     ("TRANSPOSE", 6, lambda op: op.data_input.rank > 5),
-    ("TRANSPOSE_CONV", 3, lambda op: op.optional_input(3) is not None),
+    ("TRANSPOSE_CONV", 3, lambda op: op.bias is not None),
     ("TRANSPOSE_CONV", 4, lambda op: op.activation != "NONE"),
     ("UNPACK", 2, _of_type("uint8")),
     ("UNPACK", 3, _of_type("bool")),
@@ -121,7 +121,7 @@ def _is_tabled(op: Operator) -> bool:
         return not op.data_input.is_quantized
     if op.kind in _WEIGHTED_KINDS:
         return op.data_input.is_float == op.input(1).is_float
-    if op.kind in ("QUANTIZE", "DEQUANTIZE"):
+    if op.kind in TYPE_CHANGES:
         return not any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors)
     return op.kind in _INT8_VERSIONS
 

@@ -9,19 +9,19 @@ from edgetpu_pipeline.rewrites.axes import TO_NCHW, TO_NHWC, resized, same_paddi
 from tests.rewrites.checks import FLOAT, SIGNED, case
 
 
-@case("packed-weights", types=FLOAT, twin=lambda net: _dynamic_range(net, stored=False))
+@case("packed-weights", types=FLOAT, reference_form=lambda net: _dynamic_range(net, stored=False))
 def dynamic_range_weights(net):
     return _dynamic_range(net, stored=True)
 
 
 def _dynamic_range(net, stored):
     x = net.image()
-    grid = Quantization(tuple(net.rng.uniform(0.001, 0.01, 4)), (0,) * 4)
-    weights = net.constant(net.rng.integers(-127, 128, (4, 3, 3, x.shape[3])), "int8", grid)
+    qparams = Quantization(tuple(net.rng.uniform(0.001, 0.01, 4)), (0,) * 4)
+    weights = net.constant(net.rng.integers(-127, 128, (4, 3, 3, x.shape[3])), "int8", qparams)
     return net.conv(x, weights if stored else weights.values, net.normal(4))
 
 
-@case("packed-weights", types=FLOAT, absent=("DENSIFY",), twin=lambda net: _sparse(net, stored=False))
+@case("packed-weights", types=FLOAT, absent=("DENSIFY",), reference_form=lambda net: _sparse(net, stored=False))
 def sparse_weights(net):
     return _sparse(net, stored=True)
 
@@ -54,7 +54,7 @@ def _builtin_transposed(net):
     return net.transpose_conv(x, net.normal(2, 3, 3, x.shape[3]), net.normal(2), stride=stride, padding=padding)
 
 
-@case("mediapipe-transposed-convolution", types=FLOAT, absent=("CUSTOM",), twin=_builtin_transposed)
+@case("mediapipe-transposed-convolution", types=FLOAT, absent=("CUSTOM",), reference_form=_builtin_transposed)
 def mediapipe(net):
     y = _builtin_transposed(net)
     op = net.operators.pop()

@@ -57,8 +57,8 @@ def test_an_island_is_calibrated_between_the_sources_scales(make):
 
     assert kept.is_wholly_mapped and "TRANSPOSE" not in kept.kinds and not kept.is_exact
     assert "island" in kept.notices["islands_calibrated"].message
-    grids = {x.quantization for x in kept.body.tensors}
-    assert Quantization.of(0.025, 2) in grids and Quantization.of(0.02, -8) in grids
+    qparams = {x.quantization for x in kept.body.tensors}
+    assert Quantization.of(0.025, 2) in qparams and Quantization.of(0.02, -8) in qparams
     assert kept.differences().mean() < 0.7
 
 
@@ -81,7 +81,7 @@ def test_without_data_the_island_is_named(make):
     assert "--data" in raised.value.remedy
 
 
-def test_one_float_layer_between_two_grids_needs_no_data():
+def test_one_float_layer_between_qdq_pairs_needs_no_data():
     net = Net()
     y = net("ConvTranspose", quantized_conv(net, net.input(*SHAPE), 3), net.floats(4, 4, 2, 2), strides=[2, 2])
     kept = Kept(net.model(quantized_conv(net, y)), PIXELS)

@@ -54,7 +54,7 @@ def test_a_model_with_only_its_convolutions_quantized_is_closed(load):
 
 
 @pytest.mark.parametrize(("name", "code"), [("dynamic", "dynamic_quantization"), ("qdq_16_bit", "grids_not_kept")])
-def test_activations_with_no_fixed_8_bit_grid_make_a_float_source(load, name, code):
+def test_activations_with_no_fixed_8_bit_qparams_make_a_float_source(load, name, code):
     source = source_from_onnx(load(name), SourceSection(), "onnx")
     assert not source.quantized and [notice.code for notice in source.notices] == [code]
     assert not any(tensor.quantization for tensor in source.graph.tensors)

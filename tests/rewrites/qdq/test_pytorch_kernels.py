@@ -1,4 +1,4 @@
-"""Each built operator on TFLite 2.5 against PyTorch's own quantized kernel, on the same input steps."""
+"""Each built operator on TFLite 2.5 against PyTorch's own quantized kernel, on the same quantized values."""
 
 import numpy as np
 import pytest

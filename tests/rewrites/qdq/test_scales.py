@@ -1,4 +1,4 @@
-"""The source's integers and grids reach the built file, and what cannot is reported."""
+"""The source's integers and qparams reach the built file, and what cannot is reported."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def as_uint8(tensor):
 
 
 @pytest.mark.parametrize("scheme", ["per-channel", "per-tensor", "asymmetric"])
-def test_weights_biases_and_grids_are_the_sources_own(scheme):
+def test_weights_biases_and_qparams_are_the_sources_own(scheme):
     net, model = one_layer(scheme)
     stored = [numpy_helper.to_array(each) for each in net.constants]
     (weights,) = (values for values in stored if values.ndim == 4)
@@ -70,16 +70,16 @@ def test_layers_that_need_either_type_share_a_model():
     assert kept.is_exact and kept.is_wholly_mapped and kept.differences("2.6").max() <= 1
 
 
-def test_training_with_fake_quantization_keeps_its_steps_and_its_reduced_range():
+def test_training_with_fake_quantization_keeps_its_integers_and_its_reduced_range():
     """As PyTorch has it: float weights that are rounded, a batch norm that is undone and redone, a clamp at 127."""
     net, factors = Net(), np.float32([1.2, 0.7, 1.1])
-    steps, grid = net.random.integers(-128, 128, (3, 4, 3, 3)), net.grid(0.002, 128, "int8")
-    weights = net("DequantizeLinear", net("QuantizeLinear", (steps + 0.3) * 0.002, *grid), *grid)
+    steps, qparams = net.random.integers(-128, 128, (3, 4, 3, 3)), net.grid(0.002, 128, "int8")
+    weights = net("DequantizeLinear", net("QuantizeLinear", (steps + 0.3) * 0.002, *qparams), *qparams)
     y = net("Div", net("Conv", net.source(*MAP), weights), factors.reshape(3, 1, 1))
     y = net("Relu", net("BatchNormalization", y, factors, [0.1, -0.2, 0.3], [0.2, 0, 0.1], [1, 1, 1], epsilon=0.0))
-    grid = net.grid(0.005, 0)
-    reduced = net("Clip", net("QuantizeLinear", y, *grid), "", net.constant(127, "uint8"))
-    kept = Kept(net.model(net("DequantizeLinear", reduced, *grid)))
+    qparams = net.grid(0.005, 0)
+    reduced = net("Clip", net("QuantizeLinear", y, *qparams), "", net.constant(127, "uint8"))
+    kept = Kept(net.model(net("DequantizeLinear", reduced, *qparams)))
 
     (conv,) = layers(kept)
     np.testing.assert_array_equal(conv.input(1).data, steps.transpose(0, 2, 3, 1))
@@ -87,7 +87,7 @@ def test_training_with_fake_quantization_keeps_its_steps_and_its_reduced_range()
     assert kept.is_exact and "MINIMUM" in kept.kinds and kept.differences().max() <= 1
 
 
-def test_integer_ends_and_steps_that_are_read_with_another_scale():
+def test_integer_ends_and_values_that_are_read_with_another_scale():
     net = Net()
     x = net("Transpose", net.input(1, 8, 8, 4, dtype="uint8"), perm=[0, 3, 1, 2])
     y = net("QuantizeLinear", net.conv(net("DequantizeLinear", x, *net.grid(0.02, 120)), 4, 4), *net.grid(0.03))
@@ -99,7 +99,7 @@ def test_integer_ends_and_steps_that_are_read_with_another_scale():
 
 @pytest.mark.parametrize(("scheme", "dtype"), [("per-channel", "int8"), ("asymmetric", "uint8")])
 @pytest.mark.parametrize(
-    ("grid", "preprocessing"),
+    ("qparams", "preprocessing"),
     [
         ((0.018658, 114), IMAGENET),
         ((0.037463, 57), IMAGENET),
@@ -107,15 +107,15 @@ def test_integer_ends_and_steps_that_are_read_with_another_scale():
         ((1.07, 116), {"mean": (103.9, 116.8, 123.7), "bgr": True}),
     ],
 )
-def test_nearly_every_level_of_a_pixel_gets_the_sources_step(grid, preprocessing, scheme, dtype):
+def test_nearly_every_level_of_a_pixel_gets_the_sources_step(qparams, preprocessing, scheme, dtype):
     net, shape = Net(dtype), (1, 3, 32, 32)
-    x = net.rounded(net.input(*shape), *grid)
-    y = net.rounded(net.conv(x, 3, 2, scheme=scheme, input_scale=grid[0]), grid[0])
+    x = net.rounded(net.input(*shape), *qparams)
+    y = net.rounded(net.conv(x, 3, 2, scheme=scheme, input_scale=qparams[0]), qparams[0])
     kept = Kept(net.model(x, y), [image(shape, **preprocessing)], count=1)
     for runtime, most_share in (("xnnpack", 0.002), ("2.5", 0.01)):
         of_the_input = kept.differences(runtime)[: np.prod(shape)]
         assert of_the_input.max() <= 1 and of_the_input.mean() <= most_share
-    assert not kept.notices  # Half the grid is spare with a reduced range, which is no contradiction.
+    assert not kept.notices  # Half the range is spare with a reduced range, which is no contradiction.
 
 
 def test_a_normalization_in_float_before_the_first_rounding_needs_no_data():
@@ -130,7 +130,7 @@ def test_a_normalization_in_float_before_the_first_rounding_needs_no_data():
 
 
 @pytest.mark.parametrize(("producer", "wanted"), [("onnx.quantize", ["RELU", "RELU6"]), ("pytorch", [])])
-def test_relus_that_were_folded_into_grids_come_back_without_the_scales(producer, wanted):
+def test_relus_that_were_folded_into_qparams_come_back_without_the_scales(producer, wanted):
     net = Net()
     x = net.rounded(net.conv(net.source(*MAP), 4, 4), 0.02, 0)
     model = net.model(net.rounded(net.conv(x, 4, 4), 6 / 255, 0))

@@ -8,7 +8,7 @@ from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.rewrites.input.pixels import take_pixels, with_unit_input
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
-from tests.helpers.integer_graphs import int8, kinds, random_bytes, real, run, run_old, steps_between, weights
+from tests.helpers.integer_graphs import int8, kinds, lsb_between, random_bytes, real, run, run_old, weights
 
 seeds = st.integers(0, 10_000)
 types = st.sampled_from(["uint8", "int8"])
@@ -41,9 +41,9 @@ def test_conversions_do_not_pile_up():
     assert kinds(with_io_types(there, "int8", "int8")).count("QUANTIZE") <= 1
 
 
-def copying(grid, dtype="int8", shape=IMAGE):
+def copying(qparams, dtype="int8", shape=IMAGE):
     """A model whose output shows what its first layer would see."""
-    x, net = Tensor("x", shape, dtype, grid), Builder()
+    x, net = Tensor("x", shape, dtype, qparams), Builder()
     return net.graph([x], [net.reshape(x, (1, x.size))])
 
 
@@ -68,10 +68,10 @@ def test_the_model_sees_normalized_pixels(span, image, seed, dtype):
     assert result.applied and not result.notices and result.graph.inputs[0].name == "x"
     pixels = np.random.default_rng(seed).integers(0, 256, image.shape, np.uint8)
     (seen,) = run_old(with_io_types(result.graph, "uint8", dtype), [pixels])
-    assert steps_between(seen.reshape(image.shape), graph.inputs[0].stored(image.normalized(pixels))) <= 1
+    assert lsb_between(seen.reshape(image.shape), graph.inputs[0].stored(image.normalized(pixels))) <= 1
 
 
-def test_the_usual_grid_for_minus_one_to_one_needs_nothing():
+def test_the_usual_qparams_for_minus_one_to_one_need_nothing():
     graph = copying(Quantization.of(1 / 128, 128), "uint8")
     result = take_pixels(graph, [spec(mean=(127.5,), std=(127.5,))])
     assert result.graph is graph and not result.notices

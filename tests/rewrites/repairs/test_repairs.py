@@ -10,7 +10,7 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor
 from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.versions import set_versions
-from tests.helpers.integer_graphs import int8, kinds, random_bytes, run, run_old, steps_between, weights
+from tests.helpers.integer_graphs import int8, kinds, lsb_between, random_bytes, run, run_old, weights
 from tests.helpers.old_runtimes import OldRuntimeError
 
 seeds = st.integers(0, 10_000)
@@ -44,8 +44,8 @@ def test_per_channel_dense_keeps_its_answers_on_old_runtimes(seed, shape, has_bi
     graph = net.graph([x], dense.outputs).but(operators=(dense,))
     feed = random_bytes(graph, seed)
     (expected,) = run(graph, feed)
-    assert steps_between(run_old(graph, feed)[0], expected) > 5, "the fault that this repairs"
-    assert steps_between(run_old(repaired(graph, "per-channel-dense"), feed)[0], expected) <= 1
+    assert lsb_between(run_old(graph, feed)[0], expected) > 5, "the fault that this repairs"
+    assert lsb_between(run_old(repaired(graph, "per-channel-dense"), feed)[0], expected) <= 1
 
 
 @given(seeds, st.booleans())
@@ -58,7 +58,7 @@ def test_float_io_becomes_the_models_own_integers(seed, reshaped_first):
     assert not any(tensor.is_float for tensor in mended.tensors)
     feed = random_bytes(mended, seed)
     (expected,) = run(graph, [mended.inputs[0].real(feed[0])])
-    assert steps_between(run_old(mended, feed)[0], mended.outputs[0].stored(expected)) <= 1
+    assert lsb_between(run_old(mended, feed)[0], mended.outputs[0].stored(expected)) <= 1
 
 
 @given(seeds, st.booleans())
@@ -71,10 +71,10 @@ def test_a_leading_cast_goes(seed, normalized_in_float):
     graph = net.graph([x], [net.pool("MAX_POOL_2D", net.unary("QUANTIZE", pixels, stored), (2, 2), (2, 2))])
     mended, feed = repaired(graph, "cast-input"), random_bytes(graph, seed)
     assert not any(tensor.is_float for tensor in mended.tensors)
-    assert steps_between(run_old(mended, feed)[0], run(graph, feed)[0]) <= 1
+    assert lsb_between(run_old(mended, feed)[0], run(graph, feed)[0]) <= 1
 
 
-# Each with the range of its input, of its output, and the most steps that it may be off.
+# Each with the range of its input, of its output, and the most LSB that it may be off.
 ISLANDS = {
     "square": (lambda net, x: net.unary("SQUARE", x), (-3, 3), (0, 9), 1),
     "negation": (lambda net, x: net.unary("NEG", x), (-2, 5), (-5, 2), 1),
@@ -95,12 +95,12 @@ def with_island(make, given_range, result_range):
 @pytest.mark.parametrize("name", ISLANDS)
 @given(seed=seeds)
 def test_a_float_island_maps_and_stays_close(name, seed):
-    *recipe, most_steps = ISLANDS[name]
+    *recipe, most_lsb = ISLANDS[name]
     graph = with_island(*recipe)
     mended, feed = repaired(graph, "float-island"), random_bytes(graph, seed)
     assert not any(tensor.is_float for tensor in mended.tensors)
     assert not predict(set_versions(mended), Target()).cpu_op_indices
-    assert steps_between(run_old(mended, feed)[0], run(graph, feed)[0]) <= most_steps
+    assert lsb_between(run_old(mended, feed)[0], run(graph, feed)[0]) <= most_lsb
 
 
 def test_an_island_with_no_8_bit_form_stays():
@@ -109,14 +109,14 @@ def test_an_island_with_no_8_bit_form_stays():
 
 
 @given(seeds, scales, zero_points)
-def test_joined_tensors_come_to_share_a_grid(seed, scale, zero_point):
+def test_joined_tensors_come_to_share_qparams(seed, scale, zero_point):
     a, b, net = int8("a", MAP, scale, zero_point), int8("b", MAP, 0.3, 7), Builder()
     graph = net.graph([a, b], [net.concat([a, b], 3, int8("y", (1, 6, 6, 8), 0.3, 7))])
     feed = random_bytes(graph, seed)
     with pytest.raises(OldRuntimeError):
         run_old(graph, feed)
     expected = graph.outputs[0].stored(np.concatenate([a.real(feed[0]), b.real(feed[1])], 3))
-    assert steps_between(run_old(repaired(graph, "disagreeing-inputs"), feed)[0], expected) <= 1
+    assert lsb_between(run_old(repaired(graph, "disagreeing-inputs"), feed)[0], expected) <= 1
 
 
 @given(seeds, scales, zero_points, st.sampled_from([("MAX_POOL_2D", np.max), ("AVERAGE_POOL_2D", np.mean)]))
@@ -126,16 +126,16 @@ def test_pooling_is_rescaled_afterwards(seed, scale, zero_point, pooling):
     graph = net.graph([x], [net.pool(kind, x, (2, 2), (2, 2), out=y)])
     feed = random_bytes(graph, seed)
     expected = y.stored(function(x.real(feed[0]).reshape(1, 3, 2, 3, 2, 4), axis=(2, 4)))
-    assert steps_between(run_old(repaired(graph, "disagreeing-output"), feed)[0], expected) <= 1
+    assert lsb_between(run_old(repaired(graph, "disagreeing-output"), feed)[0], expected) <= 1
 
 
 @given(seeds)
-def test_a_sigmoid_gets_the_grid_that_its_kernel_dictates(seed):
+def test_a_sigmoid_gets_the_qparams_that_its_kernel_dictates(seed):
     x, y, net = int8("x", MAP), int8("y", MAP, 1 / 200, -100), Builder()
     graph = net.graph([x], [net.unary("LOGISTIC", x, y)])
     feed = random_bytes(graph, seed)
     expected = y.stored(1 / (1 + np.exp(-x.real(feed[0]))))
-    assert steps_between(run_old(repaired(graph, "disagreeing-output"), feed)[0], expected) <= 1
+    assert lsb_between(run_old(repaired(graph, "disagreeing-output"), feed)[0], expected) <= 1
 
 
 def gathered(net, x):
@@ -177,8 +177,8 @@ def test_the_repair_knows_the_same_kernel_rules_as_the_quantizer(build, name):
     feed = [values // 2 for values in random_bytes(graph)]
     expected = y.stored(function(x.real(feed[0])))
     with contextlib.suppress(OldRuntimeError):  # Some kernels refuse the model, and others misread it.
-        assert steps_between(run_old(graph, feed)[0], expected) > 5, "the fault that this repairs"
-    assert steps_between(run_old(repaired(graph, name), feed)[0], expected) <= 1
+        assert lsb_between(run_old(graph, feed)[0], expected) > 5, "the fault that this repairs"
+    assert lsb_between(run_old(repaired(graph, name), feed)[0], expected) <= 1
 
 
 @given(seeds, st.sampled_from(["int64", "float32", "absent"]))
@@ -193,7 +193,7 @@ def test_a_bias_becomes_int32(seed, form):
         "absent": None,
     }
     graph, feed = sound.but(operators=(conv.with_input(2, odd[form]),)), random_bytes(sound, seed)
-    assert steps_between(run_old(repaired(graph, "int32-bias"), feed)[0], run(sound, feed)[0]) <= 1
+    assert lsb_between(run_old(repaired(graph, "int32-bias"), feed)[0], run(sound, feed)[0]) <= 1
 
 
 def test_a_dead_channels_bias_that_overflows_int32_keeps_its_value():

@@ -99,7 +99,7 @@ def test_scores_beside_pixel_boxes_keep_their_precision(form):
     assert_same_answers(graph, split, feeds(1)[0])
     body = finished_body(split, INPUTS, samples())
     (result,), (expected,) = run(bind_tail(split.tail, body), run(body, pictures(1))), run(graph, feeds(1)[0])
-    assert np.abs(result - expected)[..., 4:].mean() < 0.01  # One scale for all would have steps of 1.
+    assert np.abs(result - expected)[..., 4:].mean() < 0.01  # One scale for all would have an LSB of 1.
 
 
 def test_a_quantized_head_that_mixes_ranges_is_found_without_data():

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS, TYPE_CHANGES
 from edgetpu_pipeline.graph.qparams import MAY_HIDE_A_RELU, hidden_relu, span
 from edgetpu_pipeline.rewrites.engine import Draft, run
 from edgetpu_pipeline.rewrites.repairs.float_io import cast_input
@@ -71,7 +71,7 @@ def _without_copies(graph: Graph) -> Graph:
     same: dict[Tensor, Tensor] = {}
     replacements: dict[Operator, list[Operator]] = {}
     for op in graph.operators:
-        if op.kind in ("QUANTIZE", "DEQUANTIZE") and op.input(0).dtype == op.output.dtype == "float32":
+        if op.kind in TYPE_CHANGES and op.input(0).dtype == op.output.dtype == "float32":
             x = same.get(op.input(0), op.input(0))
             builder = Builder(op.origin)
             if op.output not in graph.outputs:
