@@ -11,21 +11,21 @@ _TEMPLATE = """\
 
 <!-- Generated from the rules. To update it: python -m tests.edgetpu.operator_page -->
 
-`inspect` and every build judge each operator by the tables on this page. An operator **maps**, is **refused**, or is
-**unknown**. [The compiler](compiler.md#the-prediction) says how those verdicts become a mapping.
+`inspect` and every build use these tables to predict whether each operator **maps** to the Edge TPU, is **refused** by
+the compiler, or is **unknown**. [The compiler](compiler.md#the-prediction) explains how these verdicts combine.
 
-| Evidence | Means |
+| Evidence | Meaning |
 |---|---|
-| Seen | In a real compiled file or log. A size is the largest seen, not a limit. |
-| Reported | Someone who ran the compiler says so, with no file to check. |
-| Documented | Google says so. Its table is neither complete nor exact, so what is seen overrides it. |
+| Seen | It appears in a real compiled file or log. A stated size is the largest seen, and not a limit. |
+| Reported | Someone who ran the compiler reported it, but published no file to check. |
+| Documented | Google documents it. That table has gaps and errors, so real results take precedence. |
 | Inferred | It is the simplest explanation of real results. |
 | No evidence | The verdict is unknown. |
 
 ## Operators that map
 
-They map unless one of their rules applies, or a rule for every operator. *Version* is the highest that is known to
-map. *Runtime* is the first Edge TPU runtime with the operator: compiler 16 targets 14, and compilers 2 to 15 target 13.
+These operators map unless a rule below applies. *Version* is the highest operator version known to map. *Runtime* is
+the first Edge TPU runtime that supports the operator. Compiler 16 targets runtime 14, and compilers 2 to 15 target 13.
 
 {maps}
 
@@ -39,13 +39,13 @@ map. *Runtime* is the first Edge TPU runtime with the operator: compiler 16 targ
 
 ## Rules that refuse
 
-The name of the rule is in `inspect --json` and in `report.json`.
+`inspect --json` and `report.json` name the rule that applied.
 
 {refusing_rules}
 
-## Rules that leave it unknown
+## Rules that make the verdict unknown
 
-A refusal goes before these.
+These apply only if no rule refuses the operator.
 
 {doubting_rules}
 """

@@ -171,5 +171,6 @@ def test_a_remedy_with_nothing_to_offer_says_so(remedy, log):
 
 
 def test_the_manual_lists_every_rewrite():
-    listed = re.findall(r"^\| `([a-z-]+)`", (PROJECT / "docs" / "rewrites.md").read_text(), re.MULTILINE)
+    before_repairs = (PROJECT / "docs" / "rewrites.md").read_text().partition("\n## Repairs")[0]
+    listed = re.findall(r"^\| `([a-z-]+)`", before_repairs, re.MULTILINE)
     assert sorted(listed) == sorted(each.name for each in (*CLEAN_UPS, *LEGALIZATIONS))

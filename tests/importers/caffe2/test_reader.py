@@ -228,6 +228,7 @@ def test_what_caffe2_could_not_run_names_its_operator(tmp_path, build, words):
 
 
 def test_the_page_lists_every_operator():
-    table = (PROJECT / "docs/caffe2.md").read_text().partition("## Operators")[2].partition("| Weights")[0]
+    page = (PROJECT / "docs/models.md").read_text()
+    table = page.partition("# Caffe2 operators")[2].partition("| Weights")[0]
     listed = {name for row in table.splitlines() if row.startswith("| ") for name in row.split(" | ")[1].split()}
     assert {name.strip(",") for name in listed} - {"Operators", "|"} == set(HANDLERS)

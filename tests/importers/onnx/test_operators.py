@@ -146,6 +146,7 @@ def test_all_run_on_the_corals_runtime():
 
 
 def test_the_manual_lists_every_float_operator():
-    words = set(re.findall(r"\w+", (PROJECT / "docs/onnx.md").read_text()))
+    section = (PROJECT / "docs/models.md").read_text().partition("# ONNX operators")[2].partition("\n## ")[0]
+    words = set(re.findall(r"\w+", section))
     floats = {kind for (_, kind), handler in HANDLERS.items() if ".operators." in handler.translation.__module__}
     assert floats - words == set()

@@ -1,4 +1,4 @@
-"""Each quantized operator against onnxruntime, on the same steps. docs/quantized-sources.md derives the bounds."""
+"""Each quantized operator against onnxruntime, on the same steps. docs/quantization.md derives the bounds."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A linear model of latency, fitted to Google's published figures for 17 models. It can be off by a factor of two."""
+"""A linear model of latency, fitted to Google's published figures for 18 models. It can be off by a factor of two."""
 
 from dataclasses import dataclass
 
