@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,56 @@ from edgetpu_pipeline.records.preprocessing import Preprocessing
 
 _IMAGE_CHANNELS = (1, 3)
 _MIN_IMAGE_SIDE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Normalization:
+    """The arithmetic from RGB pixels to a source's values: `(pixels - mean) * gain`, where the gain is 1 / std.
+
+    With `reverses`, the channels are first turned to BGR. `mean` and `gain` have a value for each resulting channel.
+    """
+
+    mean: np.ndarray
+    gain: np.ndarray
+    reverses: bool = False
+
+    @classmethod
+    def of(cls, image: Preprocessing) -> Self:
+        mean, std = (np.broadcast_to(values, image.channels) for values in (image.mean, image.std))
+        return cls(mean, 1 / std, image.bgr and image.channels > 1)
+
+    @property
+    def std(self) -> np.ndarray:
+        return 1 / self.gain
+
+    def apply(self, pixels: np.ndarray) -> np.ndarray:
+        """Divides in float32, as training code does, so that the values match to the last bit."""
+        values = self.reordered(pixels).astype(np.float32)
+        values -= self.mean.astype(np.float32)
+        values /= self.std.astype(np.float32)
+        return values
+
+    def invert(self, values: np.ndarray) -> np.ndarray:
+        """The RGB pixels that give these values, not rounded."""
+        return self.reordered(values * self.std + self.mean)
+
+    def at(self, level: float) -> np.ndarray:
+        """Each channel's value for a grey pixel of this level."""
+        return (level - self.mean) * self.gain
+
+    def reordered(self, values: np.ndarray) -> np.ndarray:
+        """Turns the last axis from RGB to the source's order of channels, or back."""
+        return values[..., ::-1] if self.reverses else values
+
+    def plus(self, shift: np.ndarray) -> Self:
+        return replace(self, mean=self.mean - shift / self.gain)
+
+    def times(self, factor: np.ndarray | float) -> Self:
+        return replace(self, gain=self.gain * factor)
+
+    def flipped(self) -> Self:
+        """This normalization, followed by a reversal of the channels."""
+        return type(self)(self.mean[::-1], self.gain[::-1], not self.reverses and len(self.mean) > 1)
 
 
 @dataclass(frozen=True)
@@ -39,12 +89,7 @@ class InputSpec:
 
     def normalized(self, array: np.ndarray) -> np.ndarray:
         """A sample's array as the values that the source sees, but still NHWC."""
-        if self.image is None:
-            return np.asarray(array, self.dtype)
-        values = (array[..., ::-1] if self.image.bgr else array).astype(np.float32)
-        values -= np.array(self.image.mean, np.float32)
-        values /= np.array(self.image.std, np.float32)
-        return values.astype(self.dtype, copy=False)
+        return np.asarray(Normalization.of(self.image).apply(array) if self.image else array, self.dtype)
 
     def to_source(self, array: np.ndarray) -> np.ndarray:
         values = self.normalized(array)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.inputs import InputSpec, Normalization
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.runtime.resize import read_pixels, to_pixels, upright
 from edgetpu_pipeline.support import limits
@@ -94,8 +94,7 @@ def channels_last(array: np.ndarray, spec: InputSpec) -> np.ndarray:
 def denormalized(values: np.ndarray, spec: InputSpec) -> np.ndarray:
     """The RGB pixels that `spec` would normalize to these values, channels last."""
     assert spec.image is not None
-    pixels = values * np.array(spec.image.std) + np.array(spec.image.mean)
-    return pixels[..., ::-1] if spec.image.bgr else pixels
+    return Normalization.of(spec.image).invert(values)
 
 
 def _filling(array: np.ndarray, spec: InputSpec) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Closes what a quantized source left in float, by calibrating it on the user's samples.
+"""Quantizes float islands, the operators that a quantized source left in float, by calibration on the user's samples.
 
     x -> DEQUANTIZE -> CONV_2D -> ADD -> QUANTIZE -> y      becomes      x -> CONV_2D -> ADD -> y
 
 All the float operators together are one graph for our quantizer. Its inputs are what the source itself computes on
-the samples, and the source's grids stay as they are at its shores.
+the samples, and the source's qparams are kept at the island boundaries.
 """
 
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ from edgetpu_pipeline.rewrites.pool_to_mean import pool_to_mean
 from edgetpu_pipeline.rewrites.qdq.passes import computes_in_float
 from edgetpu_pipeline.support.wording import counted, few
 
-_REASON = "What the source left in float is calibrated on the samples, between the source's own scales."
+_REASON = "The operators that the source left in float are calibrated on the samples. The source's scales are kept."
 
 
 @dataclass(frozen=True)
 class Closed:
-    """`pixel_inputs` are the positions of the images whose normalization went into a float stem."""
+    """`pixel_inputs` are the positions of the images whose normalization was folded into an island."""
 
     step: Rewritten
     choices: tuple[MethodChoice, ...] = ()
@@ -42,7 +42,7 @@ class Closed:
 
 
 def close_islands(body: Graph, inputs: Sequence[InputSpec], samples: Samples | None, effort: Effort) -> Closed:
-    """The result still has the conversions at the shores, for `fuse_qdq` to cancel."""
+    """The result still has the conversions at the island boundaries, for `fuse_qdq` to cancel."""
     operators = [op for op in body.operators if computes_in_float(op) and is_supported(op)]
     if not operators:
         return Closed(Rewritten(body))
@@ -52,8 +52,8 @@ def close_islands(body: Graph, inputs: Sequence[InputSpec], samples: Samples | N
     islands = _islands(body, operators)
     images = {x: spec for x, spec in zip(body.inputs, inputs, strict=True) if _only_feeds(x, operators, body)}
     specs = [images.get(x) or InputSpec(x.name, x.shape, dtype=x.dtype) for x in islands.inputs]
-    seen = (_AtTheShores(part, body, inputs, islands.inputs, specs) for part in split_holdout(samples))
-    folded = fold_normalization(_with_source_grids(islands, body), specs)
+    seen = (_IslandSamples(part, body, inputs, islands.inputs, specs) for part in split_holdout(samples))
+    folded = fold_normalization(_with_source_qparams(islands, body), specs)
     averaged = pool_to_mean(folded.graph)
     result = quantize_on(averaged.graph, None, specs, *seen, effort=effort)
     applied = AppliedRewrite(name="calibrated-island", reason=_REASON, layers=layers, exact=False)
@@ -76,36 +76,36 @@ def _only_feeds(x: Tensor, operators: Sequence[Operator], body: Graph) -> bool:
     return x.is_float and bool(body.consumers(x)) and all(op in operators for op in body.consumers(x))
 
 
-def _with_source_grids(islands: Graph, body: Graph) -> Graph:
-    """As ranges that the quantizer keeps. An exit that is also read unrounded needs a range of its own."""
-    grids: dict[Tensor, Quantization | None] = {}
+def _with_source_qparams(islands: Graph, body: Graph) -> Graph:
+    """Pins the boundaries to the source's qparams. An output that is also read in float is calibrated instead."""
+    pinned: dict[Tensor, Quantization | None] = {}
     for x in islands.inputs:
         if (op := body.producer(x)) and op.kind == "DEQUANTIZE" and is_8_bit(op.input(0)):
-            grids[x] = retyped(op.input(0), "int8").quantization
+            pinned[x] = retyped(op.input(0), "int8").quantization
     for y in islands.outputs:
         if (op := body.sole_consumer(y)) and op.kind == "QUANTIZE" and is_8_bit(op.output):
-            grids[y] = retyped(op.output, "int8").quantization
-    return islands.substitute({tensor: tensor.but(quantization=grid) for tensor, grid in grids.items()})
+            pinned[y] = retyped(op.output, "int8").quantization
+    return islands.substitute({tensor: tensor.but(quantization=qparams) for tensor, qparams in pinned.items()})
 
 
 def _stitched(body: Graph, islands: Graph, quantized: Graph) -> Graph:
-    shore, same = Builder(), {}
+    boundary, same = Builder(), {}
     for real, stored in zip(islands.inputs, quantized.inputs, strict=True):
         if real.is_float:
-            shore.unary("QUANTIZE", real, stored)
+            boundary.unary("QUANTIZE", real, stored)
         else:
             same[stored] = real
     for real, stored in zip(islands.outputs, quantized.outputs, strict=True):
         if real.is_float:
-            shore.unary("DEQUANTIZE", stored, real)
+            boundary.unary("DEQUANTIZE", stored, real)
         else:
             same[stored] = real
     rest = body.splice(dict.fromkeys(islands.operators, ()))
-    return rest.but(operators=(*rest.operators, *shore.operators, *quantized.substitute(same).operators)).sorted()
+    return rest.but(operators=(*rest.operators, *boundary.operators, *quantized.substitute(same).operators)).sorted()
 
 
-class _AtTheShores(Sequence[Sample]):
-    """Each sample as the islands get it: an image's pixels, and otherwise what the source computes from it."""
+class _IslandSamples(Sequence[Sample]):
+    """The inputs of the islands for each sample: an image's pixels, and otherwise what the source computes from it."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class _AtTheShores(Sequence[Sample]):
     ) -> None:
         self._samples, self._entries = samples, entries
         self._pixels = {x: body.inputs.index(x) for x, spec in zip(entries, specs, strict=True) if spec.image}
-        # An interpreter needs something to compute, and a float stem may be all there is.
+        # An interpreter needs something to compute, and the islands may read only the model's inputs.
         wanted = tuple(dict.fromkeys((*entries, body.operators[0].output)))
         self._run = ReferenceModel(body.between(body.inputs, wanted), inputs)
 
@@ -133,8 +133,8 @@ class _AtTheShores(Sequence[Sample]):
 
 def _no_data_error(layers: Sequence[str]) -> InputError:
     return InputError(
-        f"The model is quantized, but computes in float in {few(layers)}, and gives no range for that. "
-        "There is no representative data to calibrate it on.",
+        f"The model is quantized, but computes in float in {few(layers)}, and has no ranges for those layers. "
+        "There is no representative data to calibrate them on.",
         "Give --data FOLDER, with a hundred or so real samples. The model's other scales are kept.",
     )
 

@@ -44,7 +44,7 @@ def quantize_on(
     *,
     effort: Effort,
 ) -> Quantized:
-    """With the samples as `split_holdout` parts them."""
+    """Like `quantize_graph`, for samples that `split_holdout` has split already."""
     graph = body.with_unique_names()
     check_supported(graph)
     check_constants(graph)
@@ -58,7 +58,7 @@ def quantize_on(
 
 
 def _dead_layer_notices(graph: Graph, observed: Observations) -> tuple[Notice, ...]:
-    """The first layer whose every channel is stuck at one value, though its input varies."""
+    """Names the first layer whose output is constant though its input varies."""
     for layer in layers_of(graph):
         if observed[layer.input].varies and not observed[layer.op.output].varies:
             message = f"The layer {layer.op.origin} gives the same values on every calibration sample."

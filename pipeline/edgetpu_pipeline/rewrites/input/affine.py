@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.inputs import InputSpec, Normalization
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import SLICES
@@ -23,7 +23,7 @@ from edgetpu_pipeline.rewrites.engine import Rewritten, checked
 _REASON = "The model's own float normalization is merged into the mean and std, so that pixels are rounded only once."
 _KINDS = (*AFFINE, *SLICES, "DIV", "GATHER", "REVERSE_V2", "SPLIT", "UNPACK", "PACK", "CONCATENATION", "RESHAPE")
 _ROUNDING = ("QUANTIZE", "MAXIMUM", "MINIMUM")  # A reduced range is clamped first.
-_TOLERANCE = 0.01  # Of a pixel's level.
+_TOLERANCE = 0.01  # In LSB of a pixel.
 
 
 def strip_input_affine(source: Graph, inputs: Sequence[InputSpec]) -> tuple[Rewritten, tuple[InputSpec, ...]]:
@@ -71,9 +71,10 @@ def _as_preprocessing(affine: Graph, spec: InputSpec) -> Preprocessing | None:
     gains = (white[: spec.image.channels] - offsets) / 255
     if not (gains > 0).all():
         return None
+    measured = Normalization(np.zeros_like(gains), gains).plus(offsets)
     noise = np.random.default_rng(0).integers(0, 256, spec.shape, np.uint8)
     wanted = through_affine(noise)
-    found = {"mean": tuple((-offsets / gains).tolist()), "std": tuple((1 / gains).tolist())}
+    found = {"mean": tuple(measured.mean.tolist()), "std": tuple(measured.std.tolist())}
     for bgr in (False, True) if spec.image.channels > 1 else (False,):
         image = spec.image.model_copy(update={**found, "bgr": bgr})
         if np.abs(replace(spec, image=image).normalized(noise) - wanted).max() <= _TOLERANCE * gains.min():

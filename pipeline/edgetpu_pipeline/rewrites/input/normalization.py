@@ -1,19 +1,19 @@
-"""Makes a float graph take pixels, by moving its inputs' normalization inside it.
+"""Normalization folding: moves an image's mean and std into a float graph, which then takes raw pixels.
 
 Given                                     Result
-    x = (pixels - mean) / std                 u = (pixels - zero) * scale       the input's own grid
+    x = (pixels - mean) / std                 u = (pixels - zero) * scale       the input's qparams
     y = conv(pad(x * a + b), w, bias)         y = conv(pad(u), w', bias')
 
 Padding is filled with the pixel `zero`, where the source fills it with each channel's mean. So the fold is right at
-the borders only if one whole pixel value is within half a level of every mean. Otherwise one operator goes in front.
+the borders only if one whole pixel value is within half an LSB of every mean. Otherwise one operator goes in front.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.inputs import InputSpec, Normalization
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
 from edgetpu_pipeline.graph.layers import Layer, layer_of
 from edgetpu_pipeline.records.preprocessing import Preprocessing
@@ -21,17 +21,16 @@ from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.engine import Rewritten, checked
 
 _REASON = "The mean and std are folded into the model, which then takes raw RGB pixels."
-_HALF_A_LEVEL = 0.5001
+_HALF_AN_LSB = 0.5001
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 
 
-@dataclass(frozen=True)
-class _Affine:
-    """Channel c of a tensor is `(pixels[order[c]] - mean[c]) * gain[c]`."""
+class _Affine(Normalization):
+    """A normalization, split into the input's qparams (`scale` and the pixel `zero`) and a rest for the weights."""
 
-    order: np.ndarray
-    mean: np.ndarray
-    gain: np.ndarray
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
 
     @property
     def zero(self) -> int:
@@ -42,21 +41,12 @@ class _Affine:
         return float(np.abs(self.gain).max())
 
     @property
-    def offsets(self) -> np.ndarray:
-        """Each channel's value at the pixel `zero`."""
-        return (self.zero - self.mean) * self.gain
-
-    @property
     def is_centred(self) -> bool:
-        return bool(np.abs(self.mean - self.zero).max() <= _HALF_A_LEVEL)
-
-    @property
-    def reorders(self) -> bool:
-        return bool((self.order != np.arange(len(self.order))).any())
+        return bool(np.abs(self.mean - self.zero).max() <= _HALF_AN_LSB)
 
     @property
     def is_uniform(self) -> bool:
-        return not self.reorders and bool(np.allclose(self.gain, self.scale, rtol=1e-6, atol=0))
+        return not self.reverses and bool(np.allclose(self.gain, self.scale, rtol=1e-6, atol=0))
 
 
 def fold_normalization(graph: Graph, inputs: Sequence[InputSpec]) -> Rewritten:
@@ -71,17 +61,16 @@ def fold_normalization(graph: Graph, inputs: Sequence[InputSpec]) -> Rewritten:
 
 def _take_pixels(graph: Graph, position: int, image: Preprocessing) -> Graph:
     source = graph.inputs[position]
-    normalized, affine = _absorb_leading_operators(graph, source, _declared(image))
-    grid = Quantization.of(affine.scale, affine.zero - 128)
-    pixels = source.but(dtype="float32", quantization=grid)
+    normalized, affine = _absorb_leading_operators(graph, source, _Affine.of(image))
+    pixels = source.but(dtype="float32", quantization=Quantization.of(affine.scale, affine.zero - 128))
     graph = graph.but(inputs=(*graph.inputs[:position], pixels, *graph.inputs[position + 1 :]))
     builder, start = Builder(f"{source.name}/normalization"), pixels
     if (folded := _folded(graph, normalized, affine)) is not None:
         graph = graph.splice(folded)
     elif affine.is_uniform and affine.is_centred and normalized not in graph.outputs:
-        pass  # The grid alone does it, to the half level that is the input's own resolution.
+        pass  # The input's qparams alone normalize it, to within half an LSB.
     elif (folded := _folded(graph, normalized, replace(affine, mean=np.zeros_like(affine.mean)))) is not None:
-        shifts = ((affine.zero - affine.mean) * affine.scale)[np.argsort(affine.order)]
+        shifts = affine.reordered((affine.zero - affine.mean) * affine.scale)
         start = builder.binary("ADD", pixels, shifts, pixels.but(name=builder.name("centred"), quantization=None))
         graph = graph.splice(folded)
     else:
@@ -92,15 +81,8 @@ def _take_pixels(graph: Graph, position: int, image: Preprocessing) -> Graph:
     return rest.but(operators=(*builder.operators, *rest.operators))
 
 
-def _declared(image: Preprocessing) -> _Affine:
-    order = np.arange(image.channels)
-    if image.bgr and image.channels >= 3:
-        order[:3] = 2, 1, 0
-    return _Affine(order, np.broadcast_to(image.mean, order.shape), 1 / np.broadcast_to(image.std, order.shape))
-
-
 def _absorb_leading_operators(graph: Graph, tensor: Tensor, affine: _Affine) -> tuple[Tensor, _Affine]:
-    """Follow the model's own rescaling layers. Left in place, each would round the image once more."""
+    """Absorbs the model's own rescaling layers. Left in place, each would round the image once more."""
     while (op := graph.sole_consumer(tensor)) and op.output.shape == tensor.shape and op.output not in graph.outputs:
         if (absorbed := _through(op, tensor, affine)) is None:
             break
@@ -112,23 +94,23 @@ def _through(op: Operator, tensor: Tensor, affine: _Affine) -> _Affine | None:
     if op.kind == "CAST" and op.output.is_float:
         return affine
     if op.kind == "REVERSE_V2" and op.input(1).is_constant and op.input(1).values.tolist() in ([3], [-1]):
-        return _Affine(affine.order[::-1], affine.mean[::-1], affine.gain[::-1])
+        return affine.flipped() if tensor.shape[-1] == affine.channels else None  # A grey image may end in its width.
     constants = [operand for operand in op.operands if operand.is_constant and operand.is_float]
     if op.kind not in ("ADD", "SUB", "MUL", "DIV") or len(constants) != 1 or op.activation != "NONE":
         return None
-    if constants[0].size > 1 and not constants[0].size == constants[0].shape[-1] == len(affine.order):
+    if constants[0].size > 1 and not constants[0].size == constants[0].shape[-1] == affine.channels:
         return None
     values, is_first = constants[0].values.ravel().astype(np.float64), op.input(0) is tensor
     if op.kind in ("ADD", "SUB"):
-        mean = affine.mean + (values if op.kind == "SUB" else -values) / affine.gain
-        return replace(affine, mean=mean, gain=-affine.gain if op.kind == "SUB" and not is_first else affine.gain)
+        shifted = affine.plus(values if op.kind == "ADD" else -values)
+        return shifted.times(-1) if op.kind == "SUB" and not is_first else shifted
     if not values.all() or (op.kind == "DIV" and not is_first):
         return None
-    return replace(affine, gain=affine.gain * values if op.kind == "MUL" else affine.gain / values)
+    return affine.times(values) if op.kind == "MUL" else replace(affine, gain=affine.gain / values)
 
 
 def _folded(graph: Graph, tensor: Tensor, affine: _Affine) -> dict[Operator, list[Operator]] | None:
-    """New weights for all the layers that `tensor` reaches, if they can take on the whole of `affine`."""
+    """New weights for all the layers that `tensor` reaches, or None if one of them cannot absorb `affine`."""
     if tensor in graph.outputs:
         return None
     folded: dict[Operator, list[Operator]] = {}
@@ -145,39 +127,40 @@ def _folded(graph: Graph, tensor: Tensor, affine: _Affine) -> dict[Operator, lis
 
 
 def _commutes(op: Operator, affine: _Affine) -> bool:
-    """Whether `op` may as well run before the normalization. It keeps the channels innermost and in turn."""
+    """Whether `op` can run before the normalization. It must keep the channels innermost and in order."""
     if op.kind == "PAD":
         return affine.is_centred and op.output.shape[-1] == op.input(0).shape[-1]
     if op.kind == "MAX_POOL_2D":
         return op.activation == "NONE" and bool((affine.gain > 0).all())
     if op.kind == "RESHAPE":
-        return op.output.rank == 2 and op.output.shape[-1] % len(affine.order) == 0
+        return op.output.rank == 2 and op.output.shape[-1] % affine.channels == 0
     return op.kind in (*_AVERAGING, "SPACE_TO_DEPTH") and op.activation == "NONE"
 
 
 def _can_fold(layer: Layer, affine: _Affine) -> bool:
-    if layer.depth % len(affine.order) or layer.op.kind == "TRANSPOSE_CONV" or (layer.is_depthwise and affine.reorders):
+    if layer.depth % affine.channels or layer.op.kind == "TRANSPOSE_CONV" or (layer.is_depthwise and affine.reverses):
         return False
     return affine.is_centred or not layer.reads_padding
 
 
 def _fold(layer: Layer, affine: _Affine) -> Operator:
-    repeats = layer.depth // len(affine.order)
-    gains, offsets = (layer.spread(np.tile(part, repeats)) for part in (affine.gain / affine.scale, affine.offsets))
+    repeats = layer.depth // affine.channels
+    gains = layer.spread(np.tile(affine.gain / affine.scale, repeats))
+    offsets = layer.spread(np.tile(affine.at(affine.zero), repeats))
     matrix = layer.matrix * gains
-    if affine.reorders:
-        matrix = matrix.reshape(layer.channels, -1, len(affine.order))[..., np.argsort(affine.order)]
+    if affine.reverses:
+        matrix = affine.reordered(matrix.reshape(layer.channels, -1, affine.channels))
     op = layer.with_values(matrix.reshape(layer.channels, -1), layer.bias + (layer.matrix * offsets).sum(1))
     return op.with_input(1, layer.weights) if affine.is_uniform else op
 
 
 def _normalize(builder: Builder, pixels: Tensor, affine: _Affine, out: Tensor | None) -> Tensor:
     """The whole normalization as one 1x1 convolution."""
-    channels, gains = len(affine.order), affine.gain / affine.scale
+    channels, gains, offsets = affine.channels, affine.gain / affine.scale, affine.at(affine.zero)
     if pixels.rank != 4 or pixels.shape[3] != channels:
         image = builder.reshape(pixels, (1, 1, pixels.size // channels, channels))
         return builder.reshape(_normalize(builder, image, affine, None), out.shape if out else pixels.shape, out)
-    if affine.reorders:
-        weights = (np.eye(channels)[affine.order] * gains[:, None]).reshape(channels, 1, 1, channels)
-        return builder.conv(pixels, weights, affine.offsets, out=out)
-    return builder.conv(pixels, gains.reshape(1, 1, 1, channels), affine.offsets, depthwise=True, out=out)
+    if affine.reverses:
+        weights = affine.reordered(np.eye(channels) * gains[:, None]).reshape(channels, 1, 1, channels)
+        return builder.conv(pixels, weights, offsets, out=out)
+    return builder.conv(pixels, gains.reshape(1, 1, 1, channels), offsets, depthwise=True, out=out)

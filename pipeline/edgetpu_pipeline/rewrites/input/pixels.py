@@ -1,4 +1,4 @@
-"""Makes a quantized model take an image's raw RGB pixels, where it took normalized values on a grid of its own.
+"""Makes a quantized model take an image's raw RGB pixels, where it took quantized normalized values.
 
 before:  x (normalized) -> ...
 after:   pixels -> QUANTIZE -> x -> ...          for one whole-numbered mean and one std
@@ -6,45 +6,45 @@ after:   pixels -> QUANTIZE -> x -> ...          for one whole-numbered mean and
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.inputs import InputSpec, Normalization
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.qparams import Span, is_8_bit, quantized_weights, span
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites.engine import Rewritten
+from edgetpu_pipeline.rewrites.engine import Rewritten, checked
 from edgetpu_pipeline.rewrites.repairs.io_types import with_input_type
 
-# A grid of 1/128 around 128 is the usual one for a mean and std of 127.5, and is one step off at white.
-_CLOSE_ENOUGH_STEPS = 1.01
-_ROUNDING_STEPS = 0.501
-_WEIGHT_STEPS = np.arange(127, 63, -1)
+# A scale of 1/128 and a zero point of 128 are usual for a mean and std of 127.5, and are 1 LSB off at white.
+_CLOSE_ENOUGH_LSB = 1.01
+_ROUNDING_LSB = 0.501
+_INT8_WEIGHTS = np.arange(127, 63, -1)
 _LEAST_OVERLAP = 0.7
 _PLAIN_SPANS = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (-128.0, 127.0))
 _NAMED_SPANS = {"ImageNet's mean and std": (-2.118, 2.64), "Caffe's means": (-123.68, 151.06)}
 _SAME_SPAN_OVERLAP = 0.95
 
 
-def take_pixels(graph: Graph, inputs: Sequence[InputSpec], *, exactly: bool = False) -> Rewritten:
-    """`exactly` spends a convolution on giving each level of a pixel the very step that the source rounds it to."""
-    changed, notices = [], input_range_notices(graph, inputs)
+def take_pixels(source: Graph, inputs: Sequence[InputSpec], *, exactly: bool = False) -> Rewritten:
+    """With `exactly`, a convolution gives each pixel value the same integer that the source rounds it to."""
+    graph, changed = source, []
     for position, spec in enumerate(inputs):
         x = graph.inputs[position]
         if not (spec.image and is_8_bit(x)):
             continue
-        if _holds_pixels(x, spec.image, _ROUNDING_STEPS if exactly else _CLOSE_ENOUGH_STEPS):
+        normalization = Normalization.of(spec.image)
+        if _holds_pixels(x, normalization, _ROUNDING_LSB if exactly else _CLOSE_ENOUGH_LSB):
             continue
         if exactly:  # Only int8 weights have a scale for each channel.
             graph = with_input_type(graph, x, "int8")
-        normalize = _with_rescaling if _is_plain(spec.image) and not exactly else _with_normalization
-        graph = normalize(graph, graph.inputs[position], spec.image)
+        graph = _with_normalization(graph, graph.inputs[position], normalization, exactly)
         changed.append(spec.name)
     reason = "The model takes raw RGB pixels, and normalizes them itself."
-    applied = (AppliedRewrite(name="pixel-input", reason=reason, layers=tuple(changed)),) if changed else ()
-    return Rewritten(graph, applied, notices=notices)
+    applied = AppliedRewrite(name="pixel-input", reason=reason, layers=tuple(changed))
+    return replace(checked(source, graph, applied), notices=input_range_notices(source, inputs))
 
 
 def input_range_notices(graph: Graph, inputs: Sequence[InputSpec]) -> tuple[Notice, ...]:
@@ -53,7 +53,7 @@ def input_range_notices(graph: Graph, inputs: Sequence[InputSpec]) -> tuple[Noti
 
 
 def with_unit_input(graph: Graph) -> Graph:
-    """For a model that takes pixels: the same bytes, under a scale that calls them 0 to 1."""
+    """Gives a model that takes pixels the input qparams under which the same bytes stand for 0 to 1."""
     (x,) = graph.inputs
     assert x.quantization
     unit = Quantization.of(1 / 255, np.iinfo(x.dtype).min)
@@ -64,41 +64,32 @@ def with_unit_input(graph: Graph) -> Graph:
     return _with_mixer(graph, x, unit, np.eye(channels) * (white - black), np.full(channels, black))
 
 
-def _normalized(pixel: int, image: Preprocessing) -> np.ndarray:
-    """What the source sees of a grey pixel, by channel."""
-    return np.broadcast_to((pixel - np.array(image.mean)) / np.array(image.std), image.channels)
-
-
-def _holds_pixels(x: Tensor, image: Preprocessing, most_steps: float) -> bool:
+def _holds_pixels(x: Tensor, normalization: Normalization, most_lsb: float) -> bool:
+    """Whether the bytes of `x` are the pixels already."""
     assert x.quantization
     black, white = span(x)
-    error = max(np.abs(_normalized(0, image) - black).max(), np.abs(_normalized(255, image) - white).max())
-    return not image.bgr and error <= most_steps * x.quantization.scale
+    error = max(np.abs(normalization.at(0) - black).max(), np.abs(normalization.at(255) - white).max())
+    return not normalization.reverses and error <= most_lsb * x.quantization.scale
 
 
-def _is_plain(image: Preprocessing) -> bool:
-    return not image.bgr and len(set(image.mean)) == len(set(image.std)) == 1 and image.mean[0] in range(256)
-
-
-def _with_rescaling(graph: Graph, x: Tensor, image: Preprocessing) -> Graph:
-    pixels = x.but(quantization=Quantization.of(1 / image.std[0], np.iinfo(x.dtype).min + int(image.mean[0])))
+def _with_normalization(graph: Graph, x: Tensor, normalization: Normalization, exactly: bool) -> Graph:
+    mean, gain, lowest = normalization.mean, normalization.gain, np.iinfo(x.dtype).min
+    fits_qparams = not normalization.reverses and len(set(mean)) == len(set(gain)) == 1 and mean[0] in range(256)
+    if exactly or not fits_qparams:
+        matrix = normalization.reordered(np.diag(255 * gain))
+        return _with_mixer(graph, x, Quantization.of(1 / 255, lowest), matrix, normalization.at(0))
+    pixels = x.but(quantization=Quantization.of(gain[0], lowest + int(mean[0])))
     builder = Builder(x.name)
     builder.unary("QUANTIZE", pixels, x)
     return _prefixed(graph, x, pixels, builder)
 
 
-def _with_normalization(graph: Graph, x: Tensor, image: Preprocessing) -> Graph:
-    gains = np.diag(_normalized(255, image) - _normalized(0, image))
-    unit = Quantization.of(1 / 255, np.iinfo(x.dtype).min)
-    return _with_mixer(graph, x, unit, gains[:, ::-1] if image.bgr else gains, _normalized(0, image))
-
-
-def _with_mixer(graph: Graph, x: Tensor, grid: Quantization, matrix: np.ndarray, offsets: np.ndarray) -> Graph:
-    """A new input on `grid`, from which `x` is `matrix` times each pixel, plus `offsets`."""
-    pixels, channels = x.but(quantization=grid), len(offsets)
+def _with_mixer(graph: Graph, x: Tensor, qparams: Quantization, matrix: np.ndarray, offsets: np.ndarray) -> Graph:
+    """Adds an input with `qparams`, and a 1x1 convolution that computes `x` as `matrix @ pixel + offsets`."""
+    pixels, channels = x.but(quantization=qparams), len(offsets)
     builder = Builder(x.name)
     real = builder.constant(matrix.reshape(channels, 1, 1, channels))
-    weights = _suiting_the_offsets(real, offsets) if x.dtype == "int8" else quantized_weights(real, pixels, axis=0)
+    weights = _weights_for_exact_bias(real, offsets) if x.dtype == "int8" else quantized_weights(real, pixels, axis=0)
     if x.rank == 4:
         builder.conv(pixels, weights, offsets, out=x)
     else:
@@ -108,13 +99,13 @@ def _with_mixer(graph: Graph, x: Tensor, grid: Quantization, matrix: np.ndarray,
     return _prefixed(graph, x, pixels, builder)
 
 
-def _suiting_the_offsets(real: Tensor, offsets: np.ndarray) -> Tensor:
-    """A channel's one gain is exact in any number of steps. Take the number at which its bias is nearest to whole."""
+def _weights_for_exact_bias(real: Tensor, offsets: np.ndarray) -> Tensor:
+    """A channel has one weight, so any int8 value holds it exactly. Picks the one that rounds the bias least."""
     gains = np.abs(real.values).max(axis=(1, 2, 3))
-    biases = np.outer(255 * offsets / gains, _WEIGHT_STEPS)
-    steps = _WEIGHT_STEPS[np.abs(biases - np.rint(biases)).round(3).argmin(axis=1)]
-    grid = Quantization(tuple(gains / steps), (0,) * len(gains))
-    return Tensor.constant(real.name, grid.quantize(real.values, "int8"), grid)
+    biases = np.outer(255 * offsets / gains, _INT8_WEIGHTS)
+    stored = _INT8_WEIGHTS[np.abs(biases - np.rint(biases)).round(3).argmin(axis=1)]
+    qparams = Quantization(tuple(gains / stored), (0,) * len(gains))
+    return Tensor.constant(real.name, qparams.quantize(real.values, "int8"), qparams)
 
 
 def _prefixed(graph: Graph, x: Tensor, pixels: Tensor, builder: Builder) -> Graph:
@@ -135,8 +126,9 @@ def _described(span: Span) -> str:
 def _contradiction(x: Tensor, spec: InputSpec) -> Notice | None:
     assert spec.image
     calibrated = span(x)
-    # A grid always holds zero, so that much is no contradiction.
-    stated = min(_normalized(0, spec.image).min(), 0), max(_normalized(255, spec.image).max(), 0)
+    # A quantized range always includes zero, so the stated range is widened to include it too.
+    normalization = Normalization.of(spec.image)
+    stated = min(normalization.at(0).min(), 0), max(normalization.at(255).max(), 0)
     reduced = (calibrated[0], sum(calibrated) / 2)  # With a reduced range, as for fbgemm, half the levels are spare.
     if max(_overlap(calibrated, stated), _overlap(reduced, stated)) >= _LEAST_OVERLAP:
         return None

@@ -8,6 +8,7 @@ from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.records.preprocessing import Preprocessing
+from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
 from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 
 IMAGENET = {"mean": (123.7, 116.3, 103.5), "std": (58.4, 57.1, 57.4)}
@@ -108,3 +109,11 @@ def test_each_pixel_value_has_a_level_of_its_own():
 
     (fed,) = twin_feed(sample, case.inputs, quantized.twin.inputs)
     np.testing.assert_array_equal(tensor.stored(fed), sample.arrays[0].astype(int) - 128)
+
+
+def test_mirroring_a_grey_image_is_not_taken_for_a_change_of_channel_order():
+    case = image_case(
+        lambda b, x: b.unary("ABS", b.emit("REVERSE_V2", [x, b.constant([-1], "int32")], x.shape)), (1, 4, 4)
+    )
+
+    assert kinds(fold_normalization(case.graph, case.inputs).graph) == ["REVERSE_V2", "ABS"]
