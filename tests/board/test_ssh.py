@@ -141,7 +141,7 @@ def test_a_proxy_command_is_used(sshd, home):
 @pytest.mark.parametrize("config", ["ConnectTimeout soon", "Include config", "Host"])
 def test_a_broken_configuration_is_bad_input(sshd, home, config):
     (home / ".ssh/config").write_text(config)
-    with pytest.raises(InputError, match="Mend"):
+    with pytest.raises(InputError, match="Correct"):
         log_in(sshd.address)
 
 

@@ -1,4 +1,4 @@
-"""The checks on a device: latency, heat, the task metric and parity, and the gates on them."""
+"""The checks on a device: latency, heat, the task metric and device parity, and the gates on them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ _BYTES_PER_SECOND = 100_000  # The slowest link that a model is waited for.
 
 @dataclass(frozen=True)
 class DeviceModel:
-    """A build as the host knows it. Without a dataset, only latency and parity are checked."""
+    """A build as the host knows it. Without a dataset, only latency and device parity are checked."""
 
     recipe: Recipe
     built: Built
@@ -46,7 +46,7 @@ class DeviceModel:
         return len(self.dataset.evaluation or ()) if self.dataset else 0
 
     def feeds(self) -> Iterator[Feed]:
-        """The evaluation set; failing that, seeded noise, which serves for parity alone."""
+        """The evaluation set; failing that, seeded noise, which serves for device parity alone."""
         tensors = read_graph(self.built.model).inputs
         if self.dataset and self.dataset.evaluation:
             for sample in self.dataset.evaluation:
@@ -106,7 +106,7 @@ def run_checks(
 
 
 def with_difference_traced(run: DeviceRun, machine: Machine, subject: DeviceModel) -> DeviceRun:
-    """After a failed parity gate. It compiles several times, which a deploy cannot wait for."""
+    """Trace a failed device parity gate to an operator. This compiles several times, so a deploy leaves it out."""
     if run.provenance != "edgetpu" or not any(gate.name == "parity" and gate.status == "failed" for gate in run.gates):
         return run
     board = subject.recipe.board
@@ -159,7 +159,7 @@ def _score(
     feeds, limit = islice(subject.feeds(), parity.SAMPLES), subject.recipe.gates.max_parity_steps
     parities = parity.measure_parity(subject.built.model, feeds, answers, provenance, limit)
     if not (subject.dataset and subject.sample_count):
-        message = "No evaluation samples were used: accuracy is not checked, and parity only on noise."
+        message = "No evaluation samples were used: accuracy is not checked, and device parity only on noise."
         remedy = "Leave out --skip-accuracy." if subject.recipe.board.skip_accuracy else "Give samples with --eval."
         return None, parities, (Notice(code="no_device_samples", message=message, remedy=remedy),)
     evaluation = evaluate(subject.built, subject.reference, subject.dataset, subject.recipe, answers, provenance)

@@ -29,8 +29,9 @@ def load(name, source):
     module = type(sys)(name)
     exec(compile(source, name + ".py", "exec"), vars(module))
     return module
-load("wire", {wire!r}).serve(load({name!r}, {service!r}).Service(), {silence}, {grace})
+load("wire", {wire!r}).serve(load({name!r}, {service!r}).{service_class}(), {silence}, {grace})
 """
+_SERVICE_CLASSES = {"runner": "Service", "releases": "ReleaseService"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class LinkError(ToolError):
 
 
 class Link:
-    """`call` runs a method of the `Service` in runtime/NAME.py. After a lost link, that has `grace` seconds to end."""
+    """`call` runs a method of the service in runtime/NAME.py. After a lost link, that has `grace` seconds to end."""
 
     def __init__(self, machine: Machine, name: Literal["runner", "releases"], timeout: float, grace: int = 2) -> None:
         self._where, self._timeout = machine.name, timeout
@@ -65,7 +66,9 @@ class Link:
         self._errors: deque[bytes] = deque(maxlen=50)
         self._failure: LinkError | None = None
         sources = {"wire": (RUNTIME / "wire.py").read_bytes(), "service": (RUNTIME / f"{name}.py").read_bytes()}
-        program = _PROGRAM.format(**sources, name=name, silence=SILENCE_SECONDS, grace=grace).encode()
+        program = _PROGRAM.format(
+            **sources, name=name, service_class=_SERVICE_CLASSES[name], silence=SILENCE_SECONDS, grace=grace
+        ).encode()
         self._process = machine.start_python(_BOOTSTRAP.format(size=len(program)))
         self._greeted = threading.Event()
         # Only these threads ever block on the process, so a call can always time out.

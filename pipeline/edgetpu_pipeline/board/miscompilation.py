@@ -1,4 +1,4 @@
-"""Finds the operator at which a device's answers part from the CPU's, by compiling and running prefixes."""
+"""Finds the operator at which a device's outputs differ from the CPU's, by compiling and running prefixes."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,15 +17,15 @@ RunOnDevice = Callable[[bytes, Graph, list[Feed]], list[Feed]]  # Takes a compil
 
 
 def trace_difference(graph: Graph, feeds: Sequence[Feed], run: RunOnDevice, recipe: Recipe) -> Notice:
-    """For a model that has failed the parity gate as a whole."""
+    """Bisect a model that has failed the device parity gate as a whole."""
     compiler = find_compiler(recipe.compiler.path)
     if compiler is None:
-        message = "Finding the operator at which the device parts from the CPU takes the compiler."
+        message = "The compiler is needed to find the operator at which the device differs from the CPU."
         return Notice(code="difference_not_traced", message=message, remedy=INSTALL_REMEDY)
     settings = recipe.compiler.model_copy(update={"segments": 1, "co_compile": ()})
 
     def agrees(part: Graph) -> bool | None:
-        announce("Looking for the operator at which the device parts from the CPU")
+        announce("Looking for the operator at which the device differs from the CPU")
         compiled = attempt(CompilerCall(part, "prefix", settings, compiler.release), compiler, settings.timeout_seconds)
         if compiled.fault:
             return True if compiled.fault.failure == "nothing_mapped" else None
@@ -37,13 +37,13 @@ def trace_difference(graph: Graph, feeds: Sequence[Feed], run: RunOnDevice, reci
     suspects = bisect_prefixes(graph, agrees)
     if len(suspects) > 1:
         message = (
-            f"The device parts from the CPU among operators {suspects[0]} to {suspects[-1]}. "
+            f"The device differs from the CPU among operators {suspects[0]} to {suspects[-1]}. "
             "The model does not compile when it is cut between them."
         )
         return Notice(code="difference_not_traced", message=message, remedy="`inspect --operators` lists them.")
     return Notice(
         code="miscompiled_operator",
-        message=f"The device agrees with the CPU up to, and parts from it with, {described(graph, suspects[0])}.",
-        remedy="Restate that layer or change its size, or end the model before it with --outputs. If the first "
+        message=f"The device first differs from the CPU at {described(graph, suspects[0])}.",
+        remedy="Replace that layer or change its size, or end the model before it with --outputs. If the first "
         "operator is named, suspect the runtime: libedgetpu and the interpreter have to be a matching pair.",
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from edgetpu_pipeline.edgetpu.compiler.compiled import CUSTOM_CODE
 from edgetpu_pipeline.errors import GateError, InputError, ToolError
 from edgetpu_pipeline.graph import read_graph
 from edgetpu_pipeline.records.report import Report
@@ -26,7 +27,7 @@ def check_deployable(report: Report) -> None:
     if failed := [gate for gate in report.gates if gate.status == "failed"]:
         raise GateError(
             f"{report.name} is not deployed, because its build failed: {' '.join(gate.message for gate in failed)}",
-            "Mend that, or relax the gate, and build again.",
+            "Fix that, or relax the gate, and build again.",
         )
     check_compiled(report)
 
@@ -50,7 +51,7 @@ def verified_files(report: Report, folder: Path) -> dict[str, bytes]:
         files[file.name] = read_bytes(path)
         if sha256(files[file.name]) != file.sha256:
             raise InputError(f"{path} has changed since it was built and checked.", "Build the model again.")
-        if file.role == "compiled" and b"edgetpu-custom-op" not in files[file.name]:
+        if file.role == "compiled" and CUSTOM_CODE.encode() not in files[file.name]:
             raise InputError(f"{path} holds nothing for the Edge TPU.", "See why with `inspect`, and build again.")
     return files
 

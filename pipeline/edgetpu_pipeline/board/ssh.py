@@ -88,7 +88,7 @@ def _open(
     settings = config.base_ssh_config.lookup(host)
     if not through and settings.get("proxyjump", "none") != "none":
         if jumps > _MAX_JUMPS:
-            raise InputError(f"The ProxyJump of {host} leads round in a circle.", "Mend the ssh configuration.")
+            raise InputError(f"The ProxyJump of {host} forms a loop.", "Correct the ssh configuration.")
         for hop in settings["proxyjump"].split(","):
             through = _open(hop.strip(), config, BoardSection(), stack, through, jumps + 1)
     gateway = through or settings.get("proxycommand") or False
@@ -96,7 +96,7 @@ def _open(
         connection = fabric.Connection(host, user, port, config, gateway, forward_agent=False)
     except ValueError as error:
         raise InputError(
-            f"The Port or ConnectTimeout of {host} is no number.", "Mend the ssh configuration."
+            f"The Port or ConnectTimeout of {host} is not a number.", "Correct the ssh configuration."
         ) from error
     stack.callback(connection.close)
     _log_in(connection, section)

@@ -21,7 +21,7 @@ def load_ssh_config() -> paramiko.SSHConfig:
         lines = [line for file in files for line in ("Host *", *_lines(file, file.parent, "Host *", depth=0))]
         return paramiko.SSHConfig.from_text("\n".join(lines))
     except (paramiko.SSHException, ValueError) as error:
-        raise InputError(f"The ssh configuration cannot be read: {error}.", f"Mend {files[0]}.") from error
+        raise InputError(f"The ssh configuration cannot be read: {error}.", f"Correct {files[0]}.") from error
 
 
 def _lines(file: Path, folder: Path, block: str, depth: int) -> Iterator[str]:

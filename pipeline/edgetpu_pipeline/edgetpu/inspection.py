@@ -112,9 +112,9 @@ def _ports(tensors: Sequence[Tensor]) -> tuple[Port, ...]:
 
 def _port(tensor: Tensor) -> Port:
     port = Port(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape_signature or tensor.shape)
-    grid = tensor.quantization
-    if grid and tensor.is_quantized and not grid.per_channel and math.isfinite(grid.scale):
-        return port.model_copy(update={"scale": grid.scale, "zero_point": grid.zero_point})
+    qparams = tensor.quantization
+    if qparams and tensor.is_quantized and not qparams.per_channel and math.isfinite(qparams.scale):
+        return port.model_copy(update={"scale": qparams.scale, "zero_point": qparams.zero_point})
     return port
 
 

@@ -1,4 +1,4 @@
-"""Finds what no later stage could run or mend, and names its layer."""
+"""Finds what no later stage could run or repair, and names its layer."""
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
@@ -35,12 +35,12 @@ def check_operators(graph: Graph) -> None:
         raise InputError(
             f"The model writes to variables as it runs, in {(graph.producer(writer.input(0)) or writer).origin}, "
             "which the Coral's runtime cannot do.",
-            f"Export it for inference (training=False). Or that layer is stateful. {WITHOUT_STATE}",
+            f"Export it for inference (training=False). Otherwise that layer is stateful. {WITHOUT_STATE}",
         )
 
 
 def remaining_loops(graph: Graph) -> tuple[Notice, ...]:
-    """A loop of post-processing can go to the tail. No quantizer takes one with float layers in it, or after it."""
+    """A post-processing loop can go to the tail. A loop with float layers in or after it cannot be quantized."""
     notices = []
     for loop in (op for op in graph.operators if op.kind == "WHILE"):
         message = (

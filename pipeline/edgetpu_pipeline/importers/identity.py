@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgetpu_pipeline.importers.caffe2.files import caffe2_files
-from edgetpu_pipeline.importers.formats import identify
+from edgetpu_pipeline.importers.formats import SAVED_MODEL_FILES, identify
 from edgetpu_pipeline.importers.pytorch.formats import pytorch_files
 from edgetpu_pipeline.importers.source import Format, is_pytorch, require_packages
 from edgetpu_pipeline.recipe import Recipe
@@ -11,11 +11,11 @@ from edgetpu_pipeline.support.cache import fingerprint
 from edgetpu_pipeline.support.files import sha256_of_path
 from edgetpu_pipeline.support.watch import Watch
 
-_SAVED_MODEL_PARTS = ("saved_model.pb", "saved_model.pbtxt", "variables", "assets")
+_SAVED_MODEL_PARTS = (*SAVED_MODEL_FILES, "variables", "assets")
 
 
 def model_hash(recipe: Recipe, watch: Watch | None = None) -> str:
-    """Of a model in one file, that file's SHA-256. Anything that is not a model is an error here."""
+    """A model in one file has that file's SHA-256. Anything that is not a model raises an error."""
     format = identify(recipe.model)
     require_packages(format)
     parts = _parts(recipe, format)
@@ -29,7 +29,7 @@ def _digest(parts: tuple[Path, ...], format: Format) -> str:
 
 
 def _parts(recipe: Recipe, format: Format) -> tuple[Path, ...]:
-    """Only the model's own: samples, and the build itself, may lie in its folder too."""
+    """Only the model's own files count, since samples, and the build itself, may lie in its folder too."""
     model = recipe.model
     if format == "saved_model":
         folder = model if model.is_dir() else model.parent

@@ -1,4 +1,4 @@
-"""Turns the fake quantization of a model trained with it into ranges on float tensors.
+"""Turns the fake quantization that quantization-aware training (QAT) leaves in a model into ranges on float tensors.
 
     x -> QUANTIZE(s, z) -> DEQUANTIZE -> y      becomes      x, with the range (s, z)
     int8 weights(s) -> DEQUANTIZE -> w          becomes      float weights, with the scales s
@@ -20,20 +20,20 @@ def is_quantized(graph: Graph) -> bool:
 
 
 def with_learned_ranges(graph: Graph) -> Graph:
-    """The graph itself if it has no fake quantization."""
+    """Returns the graph itself if it has no fake quantization."""
     ranged: dict[Tensor, Tensor] = {}  # Each tensor that is rounded, and the one that takes its place.
     unrounded: dict[Tensor, Tensor] = {}  # Each result of rounding, and what was rounded.
     removed: list[Operator] = []
     for op in graph.operators:
         if (found := _fake_quantized(graph, op)) is None:
             continue
-        tensor, grid = found
+        tensor, qparams = found
         tensor = unrounded.get(tensor, tensor)
         if op.output in graph.outputs and (tensor in graph.inputs or tensor.is_constant):
             continue  # Something has to compute an output.
         unrounded[op.output] = tensor
         name = op.output.name if op.output in graph.outputs else ranged.get(tensor, tensor).name
-        ranged[tensor] = _with_range(tensor, grid).but(name=name)
+        ranged[tensor] = _with_range(tensor, qparams).but(name=name)
         removed.append(op)
     if all(tensor.is_constant for tensor in ranged):
         return graph
@@ -45,9 +45,9 @@ def _before_reshapes(graph: Graph) -> Graph:
     """The converter moves a fake quantization past a reshape. Hand its range back to the layer that learned it."""
     ranged: dict[Tensor, Tensor] = {}
     for op in reversed(graph.operators):
-        grid = ranged.get(op.output, op.output).quantization if op.kind in REARRANGING else None
-        if grid and not op.input(0).quantization and not op.input(0).is_constant:
-            ranged[op.input(0)] = op.input(0).but(quantization=grid)
+        qparams = ranged.get(op.output, op.output).quantization if op.kind in REARRANGING else None
+        if qparams and not op.input(0).quantization and not op.input(0).is_constant:
+            ranged[op.input(0)] = op.input(0).but(quantization=qparams)
     return graph.substitute(ranged)
 
 
@@ -56,7 +56,7 @@ def _only_moves_weights(graph: Graph, op: Operator) -> bool:
 
 
 def _fake_quantized(graph: Graph, op: Operator) -> tuple[Tensor, Quantization] | None:
-    """If `op` ends a fake quantization: the tensor that is rounded, and the int8 grid that it is rounded to."""
+    """If `op` ends a fake quantization: the tensor that is rounded, and its int8 qparams."""
     if op.kind == "FAKE_QUANT":
         return op.input(0), Quantization.covering(op.options["min"], op.options["max"])
     if op.kind != "DEQUANTIZE" or op.input(0).dtype not in ("int8", "uint8") or op.input(0).sparsity:
@@ -67,13 +67,13 @@ def _fake_quantized(graph: Graph, op: Operator) -> tuple[Tensor, Quantization] |
         return None
     shift = 128 if stored.dtype == "uint8" else 0
     zero_points = tuple(zero_point - shift for zero_point in stored.quantization.zero_points)
-    grid = Quantization(stored.quantization.scales, zero_points, stored.quantization.axis)
-    return (rounding.input(0) if rounding else stored), grid
+    qparams = Quantization(stored.quantization.scales, zero_points, stored.quantization.axis)
+    return (rounding.input(0) if rounding else stored), qparams
 
 
-def _with_range(tensor: Tensor, grid: Quantization) -> Tensor:
+def _with_range(tensor: Tensor, qparams: Quantization) -> Tensor:
     if not tensor.is_constant:
-        return tensor.but(quantization=grid)
-    values = grid.dequantize(grid.quantize(tensor.values, "int8"))
-    # TensorFlow 1 trained weights on lopsided grids, which int8 kernels do not take.
-    return Tensor.constant(tensor.name, values, None if any(grid.zero_points) else grid)
+        return tensor.but(quantization=qparams)
+    values = qparams.dequantize(qparams.quantize(tensor.values, "int8"))
+    # TensorFlow 1 trained weights with asymmetric qparams, which int8 kernels do not take.
+    return Tensor.constant(tensor.name, values, None if any(qparams.zero_points) else qparams)

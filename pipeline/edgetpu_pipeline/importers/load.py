@@ -35,7 +35,9 @@ def import_model(recipe: Recipe) -> Source:
     """This may run the interpreter on parts of the model, so call it inside `isolation.isolated`."""
     format = identify(recipe.model)
     if recipe.source.weights and not is_pytorch(format):
-        raise InputError(f"--weights is for a PyTorch model, and {recipe.model} holds its own.", "Leave it out.")
+        raise InputError(
+            f"--weights is for a PyTorch model, and {recipe.model} holds its own weights.", "Leave it out."
+        )
     require_packages(format)
     progress.announce(f"Reading {recipe.model.name}")
     if format in READ_AS_ONNX:
@@ -52,12 +54,12 @@ def import_model(recipe: Recipe) -> Source:
     reference = without_input_casts(graph)
     graph = with_learned_ranges(reference)
     if graph is not reference:
-        notices += (_trained_with_quantization(graph),)
+        notices += (_qat_notice(graph),)
     return Source(graph, reference, format, quantized=False, notices=notices)
 
 
 def read_as_onnx(recipe: Recipe, format: Format) -> "ModelProto":
-    """ONNX, PyTorch and Caffe2 meet here, and share all that follows."""
+    """ONNX, PyTorch and Caffe2 sources all become ONNX here, and are then imported in the same way."""
     if is_pytorch(format):
         from edgetpu_pipeline.importers.pytorch.export import export_pytorch
 
@@ -89,11 +91,11 @@ def _from_tensorflow(recipe: Recipe, format: Format) -> Graph:
     return with_source_names(read_graph(content), prepared)
 
 
-def _trained_with_quantization(graph: Graph) -> Notice:
+def _qat_notice(graph: Graph) -> Notice:
     count = sum(1 for tensor in graph.tensors if tensor.quantization and not tensor.is_constant)
     return Notice(
         code="learned_ranges",
-        message=f"The model was trained with quantization, and brings the ranges of {count} activations.",
+        message=f"The model has the ranges of {count} activations from quantization-aware training (QAT).",
         remedy="They are kept, and the others are calibrated. --requantize calibrates them all.",
         level="info",
     )

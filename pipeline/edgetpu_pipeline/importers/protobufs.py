@@ -44,7 +44,7 @@ def _parse_text(path: Path, content: bytes, into: Any, kind: str, skip_unknown: 
     except (text_format.ParseError, ValueError) as error:
         raise InputError(
             f"{path} is truncated or damaged: it starts as {kind} in text form, but fails at {str(error)[:200]}",
-            "Mend that line, or export it again.",
+            "Correct that line, or export it again.",
         ) from error
 
 

@@ -26,9 +26,9 @@ def is_pytorch(format: Format) -> TypeGuard[PyTorchFormat]:
 class Source:
     """The user's model, with static shapes.
 
-    `reference` is what accuracy is compared with. That is `graph` itself, except for a model trained with
-    quantization: its reference still rounds as in training, while `graph` only notes the ranges.
-    `preprocess` has the recipe keys, and `class_names` the names, that the file itself states.
+    `reference` is what accuracy is compared with. That is `graph` itself, except after quantization-aware
+    training (QAT): that reference still rounds as in training, while `graph` only notes the ranges.
+    `preprocess` (as recipe keys) and `class_names` hold what the file itself states.
     """
 
     graph: Graph

@@ -1,4 +1,4 @@
-"""Finds layers whose one scale is set by a few wide channels, and leaves the weights of the others next to nothing."""
+"""Finds layers in which a few wide channels set the per-tensor scale, so that the others span only a few LSB."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class StarvedLayer:
 
 
 def starved_layers(graph: Graph) -> list[StarvedLayer]:
-    """No new scales can mend these: what the weights were is lost."""
+    """Requantizing cannot repair these layers, because the original weights are lost."""
     found = [layer for op in graph.operators if op.kind in WEIGHTED and (layer := _counted(op))]
     return [layer for layer in found if layer.starved >= _LEAST_SHARE * layer.channels]
 
@@ -29,5 +29,5 @@ def _counted(op: Operator) -> StarvedLayer | None:
     if not (weights.is_constant and weights.quantization) or weights.quantization.per_channel or weights.sparsity:
         return None
     by_channel = np.moveaxis(weights.values, 3 if op.kind == "DEPTHWISE_CONV_2D" else 0, 0)
-    steps = np.abs(by_channel).reshape(len(by_channel), -1).max(axis=1) / weights.quantization.scale
-    return StarvedLayer(op.origin, int((np.rint(steps) <= MOST_STEPS).sum()), len(steps))
+    lsb = np.abs(by_channel).reshape(len(by_channel), -1).max(axis=1) / weights.quantization.scale
+    return StarvedLayer(op.origin, int((np.rint(lsb) <= MOST_STEPS).sum()), len(lsb))

@@ -96,8 +96,8 @@ def class_map(output: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
     """The output holds a score for each class, one probability or logit, or the classes themselves."""
     values = output[0] if output.ndim == 4 else output[0, ..., None]
     aspect = settings["width"] / settings["height"]
-    misfits = [abs(values.shape[axis + 1] / values.shape[axis] - aspect) for axis in (0, 1)]
-    if misfits[1] + 0.1 < misfits[0]:  # The last two axes have the image's proportions, so the channels come first.
+    mismatches = [abs(values.shape[axis + 1] / values.shape[axis] - aspect) for axis in (0, 1)]
+    if mismatches[1] + 0.1 < mismatches[0]:  # The last two axes have the image's proportions: channels first.
         values = np.moveaxis(values, 0, -1)
     if values.shape[-1] > 1:
         return values.argmax(axis=-1)

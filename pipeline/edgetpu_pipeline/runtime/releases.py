@@ -34,7 +34,7 @@ class ReleaseError(Exception):
         self.cause, self.remedy = cause, remedy
 
 
-class Service:
+class ReleaseService:
     """What the host calls during a deploy or a rollback, `open` first."""
 
     def __init__(self) -> None:

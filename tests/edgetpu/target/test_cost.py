@@ -71,10 +71,13 @@ def ratio_to_published(row, host_index):
     return estimate_latency(work)[host_index].typical.value / float(row["latency_ms"])
 
 
-@pytest.mark.parametrize(("host", "index", "within_30_percent"), [("dev_board", 0, 7), ("desktop_usb3", 1, 16)])
-def test_estimates_are_near_googles_published_latencies(host, index, within_30_percent):
+@pytest.mark.parametrize(
+    ("host", "index", "models", "within_30_percent"), [("dev_board", 0, 8, 7), ("desktop_usb3", 1, 18, 16)]
+)
+def test_estimates_are_near_googles_published_latencies(host, index, models, within_30_percent):
     errors = [abs(ratio_to_published(row, index) - 1) for row in published(host)]
     print(f"{host}: {len(errors)} models, median error {statistics.median(errors):.0%}, worst {max(errors):.0%}")
+    assert len(errors) == models
     assert statistics.median(errors) < 0.25
     assert sum(error <= 0.3 for error in errors) >= within_30_percent
 

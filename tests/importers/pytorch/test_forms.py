@@ -51,7 +51,7 @@ def test_a_file_keeps_its_modules_paths(name):
         ("ambiguous", "several sets of weights.*teacher, student"),
         ("other_classes", "head.bias is 7, not 5.*number of classes"),
         ("incomplete", r"lacks 1 tensor \(head.bias\)"),
-        ("quantized_into_float", "of a quantized model, and this one is float"),
+        ("quantized_into_float", "from a quantized model, but this one is float"),
         ("truncated", "Cannot read the weights"),
         ("sized", "without arguments.*'classes'"),
         ("broken", "ZeroDivisionError at line 12"),

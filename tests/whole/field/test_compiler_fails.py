@@ -38,7 +38,7 @@ def test_internal_compiler_error(models, build, tmp_path):
     with pytest.raises(NotCompiledError, match="fails with, operator 3, CONCATENATION in net/join") as failure:
         build(models / "two_branches.tflite", compiler__path=compiler)
     assert [attempt.failure for attempt in failure.value.report.compilation.attempts] == ["internal_error"] * 2
-    assert "Change what it fails on" in failure.value.remedy
+    assert "Change the failing layer" in failure.value.remedy
 
 
 def test_an_operator_with_no_evidence_is_called_uncertain():

@@ -1,4 +1,4 @@
-"""Finds what the compiler does not say: which operator, and which tensors, a failure is about."""
+"""Finds the operator or the tensors behind a failure, which the compiler does not name, by bisecting the model."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _SHRINKAGES = (7 / 8, 3 / 4, 1 / 2)
 
 _FREE_SPACE = "Check the free space in the temporary folder, and build again."
 _CHANGE_THE_LAYER = (
-    "Change what it fails on, or the input size: the compiler can fail at one size and pass at the next."
+    "Change the failing layer or the input size: the compiler can fail at one size and pass at the next."
 )
 _REMEDIES = {
     **dict.fromkeys(UNEXPLAINED, _CHANGE_THE_LAYER),
@@ -24,7 +24,7 @@ _REMEDIES = {
     "timeout": "Raise compiler.timeout_seconds and compiler.budget_seconds, or make the model smaller.",
     "no_output": _FREE_SPACE,
     "damaged_output": _FREE_SPACE,
-    "nothing_mapped": "Mend the first refused operator, or raise --min-runtime-version.",
+    "nothing_mapped": "Fix the first refused operator, or raise --min-runtime-version.",
 }
 _DOES_NOT_LOAD = "Use compiler 16, and run `inspect` on any co-compiled model. Failing that, replace the layer."
 
@@ -49,7 +49,7 @@ def prefix(graph: Graph, count: int) -> Graph:
 
 
 def bisect_prefixes(graph: Graph, passes: Callable[[Graph], bool | None]) -> range:
-    """The operator with which prefixes begin to fail, as the whole graph does. Several, once `passes` gives None."""
+    """The operator at which prefixes of a failing graph begin to fail, or a range of them if `passes` gives None."""
     good, bad = 0, len(graph.operators)
     while bad - good > 1:
         middle = (good + bad) // 2

@@ -97,7 +97,7 @@ def _retry_notices(first: CompilerCall, retry: Retry) -> list[Notice]:
         remedy = "Each subgraph costs a round trip, and the feature is experimental: run `benchmark` on a board."
         notices.append(Notice(code="several_subgraphs", message=message, remedy=remedy))
     if last.graph is not first.graph:
-        message = "The compiler refused operators that were predicted to map, so they were restated."
+        message = "The compiler refused operators that were predicted to map, so they were legalized."
         notices.append(Notice(code="restated_for_compiler", message=message, level="info"))
     return notices
 
@@ -137,7 +137,7 @@ def _in_source_order(best: CompilerRun) -> tuple[tuple[OutputFile, ...], list[No
         remedy = "Compare the two with `inspect`, and run `benchmark` on a board before you rely on it."
         return best.files, [Notice(code="compiled_interface_differs", message=message, remedy=remedy)]
     files = tuple((role, name, write_graph(ordered) if role == "compiled" else old) for role, name, old in best.files)
-    message = "The compiler changed the order of the inputs or outputs. It was put back."
+    message = "The compiler changed the order of the inputs or outputs. The original order was restored."
     return files, [Notice(code="compiled_order_restored", message=message, level="info")]
 
 
@@ -165,7 +165,7 @@ def _figure(value: int | None, unit: str) -> Figure | None:
 
 
 def _disagreements(graph: Graph, mapping: Mapping, logged: Sequence[LoggedModel]) -> tuple[Disagreement, ...]:
-    """By kind, since a log names neither layers nor tensors."""
+    """Compare by kind of operator, since a log names neither layers nor tensors."""
     rows = [row for model in logged for row in model.operators or ()]
     if not rows:
         return ()
@@ -197,7 +197,7 @@ def _disagreement_notice(mapping: Mapping, real: int, by_kind: Sequence[Disagree
 
 
 def _real_cuts(graph: Graph, compiled: Sequence[Graph]) -> list[str]:
-    """The operators that are still in the compiled files, with none such feeding them."""
+    """The operators that are still in the compiled files, and that no other such operator feeds."""
     left = {(op.kind, op.output.name) for segment in compiled for op in segment.operators if op.outputs}
     on_cpu = {op for op in graph.operators if op.outputs and (op.kind, op.output.name) in left}
     cuts = (op for op in graph.operators if op in on_cpu and not on_cpu.intersection(map(graph.producer, op.operands)))

@@ -37,12 +37,12 @@ def install_compiler(source: str, sha256: str, accept: Callable[[str], None]) ->
         archive = _checked_archive(source, sha256.lower(), scratch)
         unpack(_debian_payload(archive, scratch) or archive, scratch / "unpacked")
         accept(_licence_terms(scratch / "unpacked"))
-        staged = _staged(_launcher_in(scratch / "unpacked", source), scratch / "new")
+        new = _collected(_launcher_in(scratch / "unpacked", source), scratch / "new")
         if runs_natively():
-            probe_compiler(staged / PROGRAM)
+            probe_compiler(new / PROGRAM)
         if destination.exists():
             destination.rename(scratch / "old")
-        staged.rename(destination)
+        new.rename(destination)
     return destination / PROGRAM
 
 
@@ -90,7 +90,7 @@ def _launcher_in(unpacked: Path, source: str) -> Path:
     return max(found, key=lambda path: any(path.with_name(BINARIES).glob("*x86-64*"))).resolve()
 
 
-def _staged(launcher: Path, folder: Path) -> Path:
+def _collected(launcher: Path, folder: Path) -> Path:
     """The launcher and its binaries alone. Some copies have lost their permissions."""
     folder.mkdir()
     launcher.rename(folder / PROGRAM)

@@ -42,7 +42,7 @@ FAILURES = (
         "op_code_unknown",
         ("Op builtin_code out of range",),
         "The model has an operator that is newer than the compiler.",
-        "Build the file with `build-edgetpu`, which restates it with older operators.",
+        "Build the file with `build-edgetpu`, which replaces it with older operators.",
     ),
     KnownFailure(
         "op_version_unknown",
@@ -134,23 +134,23 @@ FAILURES = (
 STATUSES = {
     MAPPED: ("It runs on the Edge TPU.", ""),
     STRANDED: (
-        "No fault of its own: it depends on a refused operator, or the compiler's search gave it up.",
-        "Mend the other statuses. If there are none, the search has hidden a failed compilation.",
+        "The operator itself is supported, but it depends on a refused operator, or the compiler's search gave it up.",
+        "Fix the other statuses. If there are none, the search has hidden a failed compilation.",
     ),
     "Operation not supported": (
         "The Edge TPU has no form of this operator.",
-        "Restate it, or move it to post-processing. `build-edgetpu` does where it can.",
+        "Replace it, or move it to post-processing. `build-edgetpu` does where it can.",
     ),
     "Operation version not supported": (
         "This version of the operator loads, but does not map. One layer can raise the version of all of its kind.",
         "Use compiler 16. `build-edgetpu` lowers each version as far as it can.",
     ),
     "Operation is working on an unsupported data type": (
-        "It has a float, bool or wide integer tensor, or is a custom operator. Usual for a last DEQUANTIZE.",
+        "It has a float, bool or wide integer tensor, or is a custom operator. This is usual for a last DEQUANTIZE.",
         "Quantize the whole model, with 8-bit inputs and outputs, as `build-edgetpu` does.",
     ),
     "Operation is otherwise supported, but not mapped due to some unspecified limitation": (
-        "For QUANTIZE, usually a float input. Otherwise a tensor is too large for its layout.",
+        "For QUANTIZE, the cause is usually a float input. Otherwise a tensor is too large for its layout.",
         f"Use an 8-bit input, and keep feature maps in NHWC. {_INSPECT}",
     ),
     "Tensor has unsupported rank (up to 3 innermost dimensions mapped)": (

@@ -43,7 +43,7 @@ class Retry:
             self._try(self.best.job.with_settings(multiple_subgraphs=False), "With one subgraph.")
         for remedy in remedies:
             if self._falls_short and (graph := remedy(self.best.job.graph, self.best.log)):
-                self._try(self.best.job.but(graph=graph), "With the refused operators restated.")
+                self._try(self.best.job.but(graph=graph), "With the refused operators legalized.")
         if self._strands_heavy_work():
             self._try(self.best.job.with_settings(multiple_subgraphs=True), "With several subgraphs.")
         if self.best.fault:

@@ -292,7 +292,7 @@ def _read_outputs(job: CompilerCall, files: tuple[OutputFile, ...]) -> tuple[Gra
         try:
             graphs.append(read_graph(contents[name]))
         except InputError:
-            return Fault("damaged_output", f"The compiler reported success, but {name} is not whole.")
+            return Fault("damaged_output", f"The compiler reported success, but {name} is damaged.")
         if not is_compiled(graphs[-1]):
             cause = f"The compiler reported success, but mapped nothing: {name} has no Edge TPU operator."
             return Fault("nothing_mapped", cause)

@@ -18,7 +18,7 @@ def _maps(evidence: Evidence, version: int = 2, runtime: int = 0) -> Kind:
     return Kind("maps", evidence, highest_version=version, runtime=runtime)
 
 
-_RESTATED = "The build restates it with operators that map."
+_LEGALIZED = "The build replaces it with operators that map."
 _TO_THE_TAIL = "At the end of a model, the build moves it to the tail. Elsewhere, design it out."
 _UNLISTED = lacking("Google's table omits it, but also omits operators that map.")
 
@@ -65,32 +65,32 @@ KINDS = {
     "TRANSPOSE": _maps(seen("ranks 2 to 4, up to 24x24x144."), runtime=14),
     "TRANSPOSE_CONV": _maps(seen("in a U-Net at 425x775, and in GG-CNN."), version=3, runtime=13),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _maps(seen("28 steps, with an int16 cell state."), version=1, runtime=14),
-    "ABS": Kind("refused", reported("in int8 face models."), _RESTATED),
+    "ABS": Kind("refused", reported("in int8 face models."), _LEGALIZED),
     "ARG_MAX": Kind("refused", seen("in DeepLab and MoveNet."), _TO_THE_TAIL),
     "CAST": Kind("refused", seen("in every case."), _TO_THE_TAIL),
     "ELU": Kind("refused", reported("in Coral's issue tracker."), "The build approximates it, and gives the error."),
     "FLOOR_MOD": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
-    "GATHER": Kind("refused", seen("on int8 too."), "The build restates it where the indices are constant."),
+    "GATHER": Kind("refused", seen("on int8 too."), "The build legalizes it where the indices are constant."),
     "GATHER_ND": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
-    "HARD_SWISH": Kind("refused", reported("on compiler 15, in Coral's issue tracker."), _RESTATED),
-    "LEAKY_RELU": Kind("refused", seen("on compilers 15 and 16."), _RESTATED),
-    "PADV2": Kind("refused", reported("before max pooling, in models from ONNX."), _RESTATED),
+    "HARD_SWISH": Kind("refused", reported("on compiler 15, in Coral's issue tracker."), _LEGALIZED),
+    "LEAKY_RELU": Kind("refused", seen("on compilers 15 and 16."), _LEGALIZED),
+    "PADV2": Kind("refused", reported("before max pooling, in models from ONNX."), _LEGALIZED),
     "TOPK_V2": Kind("refused", reported("in the heads of NMS-free YOLOs."), _TO_THE_TAIL),
     "BATCH_TO_SPACE_ND": Kind("unknown", _UNLISTED, "The build turns it back into a dilated convolution."),
     "BROADCAST_TO": Kind("unknown", _UNLISTED, "The build lets the ADD or MUL that follows broadcast."),
     "DEPTH_TO_SPACE": Kind(
-        "unknown", lacking("Google's table omits it, and in May 2021 it had no plans for it."), _RESTATED
+        "unknown", lacking("Google's table omits it, and in May 2021 it had no plans for it."), _LEGALIZED
     ),
     "LOG_SOFTMAX": Kind("unknown", _UNLISTED, "End the model with SOFTMAX, or with the logits."),
     "MIRROR_PAD": Kind("unknown", _UNLISTED, "Pad with zeros."),
     "REVERSE_V2": Kind("unknown", _UNLISTED, "Reverse the weights of the layer before or after it."),
     "SPACE_TO_BATCH_ND": Kind("unknown", _UNLISTED, "The build turns it back into a dilated convolution."),
-    "SPLIT_V": Kind("unknown", _UNLISTED, _RESTATED),
-    "UNPACK": Kind("unknown", _UNLISTED, _RESTATED),
+    "SPLIT_V": Kind("unknown", _UNLISTED, _LEGALIZED),
+    "UNPACK": Kind("unknown", _UNLISTED, _LEGALIZED),
 }
 
 OTHER_KINDS = Kind(
     "refused",
     inferred("Google's table omits them, and they work on floats, booleans or indices, or keep a state."),
-    "The build restates what it can, and moves it to the tail at the end of a model. Otherwise, design it out.",
+    "The build legalizes what it can, and moves it to the tail at the end of a model. Otherwise, design it out.",
 )

@@ -1,4 +1,7 @@
-"""A linear model of latency, fitted to Google's published figures for 18 models. It can be off by a factor of two."""
+"""A linear model of latency, which can be off by a factor of two.
+
+It is fitted to Google's published figures for 18 models on a desktop with USB 3, and for 8 of them on the Dev Board.
+"""
 
 from dataclasses import dataclass
 

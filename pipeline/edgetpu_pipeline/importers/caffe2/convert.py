@@ -10,14 +10,20 @@ import onnx
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.caffe2 import ends
 from edgetpu_pipeline.importers.caffe2.files import SHAPES_FILE, find_nets
-from edgetpu_pipeline.importers.caffe2.fills import filled, is_fill, stated_grid
+from edgetpu_pipeline.importers.caffe2.fills import filled, is_fill, stated_qparams
 from edgetpu_pipeline.importers.caffe2.netdef import Op, read_net
 from edgetpu_pipeline.importers.caffe2.operators import HANDLERS, relu
 from edgetpu_pipeline.importers.caffe2.writer import Blob, Writer
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.support.wording import counted, few
 
-_MISFITS = (ValueError, LookupError, ArithmeticError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
+_INVALID_OPERATOR_ERRORS = (
+    ValueError,
+    LookupError,
+    ArithmeticError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
 
 
 def read_caffe2(path: Path, section: SourceSection) -> onnx.ModelProto:
@@ -36,9 +42,9 @@ def read_caffe2(path: Path, section: SourceSection) -> onnx.ModelProto:
     _translate(ends.needed_ops(init.ops, given.difference(inputs))[0], blobs, writer)
     for name, shape in ends.input_shapes(inputs, ops, last_fills, nets[0].with_name(SHAPES_FILE), section).items():
         blobs[name] = writer.add_input(name, shape)
-        if (dummy := last_fills.get(name)) and dummy.is_int8:  # The net begins quantized, on this grid.
+        if (dummy := last_fills.get(name)) and dummy.is_int8:  # The net begins quantized, with these qparams.
             with _working_on(dummy, writer):
-                blobs[name] = writer.rounded(blobs[name], stated_grid(dummy))
+                blobs[name] = writer.rounded(blobs[name], stated_qparams(dummy))
     _translate(ops, blobs, writer)
     for name in outputs:
         with _working_on(next(op for op in reversed(ops) if name in op.outputs), writer):
@@ -84,8 +90,8 @@ def _computed(op: Op, operands: Sequence[Blob], writer: Writer) -> Blob:
     result = handler(writer, op, *operands)
     if op.has_relu:
         result = relu(writer, op, result)
-    if op.is_int8 and op.kind != "Dequantize" and result.grid is None:
-        result = writer.rounded(result, stated_grid(op))
+    if op.is_int8 and op.kind != "Dequantize" and result.qparams is None:
+        result = writer.rounded(result, stated_qparams(op))
     return result
 
 
@@ -95,7 +101,7 @@ def _working_on(op: Op, writer: Writer) -> Iterator[None]:
     writer.layer = op.layer
     try:
         yield
-    except _MISFITS as error:
+    except _INVALID_OPERATOR_ERRORS as error:
         raise InputError(
             f"The {op.type} that writes {op.layer!r} cannot run: {str(error)[:300]}.",
             "Check --input-shape, which is in the net's own layout, and that the two nets were exported together.",

@@ -109,7 +109,8 @@ def _listed_in(file: Path) -> dict[str, Shape]:
         return {name: tuple(map(int, shape)) for name, (_, shape) in read_json(file).items()}
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"{file} does not list a type and a shape for each input.", "Mend it, or remove it and give --input-shape."
+            f"{file} does not list a type and a shape for each input.",
+            "Correct it, or remove it and give --input-shape.",
         ) from error
 
 

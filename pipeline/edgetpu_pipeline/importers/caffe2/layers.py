@@ -89,14 +89,14 @@ def _bias(writer: Writer, op: Op, x: Blob, weights: Blob, bias: Blob | None, fil
     if bias is None:
         return []
     bias = writer.reshaped(bias, (filters,))
-    if op.is_int8 and bias.data is not None and bias.data.dtype == np.int32 and x.grid and weights.grid:
-        return [replace(bias, grid=Quantization.of(x.grid.scale * weights.grid.scale))]
+    if op.is_int8 and bias.data is not None and bias.data.dtype == np.int32 and x.qparams and weights.qparams:
+        return [replace(bias, qparams=Quantization.of(x.qparams.scale * weights.qparams.scale))]
     return [bias]
 
 
 @_in_nchw
 def max_pool(writer: Writer, op: Op, x: Blob) -> Blob:
-    """It keeps its input's grid, whatever the operator states."""
+    """It keeps its input's qparams, whatever the operator states."""
     if op.integer("global_pooling", 0):
         return writer.move("GlobalMaxPool", x)
     return writer.move("MaxPool", x, **window(op, x.shape[2:], pair(op, "kernel", 0)))

@@ -1,6 +1,6 @@
 """The table of Caffe2's operators, and those among them that work on any tensor.
 
-A handler serves the float operator and its Int8 twin. It leaves its result unrounded, unless the operator keeps a grid.
+A handler serves the float operator and its Int8 form. It rounds its result only if that keeps its input's qparams.
 """
 
 import math
@@ -18,7 +18,7 @@ _PROBABILITIES = Quantization.of(1 / 256)
 
 
 def relu(writer: Writer, op: Op, x: Blob) -> Blob:
-    return writer.rounded(writer.elementwise("Relu", x), x.grid)
+    return writer.rounded(writer.elementwise("Relu", x), x.qparams)
 
 
 def _arithmetic(writer: Writer, op: Op, *operands: Blob) -> Blob:
@@ -69,20 +69,20 @@ def _concat(writer: Writer, op: Op, *parts: Blob) -> Blob:
     if op.integer("add_axis", 0):
         axis %= parts[0].rank + 1
         parts = tuple(writer.reshaped(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts)
-    if copies_bytes and (grid := parts[0].grid):
+    if copies_bytes and (qparams := parts[0].qparams):
         return writer.rounded(
-            writer.elementwise("Concat", *(_read_as(writer, p, grid) for p in parts), axis=axis), grid
+            writer.elementwise("Concat", *(_read_as(writer, p, qparams) for p in parts), axis=axis), qparams
         )
     return writer.elementwise("Concat", *parts, axis=axis)
 
 
-def _read_as(writer: Writer, x: Blob, grid: Quantization) -> Blob:
-    """What the bytes of `x` stand for on another grid."""
-    if x.grid is None or x.grid == grid:
+def _read_as(writer: Writer, x: Blob, qparams: Quantization) -> Blob:
+    """What the bytes of `x` stand for with other qparams."""
+    if x.qparams is None or x.qparams == qparams:
         return x
-    scaled = writer.elementwise("Mul", x, _scalar(grid.scale / x.grid.scale, x))
-    shift = _scalar((x.grid.zero_point - grid.zero_point) * grid.scale, x)
-    return writer.rounded(writer.elementwise("Add", scaled, shift), grid)
+    scaled = writer.elementwise("Mul", x, _scalar(qparams.scale / x.qparams.scale, x))
+    shift = _scalar((x.qparams.zero_point - qparams.zero_point) * qparams.scale, x)
+    return writer.rounded(writer.elementwise("Add", scaled, shift), qparams)
 
 
 def _reshape(writer: Writer, op: Op, x: Blob, given: Blob | None = None) -> Blob:

@@ -1,4 +1,4 @@
-"""Writes the ONNX graph, and knows each blob's shape, grid and layout meanwhile."""
+"""Writes the ONNX graph, and knows each blob's shape, qparams and layout meanwhile."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,23 +24,23 @@ class Blob:
     """A value as Caffe2 sees it: the ONNX tensor `name` with its axes taken in the order `axes`, or else `data`.
 
     ONNX's layers are NCHW and Caffe2's Int8 layers NHWC, so a change of layout only changes `axes`. A Transpose is
-    written once an operator needs another order. With a `grid`, the tensor holds real values that lie on it, and
+    written once an operator needs another order. With a `qparams`, the tensor holds real values that lie on it, and
     `data` the stored integers.
     """
 
     name: str
     shape: Shape
     axes: Axes
-    grid: Quantization | None = None
+    qparams: Quantization | None = None
     data: np.ndarray | None = None
 
     @classmethod
-    def plain(cls, name: str, shape: Shape, grid: Quantization | None = None) -> "Blob":
-        return cls(name, shape, tuple(range(len(shape))), grid)
+    def plain(cls, name: str, shape: Shape, qparams: Quantization | None = None) -> "Blob":
+        return cls(name, shape, tuple(range(len(shape))), qparams)
 
     @classmethod
-    def constant(cls, name: str, data: np.ndarray, grid: Quantization | None = None) -> "Blob":
-        return replace(cls.plain(name, data.shape, grid), data=data)
+    def constant(cls, name: str, data: np.ndarray, qparams: Quantization | None = None) -> "Blob":
+        return replace(cls.plain(name, data.shape, qparams), data=data)
 
     @property
     def rank(self) -> int:
@@ -50,13 +50,13 @@ class Blob:
         if sorted(order) != list(range(self.rank)):
             raise ValueError(f"it needs {len(order)} axes in {self.name!r}, whose shape is {self.shape}")
         if self.data is not None:
-            return Blob.constant(self.name, self.data.transpose(order), self.grid)
+            return Blob.constant(self.name, self.data.transpose(order), self.qparams)
         return replace(self, shape=tuple(self.shape[i] for i in order), axes=tuple(self.axes[i] for i in order))
 
     def in_float(self) -> "Blob":
-        if self.data is not None and self.grid:
-            return Blob.constant(self.name, self.grid.dequantize(self.data))
-        return replace(self, grid=None)
+        if self.data is not None and self.qparams:
+            return Blob.constant(self.name, self.qparams.dequantize(self.data))
+        return replace(self, qparams=None)
 
 
 Operand = Blob | np.ndarray | None  # An array is a setting, such as a new shape, and None an input that is left out.
@@ -96,8 +96,8 @@ class Writer:
         return self._node(kind, inputs, attributes, known)
 
     def move(self, kind: str, blob: Blob, *settings: Operand, **attributes: Any) -> Blob:
-        """An operator that only picks or moves values, and so keeps their grid."""
-        return self.rounded(self.apply(kind, blob, *settings, **attributes), blob.grid)
+        """An operator that only picks or moves values, and so keeps their qparams."""
+        return self.rounded(self.apply(kind, blob, *settings, **attributes), blob.qparams)
 
     def elementwise(self, kind: str, *blobs: Blob, axis: int | None = None, **attributes: Any) -> Blob:
         """An operator that works in any layout, on blobs of one rank. It takes that of the first computed one."""
@@ -110,18 +110,18 @@ class Writer:
         if tuple(shape) == blob.shape:
             return blob
         if blob.data is not None:
-            return Blob.constant(blob.name, blob.data.reshape(shape), blob.grid)
+            return Blob.constant(blob.name, blob.data.reshape(shape), blob.qparams)
         return self.move("Reshape", blob, np.array(shape, np.int64))
 
-    def rounded(self, blob: Blob, grid: Quantization | None) -> Blob:
-        """The blob on a uint8 grid: a QuantizeLinear and a DequantizeLinear."""
-        if grid is None:
+    def rounded(self, blob: Blob, qparams: Quantization | None) -> Blob:
+        """The blob, rounded to uint8 with these qparams: a QuantizeLinear and a DequantizeLinear."""
+        if qparams is None:
             return blob
         if (values := blob.in_float().data) is not None:
-            return Blob.constant(blob.name, grid.quantize(values, "uint8"), grid)
-        parameters = self._parameters(grid, np.dtype(np.uint8))
+            return Blob.constant(blob.name, qparams.quantize(values, "uint8"), qparams)
+        parameters = self._parameters(qparams, np.dtype(np.uint8))
         stored = self._node("QuantizeLinear", [blob.name, *parameters])
-        return replace(blob, name=self._node("DequantizeLinear", [stored.name, *parameters]).name, grid=grid)
+        return replace(blob, name=self._node("DequantizeLinear", [stored.name, *parameters]).name, qparams=qparams)
 
     def _tensor(self, operand: Operand) -> str:
         """The name of an ONNX tensor that has the operand's own shape."""
@@ -130,18 +130,18 @@ class Writer:
         if isinstance(operand, np.ndarray):
             return self._initializer(f"{self.layer}/setting", operand)
         if operand.data is not None:
-            if operand.grid is None:
+            if operand.qparams is None:
                 return self._initializer(operand.name, operand.data.astype(np.float32))
             stored = self._initializer(operand.name, operand.data)
-            return self._node("DequantizeLinear", [stored, *self._parameters(operand.grid, operand.data.dtype)]).name
+            return self._node("DequantizeLinear", [stored, *self._parameters(operand.qparams, operand.data.dtype)]).name
         if operand.axes == tuple(range(operand.rank)):
             return operand.name
-        return self.rounded(self._node("Transpose", [operand.name], {"perm": operand.axes}), operand.grid).name
+        return self.rounded(self._node("Transpose", [operand.name], {"perm": operand.axes}), operand.qparams).name
 
-    def _parameters(self, grid: Quantization, dtype: np.dtype) -> list[str]:
+    def _parameters(self, qparams: Quantization, dtype: np.dtype) -> list[str]:
         return [
-            self._initializer(f"{self.layer}/scale", np.array(grid.scale, np.float32)),
-            self._initializer(f"{self.layer}/zero_point", np.array(grid.zero_point, dtype)),
+            self._initializer(f"{self.layer}/scale", np.array(qparams.scale, np.float32)),
+            self._initializer(f"{self.layer}/zero_point", np.array(qparams.zero_point, dtype)),
         ]
 
     def _initializer(self, name: str, values: np.ndarray) -> str:

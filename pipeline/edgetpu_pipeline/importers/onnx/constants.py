@@ -1,6 +1,6 @@
 """Values that are known before the model runs: weights, shapes, and all that follows from them.
 
-A constant of a quantized model holds real values, and has the grid that they lie on as its `quantization`.
+A constant of a quantized model holds real values, and has the qparams that they were stored with as its `quantization`.
 """
 
 import warnings
@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from edgetpu_pipeline.graph import Quantization, Tensor
 from edgetpu_pipeline.importers.onnx.node import UnsupportedError
 
-# These only move the elements of their first input, so its grid stays right.
+# These only move the elements of their first input, so its qparams stay right.
 _MOVING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather", "Expand", "Tile")
 
 
@@ -35,11 +35,13 @@ def constant(name: str, values: np.ndarray) -> Tensor:
 def moved(tensor: Tensor, move: Callable[[np.ndarray], np.ndarray]) -> Tensor:
     """A constant whose elements `move` puts in other places. Each keeps its scale, if one axis can still say so."""
     data = np.array(move(tensor.values), order="C")
-    grid = tensor.quantization
-    if grid and grid.per_channel:
-        numbers = np.arange(len(grid.scales)).reshape([-1 if axis == grid.axis else 1 for axis in range(tensor.rank)])
-        grid = _regrouped(grid, move(np.broadcast_to(numbers, tensor.shape)))
-    return Tensor.constant(tensor.name, data, grid)
+    qparams = tensor.quantization
+    if qparams and qparams.per_channel:
+        numbers = np.arange(len(qparams.scales)).reshape(
+            [-1 if axis == qparams.axis else 1 for axis in range(tensor.rank)]
+        )
+        qparams = _regrouped(qparams, move(np.broadcast_to(numbers, tensor.shape)))
+    return Tensor.constant(tensor.name, data, qparams)
 
 
 def folded(proto: onnx.NodeProto, opsets: Mapping[str, int], known: Mapping[str, Tensor]) -> list[Tensor]:
@@ -70,11 +72,13 @@ def _evaluated(proto: onnx.NodeProto, opsets: Mapping[str, int], feeds: dict[str
     return list(results)
 
 
-def _regrouped(grid: Quantization, channels: np.ndarray) -> Quantization | None:
-    """The grid of a tensor whose elements stem from `channels`."""
+def _regrouped(qparams: Quantization, channels: np.ndarray) -> Quantization | None:
+    """The qparams of a tensor whose elements come from `channels`."""
     for axis in range(channels.ndim):
         rows = np.moveaxis(channels, axis, 0).reshape(channels.shape[axis], -1)
         if rows.size and (rows == rows[:, :1]).all():
-            scales, zero_points = (tuple(np.take(values, rows[:, 0])) for values in (grid.scales, grid.zero_points))
+            scales, zero_points = (
+                tuple(np.take(values, rows[:, 0])) for values in (qparams.scales, qparams.zero_points)
+            )
             return Quantization(scales, zero_points, axis)
     return None

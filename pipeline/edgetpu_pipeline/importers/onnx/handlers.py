@@ -1,4 +1,4 @@
-"""The table of ONNX operators, each with the function that restates it in TFLite's."""
+"""The table of ONNX operators, each with the function that converts it to TFLite operators."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar

@@ -9,14 +9,14 @@ from edgetpu_pipeline.graph.qparams import is_8_bit
 from edgetpu_pipeline.importers.onnx.convert import convert_onnx
 from edgetpu_pipeline.importers.onnx.quantized.operators import DYNAMIC
 from edgetpu_pipeline.importers.onnx.quantized.passes import (
+    has_unsupported_qparams,
     in_one_type,
-    is_on_odd_grid,
-    with_grids_on_inputs,
     with_hidden_relus,
-    with_odd_rounding_in_float,
+    with_input_qparams,
     with_plain_constants,
-    with_usable_grids,
-    without_odd_rounding,
+    with_unsupported_rounding_in_float,
+    with_usable_qparams,
+    without_unsupported_rounding,
 )
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
 from edgetpu_pipeline.importers.source import Format, Source
@@ -30,15 +30,15 @@ def source_from_onnx(model: onnx.ModelProto, section: SourceSection, format: For
 
     Only `reference` can be run. `graph` has the qparams of the weights and the int32 biases, for `fuse_qdq`.
     """
-    graph = without_input_casts(with_grids_on_inputs(convert_onnx(model, section)))
+    graph = without_input_casts(with_input_qparams(convert_onnx(model, section)))
     notices = tuple(_notices(model, graph))
     if format == "onnx" and model.producer_name != "pytorch":  # PyTorch spells out every ReLU.
         graph = with_hidden_relus(graph)
-    reference = with_plain_constants(with_odd_rounding_in_float(graph))
-    graph = without_odd_rounding(graph)
+    reference = with_plain_constants(with_unsupported_rounding_in_float(graph))
+    graph = without_unsupported_rounding(graph)
     if not _rounds_to_8_bits(graph):
         return Source(with_plain_constants(graph), reference, format, quantized=False, notices=notices)
-    return Source(in_one_type(with_usable_grids(graph)), reference, format, quantized=True, notices=notices)
+    return Source(in_one_type(with_usable_qparams(graph)), reference, format, quantized=True, notices=notices)
 
 
 def _rounds_to_8_bits(graph: Graph) -> bool:
@@ -54,10 +54,11 @@ def _notices(model: onnx.ModelProto, graph: Graph) -> Iterator[Notice]:
             remedy="The float model that it was made from has finer weights, and is the better source.",
             level="info",
         )
-    if odd := [op for op in graph.operators if op.kind == "QUANTIZE" and is_on_odd_grid(op.output)]:
+    if unsupported := [op for op in graph.operators if op.kind == "QUANTIZE" and has_unsupported_qparams(op.output)]:
         yield Notice(
             code="grids_not_kept",
-            message=f"The model rounds {counted(len(odd), 'activation')} to other than 8 bits, or with a scale for "
-            f"each channel ({few(op.origin for op in odd)}). The Edge TPU cannot, so those are calibrated in 8 bits.",
+            message=f"The model rounds {counted(len(unsupported), 'activation')} to other than 8 bits, or with a "
+            f"scale for each channel ({few(op.origin for op in unsupported)}). "
+            "The Edge TPU supports neither, so those are calibrated in 8 bits.",
             remedy="To choose those scales yourself, quantize the activations to 8 bits, with one scale for each.",
         )

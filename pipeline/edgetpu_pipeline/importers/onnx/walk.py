@@ -19,7 +19,7 @@ from edgetpu_pipeline.importers.onnx.refusals import Refusal
 from edgetpu_pipeline.support import limits
 
 # What NumPy and onnx raise for shapes, types and attributes that do not fit together.
-_MISFITS = (
+_INVALID_NODE_ERRORS = (
     *(ValueError, TypeError, LookupError, ArithmeticError, AssertionError, AttributeError, RuntimeError, OSError),
     *(MemoryError, onnx.checker.ValidationError),
 )
@@ -59,9 +59,9 @@ class Walk:
         except UnsupportedError as error:
             self.refusals.append(Refusal(proto, str(error)))
             results = stand_ins(proto, self._opsets, known)
-        except _MISFITS as error:
+        except _INVALID_NODE_ERRORS as error:
             if not self.refusals:
-                raise _misfit_error(proto, self._layer or layer_of(proto), known, error) from error
+                raise _invalid_node_error(proto, self._layer or layer_of(proto), known, error) from error
             results = ()
         for name, tensor in zip(proto.output, results, strict=False):
             limits.check_shape(tensor.shape, f"The tensor {name!r}")
@@ -132,11 +132,11 @@ def _weights(tensor: onnx.TensorProto) -> Tensor:
     limits.check_shape(tensor.dims, f"The tensor {tensor.name!r}")
     try:
         return constant(tensor.name, onnx.numpy_helper.to_array(tensor))
-    except _MISFITS as error:
+    except _INVALID_NODE_ERRORS as error:
         raise InputError(f"The weights {tensor.name!r} are damaged: {error}.", EXPORT_AGAIN) from error
 
 
-def _misfit_error(proto: onnx.NodeProto, layer: str, known: Mapping[str, Tensor], error: Exception) -> InputError:
+def _invalid_node_error(proto: onnx.NodeProto, layer: str, known: Mapping[str, Tensor], error: Exception) -> InputError:
     shapes = " and ".join(str(list(known[name].shape)) for name in proto.input if name) or "no inputs"
     return InputError(
         f"{proto.op_type} in {layer} cannot work on {shapes}: {' '.join(str(error).split())[:200].rstrip('.')}.",

@@ -44,7 +44,7 @@ def _explain(path: Path, diagnostics: str, options: SourceSection) -> InputError
     if unknown := _UNKNOWN_OPERATION.search(diagnostics):
         return InputError(
             f"{path} uses the operation {unknown[1]}, which comes from a library other than TensorFlow.",
-            "Export the part of the model that does without it.",
+            "Export only the part of the model that does not use it.",
         )
     if _BAD_WEIGHTS.search(diagnostics):
         return InputError(

@@ -59,7 +59,7 @@ def _check_exist(nodes: Nodes, names: Sequence[str]) -> None:
         node, colon, index = name.partition(":")
         if node not in nodes or (colon and not index.isdecimal()):
             near = difflib.get_close_matches(node, nodes) or _find_outputs(nodes)
-            raise InputError(f"The graph has no node {name!r}.", f"Nodes that it has: {', '.join(near[:8])}.")
+            raise InputError(f"The graph has no node {name!r}.", f"Its nodes include {', '.join(near[:8])}.")
 
 
 def _find_outputs(nodes: Nodes) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ def explain_failure(path: Path, verb: str, error: Exception) -> InputError:
 
 
 def _load_quantization_aware(keras: Any, path: Path, file: KerasFile, options: SourceSection) -> Any:
-    """Keras cannot load these from a .keras file, for two reasons that are both worked round here.
+    """Keras cannot load a QAT model from a .keras file, for two reasons. This works around both.
 
     It builds each layer twice, which doubles its ranges. And a wrapper's saved variables begin with copies of its
     layer's weights, which a new wrapper does not have.
@@ -125,7 +125,7 @@ def _run_definitions(file: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _optimization_scopes(path: Path, file: KerasFile) -> Iterator[None]:
-    """Make known the wrappers of quantization-aware training, pruning and clustering, if the model has any."""
+    """Register the wrappers of quantization-aware training (QAT), pruning and clustering, if the model has any."""
     if not file.class_names() & _OPTIMIZATION_WRAPPERS:
         yield
         return

@@ -13,7 +13,7 @@ _WEIGHTED_NODE = re.compile(r".*/(Conv[12]D|convolution|depthwise|separable_conv
 
 @dataclass(frozen=True)
 class PreparedModel:
-    """A SavedModel with the default signature alone, and what it cannot say itself: the source's names and order."""
+    """A SavedModel with one signature and static shapes, and the source's names and order, which it cannot hold."""
 
     folder: Path
     signature: str
@@ -37,7 +37,7 @@ def with_source_names(graph: Graph, prepared: PreparedModel) -> Graph:
 
 
 def _layer_of(op: Operator) -> str:
-    """A fused operator's name lists its parts, the last one first. The one with the weights says most."""
+    """A fused operator's name lists its parts, the last one first. The part with the weights is the best name."""
     parts = op.output.name.split(";") if op.kind in WEIGHTED else []
     return next((layer_name(part) for part in parts if _WEIGHTED_NODE.fullmatch(part)), op.origin)
 

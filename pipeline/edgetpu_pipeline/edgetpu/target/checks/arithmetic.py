@@ -34,7 +34,7 @@ def _rows(tensor: Tensor) -> int:
     "CONV_2D",
     when="The channels are in groups.",
     evidence=reported("it needs version 6, which does not load."),
-    remedy="The build restates it as a depthwise convolution, or as plain ones.",
+    remedy="The build converts it to a depthwise convolution, or as plain ones.",
 )
 def grouped_convolution(op: Operator, target: Target) -> str | None:
     channels, per_group = op.input(0).shape[-1], op.input(1).shape[-1]

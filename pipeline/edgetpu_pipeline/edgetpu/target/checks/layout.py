@@ -13,7 +13,7 @@ from edgetpu_pipeline.support.wording import shape_text
 
 _STAY_IN_NHWC = "Keep feature maps in NHWC. The build removes needless transposes, and moves a flat head to the tail."
 _STRIDED_CONVOLUTION = "Use a convolution with that stride."
-_TILE_REMEDY = "The build restates upsampling as RESIZE_NEAREST_NEIGHBOR, and lets ADD and MUL broadcast."
+_TILE_REMEDY = "The build converts upsampling to RESIZE_NEAREST_NEIGHBOR, and lets ADD and MUL broadcast."
 
 
 def is_large_and_flat(tensor: Tensor) -> bool:
@@ -163,7 +163,7 @@ def pack_of_batch(op: Operator, target: Target) -> str | None:
     "STRIDED_SLICE",
     when="It has an ellipsis or a new-axis mask.",
     evidence=documented(),
-    remedy="The build restates it as plain slices.",
+    remedy="The build converts it to plain slices.",
 )
 def slice_mask(op: Operator, target: Target) -> str | None:
     masked = op.options.get("ellipsis_mask") or op.options.get("new_axis_mask")

@@ -7,8 +7,8 @@ from edgetpu_pipeline.graph import Operator
 from edgetpu_pipeline.support.wording import shape_text
 
 _RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
-_RESTATED = (
-    "Resize by a whole factor, without aligned corners: the build restates that in steps that map. "
+_LEGALIZED = (
+    "Resize by a whole factor, without aligned corners: the build splits that into steps that map. "
     "At the end of a model, it moves any resize to the tail."
 )
 
@@ -40,7 +40,7 @@ def resize_version(op: Operator, target: Target) -> str | None:
     "RESIZE_BILINEAR",
     when=f"It enlarges {limits.REFUSED_BILINEAR_FACTOR} times or more.",
     evidence=seen("1x1 to 33x33, and 33x33 to 513x513, in DeepLab."),
-    remedy=_RESTATED,
+    remedy=_LEGALIZED,
 )
 def large_bilinear_factor(op: Operator, target: Target) -> str | None:
     return f"{_change(op)} is too great a step" if max(_factors(op)) >= limits.REFUSED_BILINEAR_FACTOR else None
@@ -51,7 +51,7 @@ def large_bilinear_factor(op: Operator, target: Target) -> str | None:
     "RESIZE_BILINEAR",
     when=f"It enlarges to {limits.REFUSED_BILINEAR_ELEMENTS:,} elements or more.",
     evidence=reported("doubling to 512x512x32 was refused, and to 128x128x32 mapped."),
-    remedy=_RESTATED,
+    remedy=_LEGALIZED,
 )
 def large_bilinear_output(op: Operator, target: Target) -> str | None:
     if max(_factors(op)) > 1 and op.output.size >= limits.REFUSED_BILINEAR_ELEMENTS:
@@ -64,7 +64,7 @@ def large_bilinear_output(op: Operator, target: Target) -> str | None:
     _RESIZES,
     when="It neither doubles nor keeps the size, or it doubles with aligned corners.",
     evidence=lacking("only these have been seen to map. Google says that others may be refused, to keep precision."),
-    remedy=_RESTATED,
+    remedy=_LEGALIZED,
 )
 def unproven_resize_factor(op: Operator, target: Target) -> str | None:
     if _factors(op) == {1} or (_factors(op) == {2} and not op.options.get("align_corners")):
@@ -78,7 +78,7 @@ def unproven_resize_factor(op: Operator, target: Target) -> str | None:
     when=f"The output has more than {limits.PROVEN_BILINEAR_ELEMENTS:,} elements (bilinear) or "
     f"{limits.PROVEN_NEAREST_ELEMENTS:,} (nearest neighbour).",
     evidence=lacking("these are the most known to map."),
-    remedy=_RESTATED,
+    remedy=_LEGALIZED,
 )
 def unproven_resize_size(op: Operator, target: Target) -> str | None:
     proven = limits.PROVEN_BILINEAR_ELEMENTS if op.kind == "RESIZE_BILINEAR" else limits.PROVEN_NEAREST_ELEMENTS

@@ -38,7 +38,7 @@ def activations(op: Operator) -> list[Tensor]:
     "refused",
     when="The compiler's TFLite lacks the operator, or this version of it. The whole file then fails to load.",
     evidence=seen("GELU, TRANSPOSE_CONV 4 and custom operators. TFLite 2.6 rejects and accepts what compiler 16 does."),
-    remedy=f"{_LOWER_THE_VERSION} It restates the operators that need more.",
+    remedy=f"{_LOWER_THE_VERSION} It legalizes the operators that need more.",
     as_stored=True,
 )
 def does_not_load(op: Operator, target: Target) -> str | None:
@@ -135,7 +135,7 @@ def add_version(op: Operator, target: Target) -> str | None:
     "FULLY_CONNECTED",
     when="Version 5 or `keep_num_dims`, before compiler 15.",
     evidence=reported("on compiler 14.1, every Dense of such a model."),
-    remedy="Use compiler 16. The build restates it as a 1x1 convolution.",
+    remedy="Use compiler 16. The build converts it to a 1x1 convolution.",
 )
 def dense_version(op: Operator, target: Target) -> str | None:
     if target.compiler_version < 15 and (op.version >= 5 or op.options.get("keep_num_dims")):

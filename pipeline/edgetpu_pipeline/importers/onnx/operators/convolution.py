@@ -100,10 +100,12 @@ def _plain_kernel(weights: Tensor, groups: int, windows: list[Window], new: Emit
     for group, part in enumerate(np.split(weights.values, groups)):
         outputs, inputs = slice(group * units, (group + 1) * units), slice(group * depth, (group + 1) * depth)
         kernel[outputs, :: rows.dilation, :: columns.dilation, inputs] = part.transpose(1, 2, 3, 0)
-    # Zeros lie on any grid, so each output channel keeps its scale, if it had just one.
+    # Zero is exact with any qparams, so each output channel keeps its scale, if it had just one.
     by_output = moved(weights, lambda data: np.concatenate(np.split(data, groups), axis=1).swapaxes(0, 1))
-    grid = by_output.quantization
-    return new.constant(kernel, quantization=grid if grid and not (grid.per_channel and grid.axis) else None)
+    qparams = by_output.quantization
+    return new.constant(
+        kernel, quantization=qparams if qparams and not (qparams.per_channel and qparams.axis) else None
+    )
 
 
 def _cropped_transpose_conv(

@@ -92,7 +92,7 @@ def _stored(node: Node, scale_at: int, y: Tensor, new: Emitter) -> Tensor:
 
 
 def _bias(node: Node, position: int, new: Emitter) -> Tensor | None:
-    """It counts in steps of the input's scale times the weights'."""
+    """The scale of a bias is the input's scale times that of the weights."""
     if (bias := node.optional(position)) is None:
         return None
     scales = node.constant(1, "scale").ravel() * node.constant(4, "scale").ravel()
@@ -139,6 +139,6 @@ def _product(node: Node, x: Tensor, scaling: Scaling, bias: Tensor | None, new: 
 
 
 def _weights(node: Node, scaling: Scaling, new: Emitter) -> Tensor:
-    """With no grid, so that the scale that follows can be folded into them."""
+    """The weights have no qparams, so that the scale that follows can be folded into them."""
     weights = dequantized(node.input(1), scaling, new)
     return Tensor.constant(weights.name, np.asarray(weights.values, np.float32)) if weights.is_constant else weights

@@ -14,30 +14,30 @@ from edgetpu_pipeline.importers.onnx.quantized.scaling import limits_of
 _MOVING = ("TRANSPOSE", "RESHAPE", "STRIDED_SLICE")
 
 
-def with_grids_on_inputs(graph: Graph) -> Graph:
-    """An integer input has the grid that it is dequantized with, however it is moved about until then."""
-    gridded: dict[Tensor, Tensor] = {}
+def with_input_qparams(graph: Graph) -> Graph:
+    """An integer input has the qparams that it is dequantized with, even if it is reshaped or sliced first."""
+    updated: dict[Tensor, Tensor] = {}
     for op in reversed(graph.operators):
-        result = gridded.get(op.output, op.output)
+        result = updated.get(op.output, op.output)
         for x in op.operands if result.is_quantized else ():
             if x.dtype == result.dtype and not x.quantization:
-                known = gridded.setdefault(x, x.but(quantization=result.quantization))
+                known = updated.setdefault(x, x.but(quantization=result.quantization))
                 if known.quantization != result.quantization:
                     raise InputError(
                         f"The integers {x.name!r} are dequantized with two different scales.",
                         "Export the model with a float input, or with one scale for it.",
                     )
-    return graph.substitute(gridded)
+    return graph.substitute(updated)
 
 
 def with_hidden_relus(graph: Graph) -> Graph:
-    """onnxruntime drops a ReLU whose work the grid after it does already. Without its scales, the model needs it."""
+    """onnxruntime drops a ReLU that the next quantized range makes redundant. Requantizing needs it back."""
     replacements: dict[Operator, list[Operator]] = {}
     for op in graph.operators:
-        grid = op.output.quantization
-        if op.kind != "QUANTIZE" or not grid or grid.per_channel or not _may_hide_a_relu(op.input(0), graph):
+        qparams = op.output.quantization
+        if op.kind != "QUANTIZE" or not qparams or qparams.per_channel or not _may_hide_a_relu(op.input(0), graph):
             continue
-        low, high = ((limit - grid.zero_point) * grid.scale for limit in limits_of(op.output.dtype))
+        low, high = ((limit - qparams.zero_point) * qparams.scale for limit in limits_of(op.output.dtype))
         if relu := hidden_relu(low, high):
             new = Builder(op.origin)
             clamped = new.unary(relu, op.input(0))
@@ -52,34 +52,36 @@ def _may_hide_a_relu(x: Tensor, graph: Graph) -> bool:
 
 
 def in_one_type(graph: Graph) -> Graph:
-    """In the 8-bit type that most layers need: uint8 for a zero point in their weights, int8 for many scales."""
-    grids = [grid for op in graph.operators if op.kind in WEIGHTED and (grid := op.input(1).quantization)]
-    needs = Counter("int8" if grid.per_channel else "uint8" if grid.zero_point else "either" for grid in grids)
+    """Use the 8-bit type that most layers need: uint8 for asymmetric weights, int8 for per-channel ones."""
+    weights = [qparams for op in graph.operators if op.kind in WEIGHTED and (qparams := op.input(1).quantization)]
+    needs = Counter(
+        "int8" if qparams.per_channel else "uint8" if qparams.zero_point else "either" for qparams in weights
+    )
     dtype = "uint8" if needs["uint8"] > needs["int8"] else "int8"
     return graph.substitute({x: retyped(x, dtype) for x in graph.tensors if is_8_bit(x)})
 
 
-def with_usable_grids(graph: Graph) -> Graph:
+def with_usable_qparams(graph: Graph) -> Graph:
     """Only a layer can have many scales, one for each channel of its result, and only its bias can be int32."""
-    return graph.but(operators=tuple(map(_with_usable_grids, graph.operators)))
+    return graph.but(operators=tuple(map(_with_usable_qparams, graph.operators)))
 
 
 def with_plain_constants(graph: Graph) -> Graph:
-    """Each constant of a float operator is float, and has no grid."""
+    """Each constant of a float operator is float, and has no qparams."""
     return graph.substitute({x: _plain(x) for x in graph.tensors if _is_for_floats(x)})
 
 
-def _with_usable_grids(op: Operator) -> Operator:
-    unusable = (x for x in op.operands if _is_for_floats(x) and x is not op.bias and not _has_usable_grid(x, op))
+def _with_usable_qparams(op: Operator) -> Operator:
+    unusable = (x for x in op.operands if _is_for_floats(x) and x is not op.bias and not _has_usable_qparams(x, op))
     return op.substitute({x: _plain(x) for x in unusable})
 
 
-def _has_usable_grid(constant: Tensor, op: Operator) -> bool:
-    grid = constant.quantization
-    assert grid
-    if op.kind in WEIGHTED and constant is op.input(1) and grid.per_channel:
-        return grid.axis == (3 if op.kind == "DEPTHWISE_CONV_2D" else 0)
-    return constant.is_float and not grid.per_channel
+def _has_usable_qparams(constant: Tensor, op: Operator) -> bool:
+    qparams = constant.quantization
+    assert qparams
+    if op.kind in WEIGHTED and constant is op.input(1) and qparams.per_channel:
+        return qparams.axis == (3 if op.kind == "DEPTHWISE_CONV_2D" else 0)
+    return constant.is_float and not qparams.per_channel
 
 
 def _is_for_floats(tensor: Tensor) -> bool:
@@ -90,24 +92,24 @@ def _plain(constant: Tensor) -> Tensor:
     return Tensor.constant(constant.name, constant.values)
 
 
-def is_on_odd_grid(tensor: Tensor) -> bool:
+def has_unsupported_qparams(tensor: Tensor) -> bool:
     """Whether an activation has other than 8 bits, or a scale for each channel. The Edge TPU supports neither."""
-    grid = tensor.quantization
-    return bool(grid and not tensor.is_constant and (grid.per_channel or tensor.dtype not in ("int8", "uint8")))
+    qparams = tensor.quantization
+    return bool(qparams and not tensor.is_constant and (qparams.per_channel or tensor.dtype not in ("int8", "uint8")))
 
 
-def with_odd_rounding_in_float(graph: Graph) -> Graph:
+def with_unsupported_rounding_in_float(graph: Graph) -> Graph:
     """The same values, from operators that the interpreter has."""
-    return _restated(graph, _rounded)
+    return _with_quantize_replaced(graph, _rounded)
 
 
-def without_odd_rounding(graph: Graph) -> Graph:
-    """The quantizer then finds 8-bit grids in their place."""
-    return _restated(graph, _clamped)
+def without_unsupported_rounding(graph: Graph) -> Graph:
+    """The quantizer then calibrates 8-bit qparams in their place."""
+    return _with_quantize_replaced(graph, _clamped)
 
 
-def _restated(graph: Graph, restate: Callable[[Tensor, Tensor, Builder], Tensor]) -> Graph:
-    floats = {x: x.but(dtype="float32", quantization=None) for x in graph.tensors if is_on_odd_grid(x)}
+def _with_quantize_replaced(graph: Graph, in_float: Callable[[Tensor, Tensor, Builder], Tensor]) -> Graph:
+    floats = {x: x.but(dtype="float32", quantization=None) for x in graph.tensors if has_unsupported_qparams(x)}
     if end := next((x for x in (*graph.inputs, *graph.outputs) if x in floats), None):
         raise InputError(
             f"{end.name!r} holds integers with other than 8 bits, or with a scale for each channel.",
@@ -117,7 +119,7 @@ def _restated(graph: Graph, restate: Callable[[Tensor, Tensor, Builder], Tensor]
     for op in graph.operators:
         if op.kind in ("QUANTIZE", "DEQUANTIZE") and (op.input(0) in floats or op.output in floats):
             new = Builder(op.origin)
-            values = restate(op.input(0), op.output, new) if op.kind == "QUANTIZE" else op.input(0)
+            values = in_float(op.input(0), op.output, new) if op.kind == "QUANTIZE" else op.input(0)
             new.reshape(values, op.output.shape, op.output)
             replacements[op] = new.operators
     return graph.splice(replacements).substitute(floats).with_unique_names() if floats else graph
@@ -130,7 +132,7 @@ def _rounded(x: Tensor, stored: Tensor, new: Builder) -> Tensor:
 
 
 def _clamped(x: Tensor, stored: Tensor, new: Builder) -> Tensor:
-    """A model learns to rely on the bounds of a few bits. Those of more are only where calibration happened to end."""
+    """A model learns to rely on clipping to a few bits. With more bits, the bounds are only what calibration saw."""
     lowest, highest = limits_of(stored.dtype)
     if highest - lowest >= 255:
         return x
@@ -139,9 +141,9 @@ def _clamped(x: Tensor, stored: Tensor, new: Builder) -> Tensor:
 
 
 def _scales_and_bounds(stored: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    grid = stored.quantization
-    assert grid
-    shape = [-1 if axis == grid.axis else 1 for axis in range(stored.rank)] if grid.per_channel else []
-    scales, zero_points = np.reshape(grid.scales, shape), np.reshape(grid.zero_points, shape)
+    qparams = stored.quantization
+    assert qparams
+    shape = [-1 if axis == qparams.axis else 1 for axis in range(stored.rank)] if qparams.per_channel else []
+    scales, zero_points = np.reshape(qparams.scales, shape), np.reshape(qparams.zero_points, shape)
     lowest, highest = limits_of(stored.dtype)
     return scales, (lowest - zero_points) * scales, (highest - zero_points) * scales

@@ -13,7 +13,7 @@ _INTEGER_TYPE = re.compile(r"(?P<unsigned>u?)int(?P<bits>\d+)")
 
 
 class Scaling(NamedTuple):
-    """real = (steps - zero_points) * scales, with one pair in all, for each index of `axis`, or for each `block`."""
+    """real = (integers - zero_points) * scales, with one pair in all, for each index of `axis`, or for each `block`."""
 
     scales: np.ndarray
     zero_points: np.ndarray
@@ -22,7 +22,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, scales_at: int | None, zero_points_at: int, axis: int = 0) -> "Scaling":
-        """From the inputs of a node at these positions. With no scales, real values are counted in steps."""
+        """From the inputs of a node at these positions. With no scales, the scale is 1."""
         scales = np.ones(1, np.float32) if scales_at is None else node.constant(scales_at, "scale")
         if not (np.isfinite(scales) & (scales >= 0)).all():
             raise ValueError("its scales must be positive and finite")
@@ -41,7 +41,7 @@ class Scaling(NamedTuple):
         along = [shape[axis] if each == axis else 1 for each in range(len(shape))]
         return self.scales.reshape(along), self.zero_points.reshape(along)
 
-    def grid(self, shape: tuple[int, ...]) -> Quantization:
+    def qparams(self, shape: tuple[int, ...]) -> Quantization:
         axis = range(len(shape))[self.axis] if self.scales.size > 1 else 0
         if self.scales.size != 1 and self.scales.size != shape[axis]:
             raise ValueError(f"it has {self.scales.size} scales for the axis {axis}")
@@ -49,7 +49,7 @@ class Scaling(NamedTuple):
 
 
 def limits_of(dtype: str) -> tuple[int, int]:
-    """The lowest and the highest step. NumPy does not know those of 4 bits."""
+    """The lowest and the highest integer of a type. NumPy has no 4-bit types."""
     if not (match := _INTEGER_TYPE.fullmatch(dtype)):
         raise UnsupportedError(f"rounds to the type {dtype}")
     levels = 1 << int(match["bits"])
@@ -65,24 +65,24 @@ def quantized(x: Tensor, scaling: Scaling, dtype: str, new: Emitter) -> Tensor:
         return new.constant(np.clip(np.rint(x.values / scales) + zero_points, *limits), dtype)
     if scaling.block:
         raise UnsupportedError("rounds an activation in blocks")
-    return new.unary("QUANTIZE", x, new.result(x.shape, dtype).but(quantization=scaling.grid(x.shape)))
+    return new.unary("QUANTIZE", x, new.result(x.shape, dtype).but(quantization=scaling.qparams(x.shape)))
 
 
 def dequantized(x: Tensor, scaling: Scaling, new: Emitter) -> Tensor:
     if x.is_constant:
         return _real_constant(x, scaling)
-    grid = scaling.grid(x.shape)
+    qparams = scaling.qparams(x.shape)
     if x.is_float or x.dtype == "int32":  # Sums of products, or values whose dynamic rounding was left out.
         scales, zero_points = scaling.spread(x.shape)
         return new.affine(new.cast(x, "float32"), scales, -zero_points * scales)
-    if x.quantization is None:  # It stems from an integer input, which gets this grid later.
-        x = new.reshape(x, x.shape, x.but(name=new.name("steps"), quantization=grid))
+    if x.quantization is None:  # It comes from an integer input, which gets these qparams later.
+        x = new.reshape(x, x.shape, x.but(name=new.name("steps"), quantization=qparams))
     real = new.unary("DEQUANTIZE", x, new.result(x.shape))
-    return real if x.quantization == grid else _on_another_grid(real, x, scaling, new)
+    return real if x.quantization == qparams else _with_other_qparams(real, x, scaling, new)
 
 
-def _on_another_grid(real: Tensor, stored: Tensor, scaling: Scaling, new: Emitter) -> Tensor:
-    """The same steps are read with another scale than they were written with, which is a way to multiply."""
+def _with_other_qparams(real: Tensor, stored: Tensor, scaling: Scaling, new: Emitter) -> Tensor:
+    """The same integers are read with another scale than they were written with, which is a way to multiply."""
     assert stored.quantization
     if stored.quantization.per_channel:
         raise UnsupportedError("reads a tensor with other scales than it was written with")
@@ -93,20 +93,22 @@ def _on_another_grid(real: Tensor, stored: Tensor, scaling: Scaling, new: Emitte
 
 
 def _real_constant(x: Tensor, scaling: Scaling) -> Tensor:
-    """Real values, with their grid in int8's terms if it has one. A bias stays int32, as float32 cannot hold it."""
+    """Real values, with int8 qparams where there are any. A bias stays int32, as float32 cannot hold it."""
     assert x.data is not None
     scales, zero_points = scaling.spread(x.shape)
     if x.dtype == "int32" and x.rank == 1 and not zero_points.any():
-        return x.but(quantization=scaling.grid(x.shape))
-    steps = x.data.astype(np.float32) - zero_points.astype(np.float32)
-    has_grid = _INTEGER_TYPE.fullmatch(x.dtype) and not scaling.block and scales.all() and steps.size
-    return Tensor.constant(x.name, np.asarray(steps * scales), _int8_grid(x, steps, scaling) if has_grid else None)
+        return x.but(quantization=scaling.qparams(x.shape))
+    offsets = x.data.astype(np.float32) - zero_points.astype(np.float32)
+    has_qparams = _INTEGER_TYPE.fullmatch(x.dtype) and not scaling.block and scales.all() and offsets.size
+    return Tensor.constant(
+        x.name, np.asarray(offsets * scales), _int8_qparams(x, offsets, scaling) if has_qparams else None
+    )
 
 
-def _int8_grid(x: Tensor, steps: np.ndarray, scaling: Scaling) -> Quantization | None:
+def _int8_qparams(x: Tensor, offsets: np.ndarray, scaling: Scaling) -> Quantization | None:
     """TFLite has a zero point for weights only where they have one scale."""
-    grid = scaling.grid(x.shape)
-    if x.dtype in ("int8", "uint8") and not grid.per_channel:
-        return Quantization.of(grid.scale, grid.zero_point - (128 if x.dtype == "uint8" else 0))
-    fits = steps.min() >= -128 and steps.max() <= 127
-    return Quantization(grid.scales, (0,) * len(grid.scales), grid.axis) if fits else None
+    qparams = scaling.qparams(x.shape)
+    if x.dtype in ("int8", "uint8") and not qparams.per_channel:
+        return Quantization.of(qparams.scale, qparams.zero_point - (128 if x.dtype == "uint8" else 0))
+    fits = offsets.min() >= -128 and offsets.max() <= 127
+    return Quantization(qparams.scales, (0,) * len(qparams.scales), qparams.axis) if fits else None

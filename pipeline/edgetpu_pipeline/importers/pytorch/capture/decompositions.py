@@ -15,7 +15,7 @@ RANDOM = {"bernoulli", "uniform", "normal", "rand", "randn", "rand_like", "randn
 
 
 def is_exportable(op: Any) -> bool:
-    """The exporter has some quantized operators too, with mistakes. Their twins are exported instead."""
+    """The exporter has some quantized operators too, with mistakes. Their decompositions are exported instead."""
     name = pure_name(op)
     return (
         op.namespace == "aten" and name not in RANDOM and registration.registry.is_registered_op(f"aten::{name}", OPSET)
@@ -36,13 +36,13 @@ def pure_form(op: Any) -> Callable[..., Any]:
     return lambda *arguments, out=None, **keywords: function(*arguments, **keywords)
 
 
-def float_twin(op: Any) -> Callable[..., Any] | None:
-    """A twin may return NotImplemented, for arguments with which the operator is best left as it is."""
+def float_decomposition(op: Any) -> Callable[..., Any] | None:
+    """A decomposition may return NotImplemented, for arguments with which the operator is best left as it is."""
     name = pure_name(op)
     if op.namespace != "aten" or name in RANDOM:
         return None
-    if name in _TWINS or is_exportable(op):
-        return _TWINS.get(name)
+    if name in _DECOMPOSITIONS or is_exportable(op):
+        return _DECOMPOSITIONS.get(name)
     if op._schema.is_mutable:
         return pure_form(op) if name != op.overloadpacket.__name__ and pure_form(op) is not op else None
     if name.endswith("_copy") and (view := getattr(torch.ops.aten, name.removesuffix("_copy"), None)):
@@ -89,7 +89,7 @@ def _select_scatter(whole: Tensor, part: Tensor, axis: int, index: int) -> Tenso
 
 
 def _view(x: Tensor, shape: Any) -> Any:
-    """The exporter runs the recording again, and its tensors may lie otherwise in memory."""
+    """The exporter runs the recording again, and its tensors may have another memory layout."""
     return NotImplemented if isinstance(shape, torch.dtype) else x.reshape(shape)
 
 
@@ -101,7 +101,7 @@ def _fill(x: Tensor, value: Any) -> Tensor:
     return torch.as_tensor(value, dtype=x.dtype).expand(x.shape)
 
 
-_TWINS: dict[str, Callable[..., Any]] = {
+_DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d"), _adaptive_average),
     **dict.fromkeys(
         ("native_batch_norm", "_native_batch_norm_legit_no_training", "_native_batch_norm_legit_functional"),

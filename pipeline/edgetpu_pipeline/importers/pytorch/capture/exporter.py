@@ -88,7 +88,7 @@ def _check_operators(graph: Graph) -> None:
     if places:
         listing = "; ".join(f"{name} in {few(origins)}" for name, origins in places.items())
         is_random = any(name.removeprefix("aten::") in RANDOM for name in places)
-        remedy = f"{_REPLACE} Random ones mostly go if it is saved after model.eval()." if is_random else _REPLACE
+        remedy = f"{_REPLACE} Saving it after model.eval() removes most random ones." if is_random else _REPLACE
         raise InputError(f"The model uses operators that cannot be exported to ONNX: {listing}.", remedy)
 
 

@@ -1,4 +1,4 @@
-"""Takes out the detour that quantization-aware training makes around a convolution with batch normalization.
+"""Folds the batch normalization that quantization-aware training (QAT) keeps after a convolution.
 
 Training rounds the weights as they will be once the normalization is folded in, undoes that scaling on the
 result, and then normalizes. In eval mode the two scalings cancel, and the rounded weights can be kept as they are.
@@ -25,36 +25,36 @@ def fold_trained_batch_norms(graph: Graph) -> None:
 
 
 def _fold(layer: Node, weights: Tensor) -> None:
-    steps = _steps_after(layer)
+    nodes = _nodes_after(layer)
     bias = layer.args[2] if len(layer.args) > 2 else None
     is_transposed = any(flag is True for flag in layer.args[6:7])
-    if list(map(_name, steps)) not in _DETOURS or isinstance(bias, Node) or is_transposed:
+    if list(map(_name, nodes)) not in _DETOURS or isinstance(bias, Node) or is_transposed:
         return
     zeros = torch.zeros(1, len(weights), *[1] * (weights.dim() - 2))
-    offset = _through(steps, zeros if bias is None else bias.reshape(zeros.shape))
-    gain = (_through(steps, zeros + _PROBE) - _through(steps, zeros)) / _PROBE
+    offset = _through(nodes, zeros if bias is None else bias.reshape(zeros.shape))
+    gain = (_through(nodes, zeros + _PROBE) - _through(nodes, zeros)) / _PROBE
     if gain.shape == zeros.shape and torch.allclose(gain, zeros + 1, rtol=1e-4):
         layer.args = (*layer.args[:2], offset.flatten(), *layer.args[3:])
-        steps[-1].replace_all_uses_with(layer)
-        for step in reversed(steps):
-            layer.graph.erase_node(step)
+        nodes[-1].replace_all_uses_with(layer)
+        for node in reversed(nodes):
+            layer.graph.erase_node(node)
 
 
-def _steps_after(node: Node) -> list[Node]:
-    """Up to a batch normalization, those that alone read their input and take only constants besides."""
-    steps: list[Node] = []
+def _nodes_after(node: Node) -> list[Node]:
+    """The chain of nodes up to a batch normalization. Each is its input's only reader, and the rest are constants."""
+    nodes: list[Node] = []
     while len(node.users) == 1 and _name(node) != "batch_norm":
         (reader,) = node.users
         if reader.all_input_nodes != [node] or reader.args[0] is not node:
             break
-        steps.append(node := reader)
-    return steps
+        nodes.append(node := reader)
+    return nodes
 
 
-def _through(steps: list[Node], values: Tensor) -> Tensor:
-    for step in steps:
-        assert callable(step.target)
-        values = step.target(values, *step.args[1:], **step.kwargs)
+def _through(nodes: list[Node], values: Tensor) -> Tensor:
+    for node in nodes:
+        assert callable(node.target)
+        values = node.target(values, *node.args[1:], **node.kwargs)
     return values
 
 

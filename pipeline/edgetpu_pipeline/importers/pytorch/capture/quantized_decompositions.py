@@ -1,6 +1,6 @@
 """What each quantized operator computes before it rounds, written in float.
 
-A twin takes its operator's arguments. It ignores the output's scale and zero point, which are read from the
+A decomposition takes its operator's arguments. It ignores the output's scale and zero point, which are read from the
 result of the real kernel: some kernels, such as that of add_scalar, choose their own.
 """
 
@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Twin = Callable[..., Tensor]
+Decomposition = Callable[..., Tensor]
 
 
-def quantized_twin(name: str) -> Twin | None:
+def quantized_decomposition(name: str) -> Decomposition | None:
     """For an operator of the `quantized` namespace. A dynamic one finds its scales as it runs, and stays float."""
     name = name.replace("_dynamic", "")
-    if name in _TWINS:
-        return _TWINS[name]
-    if "_relu" in name and (plain := _TWINS.get(name.replace("_relu", ""))):
+    if name in _DECOMPOSITIONS:
+        return _DECOMPOSITIONS[name]
+    if "_relu" in name and (plain := _DECOMPOSITIONS.get(name.replace("_relu", ""))):
         return lambda *arguments: plain(*arguments).relu()
     return None
 
@@ -56,7 +56,7 @@ def _add(first: Any, second: Any, *_: Any) -> Tensor:
     x, other = _operands(first, second)
     if isinstance(other, Tensor):
         return x.dequantize() + other.dequantize()
-    return x.dequantize() + round(other / x.q_scale()) * x.q_scale()  # The kernel adds a whole number of steps.
+    return x.dequantize() + round(other / x.q_scale()) * x.q_scale()  # The kernel adds a whole number of LSB.
 
 
 def _multiply(first: Any, second: Any, *_: Any) -> Tensor:
@@ -76,12 +76,12 @@ def _instance_norm(x: Tensor, weight: Any, bias: Any, eps: float, *_: Any) -> Te
     return functional.instance_norm(x.dequantize(), weight=weight, bias=bias, eps=eps)
 
 
-def _as_in_float(function: Callable[..., Tensor], kept: slice) -> Twin:
+def _as_in_float(function: Callable[..., Tensor], kept: slice) -> Decomposition:
     """`kept` picks the arguments, after the input, that the float function takes too."""
     return lambda x, *arguments: function(x.dequantize(), *arguments[kept])
 
 
-_TWINS: dict[str, Twin] = {
+_DECOMPOSITIONS: dict[str, Decomposition] = {
     **{f"conv{rank}d": partial(_convolve, rank) for rank in (1, 2)},
     **{f"conv_transpose{rank}d": partial(_convolve_transposed, rank) for rank in (1, 2)},
     **dict.fromkeys(("batch_norm", "batch_norm1d", "batch_norm2d", "batch_norm3d"), _batch_norm),

@@ -16,14 +16,14 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import choose_outputs
 from edgetpu_pipeline.importers.pytorch.capture.decompositions import (
     RANDOM,
-    float_twin,
+    float_decomposition,
     is_exportable,
     pure_form,
     pure_name,
 )
 from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, storage_of, tensors_in
-from edgetpu_pipeline.importers.pytorch.capture.quantized_decompositions import quantized_twin
-from edgetpu_pipeline.importers.pytorch.capture.rounding import Grid, is_rounding, record_rounding, rounded
+from edgetpu_pipeline.importers.pytorch.capture.quantized_decompositions import quantized_decomposition
+from edgetpu_pipeline.importers.pytorch.capture.rounding import QParams, is_rounding, record_rounding, rounded
 from edgetpu_pipeline.importers.pytorch.loading.inference import Interceptor
 from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
@@ -62,7 +62,7 @@ class _Recorder(Interceptor):
         self.graph = Graph()
         self.memory = Memory(self._emit)
         self._origins = origins
-        self._replacing: list[Any] = []  # The operators whose twins are running, outermost first.
+        self._replacing: list[Any] = []  # The operators whose decompositions are running, outermost first.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs, name = kwargs or {}, pure_name(op)
@@ -93,23 +93,24 @@ class _Recorder(Interceptor):
 
     def _record(self, op: Any, args: tuple, kwargs: dict) -> Any:
         """An operator is recorded before it runs, since it may write over its input."""
-        if (values := self._record_twin(op, args, kwargs)) is not None:
+        if (values := self._record_decomposition(op, args, kwargs)) is not None:
             result = op(*args, **kwargs)
         else:
             step = self._record_operator(op, args, kwargs)
             result = op(*args, **kwargs)
             values = self._results_of(step, result)
-        for tensor, value in zip(tensors_in(result), values, strict=False):  # A twin may leave out what training needs.
+        # A decomposition may leave out the results that only training needs.
+        for tensor, value in zip(tensors_in(result), values, strict=False):
             self._bind(op, args, tensor, value)
         return result
 
-    def _record_twin(self, op: Any, args: tuple, kwargs: dict) -> list[Value] | None:
+    def _record_decomposition(self, op: Any, args: tuple, kwargs: dict) -> list[Value] | None:
         """The results of other operators that compute the same, where the operator itself will not do."""
-        if (twin := _twin(op, args)) is None:
+        if (decomposition := _decomposition(op, args)) is None:
             return None
         self._replacing.append(op)
         with self:
-            result = twin(*args, **kwargs)
+            result = decomposition(*args, **kwargs)
         self._replacing.pop()
         return None if result is NotImplemented else list(map(self.memory.read, tensors_in(result)))
 
@@ -130,7 +131,7 @@ class _Recorder(Interceptor):
         if not tensor.numel():
             return
         if tensor.is_quantized and isinstance(value, Node):
-            value = rounded(self._emit, value, Grid.of_tensor(tensor))
+            value = rounded(self._emit, value, QParams.of_tensor(tensor))
         if _has_written(op, args, tensor):
             self.memory.overwrite(tensor, value)
         else:
@@ -170,14 +171,14 @@ class _Recorder(Interceptor):
         )
 
 
-def _twin(op: Any, args: tuple) -> Callable[..., Any] | None:
+def _decomposition(op: Any, args: tuple) -> Callable[..., Any] | None:
     if op.namespace == "quantized":
-        return quantized_twin(pure_name(op))
+        return quantized_decomposition(pure_name(op))
     if pure_name(op).startswith("quantize_per"):
         return lambda x, *_, **__: x
     if any(tensor.is_quantized for tensor in tensors_in(args)):  # An ordinary operator, such as a pool.
         return lambda *given, **keywords: pure_form(op)(*tree_map_only(Tensor, _in_float, given), **keywords)
-    return float_twin(op)
+    return float_decomposition(op)
 
 
 def _in_float(tensor: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _DECOMPOSED = ("quantize_per_tensor", "quantize_per_channel", "dequantize_per_te
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QParams:
     """`axis` is None for one scale. The zero point has the type of the integers, which run from `low` to `high`."""
 
     scale: torch.Tensor
@@ -26,7 +26,7 @@ class Grid:
     high: int
 
     @classmethod
-    def of(cls, scale: Any, zero_point: Any, axis: int | None, low: int, high: int, dtype: Any = None) -> "Grid":
+    def of(cls, scale: Any, zero_point: Any, axis: int | None, low: int, high: int, dtype: Any = None) -> "QParams":
         dtype = dtype or next(t for t in _STORAGE_TYPES if torch.iinfo(t).min <= low and high <= torch.iinfo(t).max)
         if dtype not in _STORAGE_TYPES:
             raise InputError(f"The model is quantized to {dtype}.", "Quantize it to 8 bits, or give the float model.")
@@ -35,7 +35,7 @@ class Grid:
         return cls(scales, zero_points.flatten().expand(scales.numel()).reshape(scales.shape).clone(), axis, low, high)
 
     @classmethod
-    def of_tensor(cls, tensor: torch.Tensor) -> "Grid":
+    def of_tensor(cls, tensor: torch.Tensor) -> "QParams":
         dtype = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}.get(tensor.dtype)
         limits = torch.iinfo(dtype or torch.uint8)
         if tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
@@ -45,25 +45,27 @@ class Grid:
         return cls.of(*stated, limits.min, limits.max, dtype or tensor.dtype)
 
     def integers(self, rounded: torch.Tensor) -> torch.Tensor:
-        """Those of values that lie on the grid already."""
+        """The integers of values that are already rounded to these qparams."""
         shape = [-1 if axis == self.axis else 1 for axis in range(rounded.dim())]
-        steps = torch.round(rounded / self.scale.reshape(shape))
-        return (steps + self.zero_point.reshape(shape)).to(self.zero_point.dtype)
+        offsets = torch.round(rounded / self.scale.reshape(shape))
+        return (offsets + self.zero_point.reshape(shape)).to(self.zero_point.dtype)
 
 
-def grid_of_fake_quantization(name: str, arguments: tuple) -> Grid | None:
+def qparams_of_fake_quantization(name: str, arguments: tuple) -> QParams | None:
     """From a call that has run, since the fused kind first brings its scale up to date. None if it is switched off."""
     if name == "fused_moving_avg_obs_fake_quant":
         _, _, enabled, _, _, scale, zero_point, _, low, high, axis, *flags = arguments
-        return Grid.of(scale, zero_point, axis if flags[:1] == [True] else None, low, high) if enabled.item() else None
+        return (
+            QParams.of(scale, zero_point, axis if flags[:1] == [True] else None, low, high) if enabled.item() else None
+        )
     scale, zero_point, axis, low, high, *_ = _with_axis(name, arguments)
-    return Grid.of(scale, zero_point, axis, low, high)
+    return QParams.of(scale, zero_point, axis, low, high)
 
 
-def grid_of_decomposed(name: str, arguments: tuple) -> Grid:
+def qparams_of_decomposed(name: str, arguments: tuple) -> QParams:
     """From one of the quantize and dequantize operators that PT2E writes."""
     scale, zero_point, axis, low, high, dtype = _with_axis(name, arguments)
-    return Grid.of(scale, zero_point, axis, low, high, dtype)
+    return QParams.of(scale, zero_point, axis, low, high, dtype)
 
 
 def _with_axis(name: str, arguments: tuple) -> tuple:
@@ -72,7 +74,7 @@ def _with_axis(name: str, arguments: tuple) -> tuple:
 
 
 def is_rounding(op: Any) -> bool:
-    """Whether it takes a tensor onto a grid or off one. That counts for a weight too, whose integers are to be kept."""
+    """Whether the operator quantizes or dequantizes a tensor. That includes weights, whose integers are kept."""
     name = op.overloadpacket.__name__
     return name in _DECOMPOSED if op.namespace == "quantized_decomposed" else name.startswith(("dequantize", *_FAKE))
 
@@ -82,40 +84,44 @@ def record_rounding(emit: Emit, name: str, arguments: tuple, value: Value, resul
     if name == "dequantize":
         if isinstance(value, Node) or not value.is_quantized:
             return value
-        return emit(_dequantize, value.int_repr(), Grid.of_tensor(value))
+        return emit(_dequantize, value.int_repr(), QParams.of_tensor(value))
     if name.startswith("dequantize"):
-        return emit(_dequantize, value, grid_of_decomposed(name, arguments))
+        return emit(_dequantize, value, qparams_of_decomposed(name, arguments))
     if name.startswith("quantize"):
-        return emit(_quantize, value, grid_of_decomposed(name, arguments)) if isinstance(value, Node) else result
-    if (grid := grid_of_fake_quantization(name, arguments)) is None:
+        return emit(_quantize, value, qparams_of_decomposed(name, arguments)) if isinstance(value, Node) else result
+    if (qparams := qparams_of_fake_quantization(name, arguments)) is None:
         return value
-    return rounded(emit, value, grid) if isinstance(value, Node) else emit(_dequantize, grid.integers(result), grid)
+    return (
+        rounded(emit, value, qparams)
+        if isinstance(value, Node)
+        else emit(_dequantize, qparams.integers(result), qparams)
+    )
 
 
-def rounded(emit: Emit, value: Value, grid: Grid) -> Node:
-    return emit(_dequantize, emit(_quantize, value, grid), grid)
+def rounded(emit: Emit, value: Value, qparams: QParams) -> Node:
+    return emit(_dequantize, emit(_quantize, value, qparams), qparams)
 
 
 def stored_integers(value: Any) -> torch.Tensor | None:
-    """Those of a weight that is recorded as quantized."""
+    """The integers of a weight that is recorded as quantized."""
     is_dequantized = isinstance(value, Node) and value.target is _dequantize
     return value.args[0] if is_dequantized and isinstance(value.args[0], torch.Tensor) else None
 
 
-def _quantize(values: torch.Tensor, grid: Grid) -> torch.Tensor:
-    limits = torch.iinfo(grid.zero_point.dtype)
-    if (grid.low, grid.high) != (limits.min, limits.max) and grid.axis is None:  # A reduced range.
-        values = values.clamp(*_real_range(grid))
-    return _Quantize.apply(values, grid.scale, grid.zero_point, grid.axis)
+def _quantize(values: torch.Tensor, qparams: QParams) -> torch.Tensor:
+    limits = torch.iinfo(qparams.zero_point.dtype)
+    if (qparams.low, qparams.high) != (limits.min, limits.max) and qparams.axis is None:  # A reduced range.
+        values = values.clamp(*_real_range(qparams))
+    return _Quantize.apply(values, qparams.scale, qparams.zero_point, qparams.axis)
 
 
-def _dequantize(integers: torch.Tensor, grid: Grid) -> torch.Tensor:
-    return _Dequantize.apply(integers, grid.scale, grid.zero_point, grid.axis)
+def _dequantize(integers: torch.Tensor, qparams: QParams) -> torch.Tensor:
+    return _Dequantize.apply(integers, qparams.scale, qparams.zero_point, qparams.axis)
 
 
-def _real_range(grid: Grid) -> tuple[float, float]:
-    scale, zero_point = grid.scale.tolist(), grid.zero_point.tolist()
-    return (grid.low - zero_point) * scale, (grid.high - zero_point) * scale
+def _real_range(qparams: QParams) -> tuple[float, float]:
+    scale, zero_point = qparams.scale.tolist(), qparams.zero_point.tolist()
+    return (qparams.low - zero_point) * scale, (qparams.high - zero_point) * scale
 
 
 class _Quantize(torch.autograd.Function):

@@ -1,1 +1,1 @@
-"""Each form of a PyTorch model to one thing that can be run: a `Model`."""
+"""Loads each form of a PyTorch model as a `LoadedModel`, which can be run."""

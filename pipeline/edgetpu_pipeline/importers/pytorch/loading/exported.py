@@ -91,7 +91,7 @@ def _read_program(path: Path, *, trusted: bool) -> ExportedProgram:
 
 
 def _portable_copy(path: Path, trusted: bool) -> io.BytesIO:
-    def mend(entry: dict[str, Any]) -> dict[str, Any]:
+    def sanitized(entry: dict[str, Any]) -> dict[str, Any]:
         if not trusted and _OBJECT.match(entry.get("path_name", "")):
             raise _needs_trust(path, "pickled objects")
         if not trusted and not _ARITHMETIC.fullmatch(entry.get("expr_str", "")):
@@ -105,7 +105,7 @@ def _portable_copy(path: Path, trusted: bool) -> io.BytesIO:
             raise InputError(f"{path} holds compiled code, and no model.", "Give a file from torch.export.save.")
         for name, inner in inner_names.items():
             if inner.startswith(_PROGRAMS) or _WEIGHT_LIST.search(inner):
-                portable.writestr(name, json.dumps(json.loads(archive.read(name), object_hook=mend)))
+                portable.writestr(name, json.dumps(json.loads(archive.read(name), object_hook=sanitized)))
             elif not inner.startswith(_LIBRARIES):
                 portable.writestr(name, b"" if inner.startswith(_EXAMPLE_INPUTS) else archive.read(name))
     copy.seek(0)

@@ -39,7 +39,7 @@ def load_model(recipe: Recipe, format: PyTorchFormat) -> LoadedModel:
 
 def _load(recipe: Recipe, format: PyTorchFormat, engine: str) -> LoadedModel:
     torch.backends.quantized.engine = engine
-    # The export and the parity check each load the model, and must get the same one.
+    # The export and the source parity check each load the model, and must get the same one.
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
     model = _LOADERS[format](recipe)

@@ -112,7 +112,7 @@ def _items(value: Any) -> Iterator[tuple[str | int, Any]]:
 def _failed_to_run(error: Exception, inputs: Tensors) -> InputError:
     shapes = " and ".join(f"{name}={','.join(map(str, tensor.shape))}" for name, tensor in inputs.items())
     remedy = (
-        "Check --input-shape, which is channels first in PyTorch, as in 1,3,224,224. If it is right, mend the model."
+        "Check --input-shape, which is channels first in PyTorch, as in 1,3,224,224. If it is right, fix the model."
     )
     if "Could not run 'quantized::" in str(error) or "'QuantizedCPU' backend" in str(error):
         remedy = (

@@ -75,7 +75,7 @@ def _check_takes_no_arguments(function: Any, reference: Path) -> None:
 
 
 def _offer_classes(recipe: Recipe) -> None:
-    """Those of a training script were pickled as members of `__main__`."""
+    """The classes of a training script were pickled as members of `__main__`."""
     sys.path += [str(recipe.model.parent), str(Path.cwd())]
     if script := recipe.source.custom_objects:
         sys.path.insert(0, str(script.parent))

@@ -71,10 +71,10 @@ def _unreadable(path: Path, error: Exception) -> InputError:
 
 
 def _check_leaves_files_alone(path: Path) -> None:
-    """TorchScript is no Python, but two of its operators read and write files."""
+    """TorchScript cannot run Python, but two of its operators read and write files."""
     if not zipfile.is_zipfile(path):
         raise InputError(
-            f"{path} is bytecode for PyTorch's lite interpreter, which cannot be looked into before it runs.",
+            f"{path} is bytecode for PyTorch's lite interpreter, which cannot be inspected before it runs.",
             "Give the TorchScript model that it was made from.",
         )
     with zipfile.ZipFile(path) as archive:

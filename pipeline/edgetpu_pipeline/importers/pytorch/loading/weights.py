@@ -98,7 +98,9 @@ def _mismatch_error(path: Path, state: StateDict, wanted: StateDict, detail: str
     remedy = "Make the model with the arguments that it was trained with, such as its number of classes."
     kinds = [_quantization_kind(names) for names in (state, wanted)]
     if kinds[0] != kinds[1]:
-        remedy = f"They are of a {kinds[0]} model, and this one is {kinds[1]}. Make it as it was when they were saved."
+        remedy = (
+            f"They are from a {kinds[0]} model, but this one is {kinds[1]}. Build it as it was when they were saved."
+        )
     return InputError(f"The weights in {path} do not fit the model: {detail}.", remedy)
 
 
@@ -109,7 +111,7 @@ def _quantization_kind(state: StateDict) -> str:
 
 
 def _read_state_dicts(path: Path, *, trusted: bool) -> dict[str, StateDict]:
-    """By the keys that lead to each, as in `ema/model`."""
+    """Each state dict in the file, named by the keys that lead to it, as in `ema/model`."""
     try:
         found = _read(path, trusted)
     except PipelineError:
