@@ -90,9 +90,10 @@ def test_a_recipe_gets_its_download_once(site, tmp_path, name, content, inside, 
     assert site.requests == [name]
 
 
-def test_listed_files_are_fetched_and_an_interrupted_run_resumes(site, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_listed_files_are_fetched_and_an_interrupted_run_resumes(site, tmp_path, encoding):
     lines = ["\ufeff# Photos", f"{sha256(b'cat')}  ./cats/a b.png", "", f"{sha256(b'dog').upper()} *dog.png "]
-    (tmp_path / "sums").write_text("\r\n".join(lines), newline="")
+    (tmp_path / "sums").write_text("\r\n".join(lines), encoding, newline="")
     recipe = recipe_with(tmp_path, "dog.png", url=f"{site.url}/photos/", checksums="sums")
     site.files["photos/cats/a%20b.png"] = b"cat"
     with pytest.raises(ToolError, match=r"dog\.png"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.data.dataset import Dataset, open_dataset
-from edgetpu_pipeline.data.inputs import byte_grid, describe_inputs
+from edgetpu_pipeline.data.inputs import describe_inputs, quantized_input
 from edgetpu_pipeline.detection.recognition import find_decoder
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
@@ -127,9 +127,9 @@ def _explanation(job: _Job) -> Iterator[str]:
             yield f"{spec.name} is given raw pixels{reason}."
             continue
         mean, std = (",".join(f"{value:g}" for value in values) for values in (spec.image.mean, spec.image.std))
-        quantized = any(byte_grid(body, tensor) for tensor in body.inputs)
+        quantized = any(quantized_input(body, tensor) for tensor in body.inputs)
         order = ", in BGR" if spec.image.bgr else ""
-        grid = ", through the file's own scale and zero point" if quantized else ""
-        yield f"{spec.name} is given (pixel - {mean}) / {std}{order}{grid}."
+        through = ", through the file's own scale and zero point" if quantized else ""
+        yield f"{spec.name} is given (pixel - {mean}) / {std}{order}{through}."
         if quantized and not spec.declared and job.source is None:
             yield "No --mean and --std were stated, so these are the values under which its bytes are the pixels."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
 from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
-from edgetpu_pipeline.data.inputs import InputSpec, byte_grid, describe_inputs
+from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.labels.labelling import label_samples
 from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.data.samples import Samples
@@ -98,7 +98,7 @@ def _normalization_notices(recipe: Recipe, graph: Graph, inputs: Sequence[InputS
         )
     notices = []
     for spec, tensor in zip(inputs, graph.inputs, strict=True):
-        if spec.image and not spec.declared and spec.dtype == "float32" and not byte_grid(graph, tensor):
+        if spec.image and not spec.declared and spec.dtype == "float32" and not quantized_input(graph, tensor):
             message = f"No normalization is stated, so the source's input {spec.name} is given pixels from 0 to 255."
             remedy = (
                 "If it was trained on other values, state --mean and --std, or a --preset. `raw` confirms this one."

@@ -97,7 +97,7 @@ class InputSpec:
 
 
 def plain_name(name: str) -> str:
-    """A tensor's name without what converters add: `serving_default_Left:0` is `left`."""
+    """Return a tensor's name without what converters add: `serving_default_Left:0` is `left`."""
     return re.sub(r"^serving_default_|:0$", "", name).casefold()
 
 
@@ -120,12 +120,12 @@ def describe_inputs(recipe: Recipe, graph: Graph, pictures: Mapping[int, bool] |
 
 
 def keys_by_input(recipe: Recipe, graph: Graph) -> list[dict[str, Any]]:
-    """All that the recipe says of each input."""
+    """Return all that the recipe says of each input."""
     return [stated_keys(recipe.preprocess) | own for own in _own_keys(recipe, graph)]
 
 
-def byte_grid(graph: Graph, tensor: Tensor) -> Tensor | None:
-    """The 8-bit tensor that an input is, or that it is quantized to at once."""
+def quantized_input(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """Return the 8-bit tensor that an input is, or that it is quantized to at once."""
     if tensor.is_float and (reader := graph.sole_consumer(tensor)) and reader.kind == "QUANTIZE":
         tensor = reader.output
     is_bytes = tensor.is_quantized and tensor.dtype in ("uint8", "int8")
@@ -147,7 +147,7 @@ def _real_type(tensor: Tensor) -> str:
 
 
 def _geometry(tensor: Tensor, keys: Mapping[str, Any]) -> tuple[int, int, int, bool] | None:
-    """The height, width and channels of the image that an input could hold, and whether channels come first."""
+    """Return the height, width and channels of the image that an input could hold, and whether channels come first."""
     layout, size = keys.get("layout"), keys.get("size")
     if _real_type(tensor) not in ("float32", "uint8"):
         return None
@@ -176,19 +176,19 @@ def _image_input(graph: Graph, tensor: Tensor, keys: Mapping[str, Any]) -> Input
     settings = {key: value for key, value in keys.items() if key in Preprocessing.model_fields}
     if "crop_share" in keys:
         settings.setdefault("resize", "crop")
-    if not declared and (grid := byte_grid(graph, tensor)):
-        settings |= _bytes_as_pixels(grid)
+    if not declared and (quantized := quantized_input(graph, tensor)):
+        settings |= _bytes_as_pixels(quantized)
     image = Preprocessing(height=height, width=width, channels=channels, **settings)
     shape = (tensor.shape[0], height, width, channels) if channels_first else tensor.shape
     return InputSpec(name, shape, image, channels_first, declared, _real_type(tensor))
 
 
-def _bytes_as_pixels(grid: Tensor) -> dict[str, tuple[float]]:
-    assert grid.quantization is not None
-    std = 1 / grid.quantization.scale
+def _bytes_as_pixels(quantized: Tensor) -> dict[str, tuple[float]]:
+    assert quantized.quantization is not None
+    std = 1 / quantized.quantization.scale
     tidy = round(std, 2)  # A float32 scale of 1/255 comes back as 254.99998.
     return {
-        "mean": (float(grid.quantization.zero_point - np.iinfo(grid.dtype).min),),
+        "mean": (float(quantized.quantization.zero_point - np.iinfo(quantized.dtype).min),),
         "std": (tidy if math.isclose(std, tidy, rel_tol=1e-6) else std,),
     }
 

@@ -78,7 +78,7 @@ def reading_image(path: Path) -> Iterator[None]:
 
 
 def channels_last(array: np.ndarray, spec: InputSpec) -> np.ndarray:
-    """One image's array as (height, width, channels), whichever way it was stored."""
+    """Return one image's array as (height, width, channels), whichever way it was stored."""
     assert spec.image is not None
     height, width, channels = spec.image.height, spec.image.width, spec.image.channels
     if array.shape[-1:] == (height * width * channels,):
@@ -92,13 +92,13 @@ def channels_last(array: np.ndarray, spec: InputSpec) -> np.ndarray:
 
 
 def denormalized(values: np.ndarray, spec: InputSpec) -> np.ndarray:
-    """The RGB pixels that `spec` would normalize to these values, channels last."""
+    """Return the RGB pixels that `spec` would normalize to these values, channels last."""
     assert spec.image is not None
     return Normalization.of(spec.image).invert(values)
 
 
 def _filling(array: np.ndarray, spec: InputSpec) -> np.ndarray:
-    """In the input's shape. A fixed batch of several is filled with copies."""
+    """Give the array the input's shape. A fixed batch of several is filled with copies."""
     if array.size == math.prod(spec.shape):
         return array.reshape(spec.shape)
     return np.repeat(array.reshape(1, *spec.shape[1:]), spec.shape[0], axis=0)
