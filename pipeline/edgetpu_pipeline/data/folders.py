@@ -34,12 +34,12 @@ def is_image(path: Path) -> bool:
 
 
 def image_stem(label_file: Path) -> str:
-    """Return return the stem of the image that a mask describes: `dog` for `dog_mask.png`."""
+    """Return the stem of the image that a mask describes: `dog` for `dog_mask.png`."""
     return _MASK_ENDING.sub("", label_file.stem)
 
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Return return a folder's own sub-folders and files, sorted, without hidden ones."""
+    """Return a folder's own sub-folders and files, sorted, without hidden ones."""
     with reading(folder), os.scandir(folder) as scan:
         found = sorted((entry.name, entry.is_dir()) for entry in scan)
     shown = [(folder / name, is_dir) for name, is_dir in found if name[0] != "." and name not in _LEFT_BY_SYSTEMS]

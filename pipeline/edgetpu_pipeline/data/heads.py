@@ -52,7 +52,7 @@ def describe_heads(graph: Graph, inputs: Sequence[InputSpec], only: str | None =
 
 
 def possible_tasks(heads: Sequence[Head]) -> tuple[Task, ...]:
-    """Return return the tasks whose labels could score these outputs, the likeliest first."""
+    """Return the tasks whose labels could score these outputs, the likeliest first."""
     if any(head.ending == DETECTION_POSTPROCESS for head in heads):
         return (Task.DETECTION,)
     tasks = [Task.DETECTION] if any(head.form != "vector" and not head.dense for head in heads) else []
@@ -100,7 +100,7 @@ def _head(graph: Graph, index: int, image: InputSpec | None) -> Head:
 
 
 def _form(shape: tuple[int, ...], spec: InputSpec | None) -> tuple[Literal["vector", "map", "other"], int, bool, int]:
-    """Return return the form, the number of channels, whether they come first, and a map's height."""
+    """Return the form, the number of channels, whether they come first, and a map's height."""
     sizes = shape[1:] if len(shape) > 1 else shape
     if sum(size > 1 for size in sizes) <= 1:
         return "vector", max(sizes, default=1), False, 0

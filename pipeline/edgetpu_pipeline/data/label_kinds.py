@@ -30,7 +30,7 @@ class Boxes:
     in_pixels: bool
 
     def corners(self, size: tuple[int, int]) -> np.ndarray:
-        """Return return rows of left, top, right, bottom, in the pixels of a picture of that width and height."""
+        """Return rows of left, top, right, bottom, in the pixels of a picture of that width and height."""
         stored = np.array([(box.left, box.top, box.right, box.bottom) for box in self.objects]).reshape(-1, 4)
         return stored if self.in_pixels else stored * (*size, *size)
 

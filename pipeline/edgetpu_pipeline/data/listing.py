@@ -57,7 +57,7 @@ def label_rows(array: ArrayRow, count: int, origin: str) -> list[ArrayRow]:
 
 
 def by_input_name(named: Mapping[str, T], inputs: Sequence[InputSpec]) -> list[T] | None:
-    """Return return what `named` has for each input, if it has something for all."""
+    """Return what `named` has for each input, if it has something for all."""
     plain = {plain_name(key): value for key, value in named.items()}
     found = [named.get(spec.name, plain.get(plain_name(spec.name))) for spec in inputs]
     return None if any(value is None for value in found) else [value for value in found if value is not None]

@@ -21,6 +21,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def stated_keys(section: InputSection) -> dict[str, Any]:
-    """Return return what a section says, itself or through its preset."""
+    """Return what a section says, itself or through its preset."""
     own = section.model_dump(exclude_none=True, exclude={"preset", "inputs"})
     return PRESETS.get(section.preset or "", {}) | own

@@ -68,7 +68,7 @@ class Samples(Sequence[Sample]):
         return ordered_map(self._load, self.entries)
 
     def spread(self, count: int) -> "Samples":
-        """Return return at most `count` samples, at even intervals."""
+        """Return at most `count` samples, at even intervals."""
         return self[:: max(1, len(self) // count)][:count]
 
     def subset(self, indices: Iterable[int]) -> "Samples":
@@ -84,7 +84,7 @@ class Samples(Sequence[Sample]):
         return sha256(repr([(entry.name, entry.digest, label_digest(entry.label)) for entry in self.entries]).encode())
 
     def picture(self, index: int) -> Image.Image | None:
-        """Return return a sample's first image, before it was resized."""
+        """Return a sample's first image, before it was resized."""
         pairs = zip(self.entries[index].parts, self.inputs, strict=True)
         return next((part.picture(spec) for part, spec in pairs if spec.image), None)
 

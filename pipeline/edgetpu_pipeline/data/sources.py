@@ -165,7 +165,7 @@ def _list_by_input(root: Path, inputs: Sequence[InputSpec], scratch: Path) -> Li
 
 
 def _column(place: Path, spec: InputSpec, scratch: Path) -> dict[str, Part]:
-    """Return return one input's part of each sample, by name."""
+    """Return one input's part of each sample, by name."""
     files = [file for file, _ in folders.walk(place)] if place.is_dir() else [place]
     column: dict[str, Part] = {}
     for file in sorted(files, key=lambda file: _natural_order(str(file.with_suffix("")))):

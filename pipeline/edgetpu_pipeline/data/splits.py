@@ -16,7 +16,7 @@ EVALUATION_NAMES = ("evaluation", "eval", "val", "valid", "validation", "test", 
 
 
 def split_name(name: str) -> str:
-    """Return return a folder's name without its year or the like: `val` for `Val2017` and `val_images`."""
+    """Return a folder's name without its year or the like: `val` for `Val2017` and `val_images`."""
     return re.sub(r"[_ -]?(\d{4}|set|data|images)$", "", name.casefold())
 
 
@@ -25,7 +25,7 @@ def is_split(name: str) -> bool:
 
 
 def parts_of(path: Path) -> tuple[Path, Path] | None:
-    """Return return the two parts, if `path` is a YOLO data.yaml or a folder with the likes of train/ and val/."""
+    """Return the two parts, if `path` is a YOLO data.yaml or a folder with the likes of train/ and val/."""
     if path.suffix.lower() in YAML_SUFFIXES and path.is_file():
         return _described_parts(path)
     if not path.is_dir():

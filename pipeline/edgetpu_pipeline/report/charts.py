@@ -34,17 +34,17 @@ class Axis:
         return [self.low + index * self.step for index in range(round((self.high - self.low) / self.step) + 1)]
 
     def percent(self, value: float) -> float:
-        """Return return how far along the axis a value lies. Values beyond an end stay at that end."""
+        """Return how far along the axis a value lies. Values beyond an end stay at that end."""
         return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
 
     def line(self, series: Series) -> str:
-        """Return return an SVG path through the values."""
+        """Return an SVG path through the values."""
         points = list(self._points(series))
         starts = (index == 0 or series[index - 1] is None for index, _ in points)
         return "".join(f"{'M' if new else 'L'}{point}" for new, (_, point) in zip(starts, points, strict=True))
 
     def dots(self, series: Series) -> str:
-        """Return return an SVG path of empty strokes, which round caps turn into dots."""
+        """Return an SVG path of empty strokes, which round caps turn into dots."""
         return "".join(f"M{point}h0" for _, point in self._points(series))
 
     def _points(self, series: Series) -> Iterator[tuple[int, str]]:

@@ -41,7 +41,7 @@ def _harm(layer: LayerError) -> tuple[float, float]:
 
 
 def _facts(node: graph_drawing.DrawnNode) -> dict[str, str]:
-    """Return return what the panel beside the graph says of an operator."""
+    """Return what the panel beside the graph says of an operator."""
     operator = node.operator
     facts = {
         "style": node.place,
@@ -60,7 +60,7 @@ def _facts(node: graph_drawing.DrawnNode) -> dict[str, str]:
 
 
 def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Return return the recipe's keys that have a value, with dots between sections."""
+    """Return the recipe's keys that have a value, with dots between sections."""
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _settings(value, f"{prefix}{key}.")

@@ -34,7 +34,7 @@ def outcome(report: Report) -> Outcome:
 
 
 def headline(report: Report) -> str:
-    """Return return the verdict, without the model's name."""
+    """Return the verdict, without the model's name."""
     if outcome(report) == "failed":
         return _failure(report)
     if not report.compiled:

@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def project_root() -> Path:
-    """Return return the checkout, or the copy of its demo and Dockerfiles that a wheel carries."""
+    """Return the checkout, or the copy of its demo and Dockerfiles that a wheel carries."""
     bundled = _PACKAGE / "bundled"
     return bundled if bundled.is_dir() else _PACKAGE.parents[1]
 

@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def nearest_existing(folder: Path) -> Path:
-    """Return return the folder itself, or else the place where making it would begin."""
+    """Return the folder itself, or else the place where making it would begin."""
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 
@@ -83,7 +83,7 @@ def readable(name: str) -> str:
 
 
 def files_under(path: Path) -> list[Path]:
-    """Return return a file itself, or all that a folder holds, in order and without hidden ones."""
+    """Return a file itself, or all that a folder holds, in order and without hidden ones."""
     found, pending = [], [path]
     while pending:
         if not (entry := pending.pop()).is_dir():

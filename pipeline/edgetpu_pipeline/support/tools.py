@@ -32,5 +32,5 @@ def tool_versions(frameworks: tuple[str, ...] = (*TENSORFLOW, *ONNX, *PYTORCH, "
 
 @cache
 def code_digest() -> str:
-    """Return return a hash of this package's source, which changes more often than its version."""
+    """Return a hash of this package's source, which changes more often than its version."""
     return sha256(b"\0".join(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))))

@@ -91,7 +91,7 @@ class Baseline(Record):
     operators: tuple[OperatorPrint, ...]
 
     def text(self) -> str:
-        """Return return jSON with one figure, tensor or operator to a line, which keeps a diff short."""
+        """Return JSON with one figure, tensor or operator to a line, which keeps a diff short."""
         return _laid_out(self.model_dump(mode="json", exclude_defaults=True)) + "\n"
 
 

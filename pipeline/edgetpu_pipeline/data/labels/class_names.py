@@ -135,7 +135,7 @@ def _one_name(name: Any) -> str:
 
 
 def _from_table(file: Path) -> dict[int, str] | None:
-    """Return return names by number, or None if no column holds the numbers or is headed as the names."""
+    """Return names by number, or None if no column holds the numbers or is headed as the names."""
     for rows in delimited_readings(file):
         first = next((place for place, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
         headers = [[heading(cell) for cell in row] for row in rows[: first if first < len(rows) else 1]]

@@ -74,7 +74,7 @@ def label_samples(
 
 
 def _found(search: LabelSearch, data: DataSection) -> tuple[FoundLabels | None, Path | None]:
-    """Return return the labels, and the file of class names."""
+    """Return the labels, and the file of class names."""
     path = data.labels
     if path is None:
         return search.nearby(), data.class_names

@@ -45,7 +45,7 @@ class MaskCoding:
         return cls(classes, ignore_value, offset)
 
     def read(self, mask: Mask) -> np.ndarray:
-        """Return return the model's class for each pixel, or IGNORED."""
+        """Return the model's class for each pixel, or IGNORED."""
         stored = read_mask(mask)
         numbers = stored + self.offset if self.threshold is None else (stored > self.threshold).astype(np.int32)
         # Under an offset of -1, the unlabelled 0 falls away by itself.
@@ -60,7 +60,7 @@ class MaskCoding:
 
 
 def read_mask(mask: Mask) -> np.ndarray:
-    """Return return the stored numbers, as (height, width)."""
+    """Return the stored numbers, as (height, width)."""
     if isinstance(mask.stored, Path):
         with reading_image(mask.stored), Image.open(mask.stored) as image:
             return _numbers(ImageOps.exif_transpose(image)).astype(np.int32)

@@ -22,7 +22,7 @@ class OtherClassesError(InputError):
 
 
 def renumbered(found: FoundLabels, classes: Classes) -> tuple[tuple[str, ...], list[Label | None], list[Notice]]:
-    """Return return the model's class names, the labels in its numbering, and what had to be assumed."""
+    """Return the model's class names, the labels in its numbering, and what had to be assumed."""
     used = sorted({number for label in found.labels for number in _classes_in(label)})
     own_names = found.names or dict(enumerate(classes.nearby))
     listed = classes.listed
@@ -71,7 +71,7 @@ def _by_name(
 def _by_position(
     found: FoundLabels, used: Sequence[int], classes: Classes, notices: list[Notice]
 ) -> tuple[dict[int, int], tuple[str, ...]]:
-    """Return return each class's place among the labels' classes, and names in that order."""
+    """Return each class's place among the labels' classes, and names in that order."""
     listed = classes.listed
     if not found.names and _keeps_coco_gaps(found, used, classes):
         message = "The model has 90 classes and the labels 80, so it is taken to keep the gaps in COCO's ids."

@@ -23,7 +23,7 @@ def enclosing(root: Path) -> list[Path]:
 
 
 def label_files(root: Path) -> list[Path]:
-    """Return return files that may describe all the samples at once, the likeliest first."""
+    """Return files that may describe all the samples at once, the likeliest first."""
     own_splits = _splits_among([folder.name for folder in enclosing(root)])
     found = []
     for folder in enclosing(root):
@@ -38,7 +38,7 @@ def label_files(root: Path) -> list[Path]:
 
 
 def companion_files(root: Path) -> dict[Path, bool]:
-    """Return return files that may describe one sample each, and whether they lie where labels do."""
+    """Return files that may describe one sample each, and whether they lie where labels do."""
     outside = {file: True for folder in _label_folders_outside(root) for file, _ in walk(folder)}
     return outside | dict(walk(root))
 

@@ -20,7 +20,7 @@ _LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class
 
 
 def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list[Cells | None] | None:
-    """Return return each sample's label cells, or None if the file names no sample.
+    """Return each sample's label cells, or None if the file names no sample.
 
     The delimiter and the column of file names are those under which most rows name a sample. So a header is optional,
     and titles, comments and totals fall away by themselves.
@@ -63,7 +63,7 @@ def read_column(file: Path, count: int) -> list[Cells | None] | None:
 
 
 def delimited_readings(file: Path) -> list[list[Row]]:
-    """Return return the rows that are not blank, under each delimiter that the file has."""
+    """Return the rows that are not blank, under each delimiter that the file has."""
     text = read_text(file)
     try:
         return [_rows(text, delimiter) for delimiter in _DELIMITERS if delimiter in text]
@@ -100,7 +100,7 @@ def _cell(value: object) -> str:
 
 
 def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple[int, int]]:
-    """Return return how many samples a column names by their whole file name, and how many in any way.
+    """Return how many samples a column names by their whole file name, and how many in any way.
 
     The first counts most, since a column of row numbers or classes matches the stems of 0.jpg, 1.jpg and so on.
     """

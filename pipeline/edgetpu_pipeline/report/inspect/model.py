@@ -81,7 +81,7 @@ def _culprit(prediction: Prediction) -> list[Row]:
 
 
 def _others(prediction: Prediction, verdict: str) -> list[Row]:
-    """Return return one line for each rule, however many operators it applies to."""
+    """Return one line for each rule, however many operators it applies to."""
     groups: defaultdict[tuple[str, str], list[Placement]] = defaultdict(list)
     for place in prediction.operators:
         if place.verdict == verdict and place.index != prediction.culprit_index and not place.expected_on_cpu:
