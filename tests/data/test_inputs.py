@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.data.feeds import Feeds, built_feed, source_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs, feed
 from edgetpu_pipeline.data.inputs import describe_inputs
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
@@ -29,8 +29,10 @@ def test_a_channels_first_input_is_built_nhwc_and_fed_either_way():
     spec = spec_of((1, 3, 8, 8), preprocess__std=2)
     samples = [Sample("a", (PIXELS,))]
     assert spec.shape == (1, 8, 8, 3)
-    np.testing.assert_array_equal(Feeds(samples, [spec])[0][0], PIXELS / 2)
-    np.testing.assert_array_equal(Feeds(samples, [spec], "source")[0][0], PIXELS.transpose(0, 3, 1, 2) / 2)
+    np.testing.assert_array_equal(Feeds(samples, ModelInputs.unquantized([spec]))[0][0], PIXELS / 2)
+    np.testing.assert_array_equal(
+        Feeds(samples, ModelInputs.unquantized([spec], source_layout=True))[0][0], PIXELS.transpose(0, 3, 1, 2) / 2
+    )
 
 
 @pytest.mark.parametrize(("dtype", "zero_point"), [("uint8", 114), ("int8", -14)])
@@ -38,10 +40,10 @@ def test_a_quantized_sources_bytes_are_pixels_unless_stated(dtype, zero_point):
     tensor = Tensor("x", (1, 8, 8, 3), dtype, Quantization.of(0.0187, zero_point))
     sample, spec = Sample("a", (PIXELS,)), spec_of({"x": tensor})
     expected = PIXELS.astype(int) + np.iinfo(dtype).min
-    np.testing.assert_array_equal(source_feed(sample, [spec], [tensor])[0], expected)
-    np.testing.assert_array_equal(built_feed(sample, [spec], [tensor])[0], expected)
+    np.testing.assert_array_equal(feed(sample, ModelInputs([spec], [tensor]))[0], expected)
+    np.testing.assert_array_equal(feed(sample, ModelInputs([spec], [tensor], takes_pixels=True))[0], expected)
     stated = spec_of({"x": tensor}, preprocess__std=255)
-    np.testing.assert_allclose(tensor.real(source_feed(sample, [stated], [tensor])[0]), PIXELS / 255, atol=0.01)
+    np.testing.assert_allclose(tensor.real(feed(sample, ModelInputs([stated], [tensor]))[0]), PIXELS / 255, atol=0.01)
 
 
 def test_each_input_may_have_its_own_preprocessing():

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgetpu_pipeline.consumers.base import Consumer, Subject
-from edgetpu_pipeline.data.feeds import built_feed, source_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
@@ -154,12 +154,12 @@ class Kept:
         return not (self.built.problems or predict(self.body, Target()).cpu_op_indices)
 
     def source_feeds(self):
-        return [source_feed(sample, self.inputs, self.source.reference.inputs) for sample in self.samples]
+        return list(Feeds(self.samples, ModelInputs(self.inputs, self.source.reference.inputs)))
 
     def differences(self, runtime="2.5", wanted=None):
         """From onnxruntime's answers, or from `wanted`, in steps of our outputs. `runtime` may name today's kernels."""
         wanted = wanted or run_onnx(self.model, SourceSection(), self.source_feeds())
-        feeds = [built_feed(sample, self.inputs, self.body.inputs) for sample in self.samples]
+        feeds = list(Feeds(self.samples, ModelInputs(self.inputs, self.body.inputs, takes_pixels=True)))
         given = run_on(runtime, self.body, feeds) if runtime[0] == "2" else map(Interpreter(self.body, runtime), feeds)
         found = []
         for theirs, ours in zip(wanted, given, strict=True):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgetpu_pipeline.data.feeds import built_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
@@ -47,7 +47,7 @@ class Case:
 
     def outputs(self, quantized, runtime=None):
         """Real values, from today's interpreter or from TFLite "2.5" or "2.6"."""
-        feeds = [built_feed(sample, self.inputs, quantized.inputs) for sample in self.unseen]
+        feeds = list(Feeds(self.unseen, ModelInputs(self.inputs, quantized.inputs, takes_pixels=True)))
         results = run_on(runtime, set_versions(quantized), feeds) if runtime else map(Interpreter(quantized), feeds)
         return [tensor.real(values) for tensor, values in zip(quantized.outputs, stacked(results), strict=True)]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.data.feeds import Feeds
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
@@ -24,7 +24,8 @@ def noise(*shape):
 @pytest.fixture(scope="module")
 def feeds():
     """The two inputs have different ranges, so that a mix-up shows in their scales."""
-    return Feeds(samples_of(INPUTS, [(noise(1, 6, 6, 3), 10 * noise(1, 4)) for _ in range(30)]), INPUTS)
+    samples = samples_of(INPUTS, [(noise(1, 6, 6, 3), 10 * noise(1, 4)) for _ in range(30)])
+    return Feeds(samples, ModelInputs.unquantized(INPUTS))
 
 
 @pytest.fixture(scope="module")

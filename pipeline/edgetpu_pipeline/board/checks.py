@@ -12,7 +12,7 @@ from edgetpu_pipeline.board import miscompilation, survey
 from edgetpu_pipeline.board.answers import DeviceAnswers, batch_size, collect_answers
 from edgetpu_pipeline.board.link import Link, Machine
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.feeds import Feed, built_feed
+from edgetpu_pipeline.data.feeds import Feed, Feeds, ModelInputs
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate
 from edgetpu_pipeline.evaluate.runners import Built
@@ -49,8 +49,7 @@ class DeviceModel:
         """The evaluation set; failing that, seeded noise, which serves for device parity alone."""
         tensors = read_graph(self.built.model).inputs
         if self.dataset and self.dataset.evaluation:
-            for sample in self.dataset.evaluation:
-                yield built_feed(sample, self.dataset.inputs, tensors)
+            yield from Feeds(self.dataset.evaluation, ModelInputs(self.dataset.inputs, tensors, takes_pixels=True))
         else:
             random = np.random.default_rng(0)
             for _ in range(_RANDOM_SAMPLES):

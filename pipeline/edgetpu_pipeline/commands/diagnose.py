@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgetpu_pipeline.data.feeds import Feed, Feeds
+from edgetpu_pipeline.data.feeds import Feed, Feeds, ModelInputs
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.conventions import try_conventions
@@ -31,7 +31,7 @@ from edgetpu_pipeline.rewrites.qdq.passes import fuse_qdq
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.stages.fallback import try_strategies
 from edgetpu_pipeline.stages.load import open_inputs
-from edgetpu_pipeline.stages.lower import channels_first, real_feeds
+from edgetpu_pipeline.stages.lower import channels_first
 from edgetpu_pipeline.stages.state import Inputs
 from edgetpu_pipeline.support.cache import StageCache
 from edgetpu_pipeline.support.isolation import isolated
@@ -100,7 +100,7 @@ def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
     delivery = inputs.consumer.deliver(model.body, model.tail)
     tail = write_graph(delivery.tail) if delivery.tail else None
     built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
-    feeds = real_feeds(model.body, inputs.dataset.inputs, _few_samples(inputs))
+    feeds = list(Feeds(_few_samples(inputs), ModelInputs.float_reference(inputs.dataset.inputs, model.body.inputs)))
     title = f"{recipe.name}, as build-edgetpu quantizes it"
     reference = model.float_reference or dequantize(model.body)
     return _Subject(title, built, model.body, reference, feeds, _BY_US, model.notices, model.tail)
@@ -126,7 +126,7 @@ def _by_others(path: Path, built: Built, body: Graph, inputs: Inputs) -> _Subjec
     is_as_source = all(x.shape == spec.source_shape for x, spec in zip(body.inputs, specs, strict=True))
     transposed = [] if is_as_source else channels_first(specs)
     reference = isolated("Rewriting the float model", _comparable, inputs.source, transposed)
-    feeds = list(Feeds(_few_samples(inputs), specs, "source" if is_as_source else "nhwc"))
+    feeds = list(Feeds(_few_samples(inputs), ModelInputs.unquantized(specs, source_layout=is_as_source)))
     return _Subject(path.name, built, body, reference, feeds, _BY_OTHERS, input_range_notices(body, specs))
 
 
@@ -141,7 +141,7 @@ def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
         remedy="Leave out --quantized to include it.",
         level="info",
     )
-    feeds = real_feeds(body, inputs.dataset.inputs, _few_samples(inputs))
+    feeds = list(Feeds(_few_samples(inputs), ModelInputs.float_reference(inputs.dataset.inputs, body.inputs)))
     return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,))
 
 
@@ -158,7 +158,7 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     comparison = Comparison(subject.reference, subject.body, subject.feeds[0], subject.tail)
     layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
     in_nhwc = _comparable(inputs.source, channels_first(dataset.inputs))
-    outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), dataset.inputs))
+    outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), ModelInputs.unquantized(dataset.inputs)))
     starved = starved_layers(inputs.source.graph) or starved_layers(subject.body)
     findings = [*subject.notices, *([starvation_finding(starved)] if starved else [])]
     if not (starved and _has_lost_its_weights(subject, inputs, recipe)):

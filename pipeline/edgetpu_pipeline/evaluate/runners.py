@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.data.feeds import Feed, built_feed, source_feed
+from edgetpu_pipeline.data.feeds import Feed, ModelInputs, feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
@@ -32,8 +32,8 @@ class Built:
 
 class BuiltModel:
     def __init__(self, built: Built, inputs: Sequence[InputSpec]) -> None:
-        self._built, self._inputs = built, inputs
-        self._body = read_graph(built.model)
+        self._built, self._body = built, read_graph(built.model)
+        self._inputs = ModelInputs(inputs, self._body.inputs, built.takes_pixels)
         self._tail = read_graph(built.tail) if built.tail else None
         self._run_body = _OnCpu(built.model, "The quantized model")
         self._run_tail = _OnCpu(built.tail, "The tail") if built.tail else None
@@ -43,7 +43,7 @@ class BuiltModel:
         return self.finish(self._run_body(self.feed(sample)))
 
     def feed(self, sample: Sample) -> Feed:
-        return (built_feed if self._built.takes_pixels else source_feed)(sample, self._inputs, self._body.inputs)
+        return feed(sample, self._inputs)
 
     def finish(self, raw: Outputs) -> Outputs:
         """The body's raw outputs, taken through the tail."""
@@ -66,11 +66,11 @@ class ReferenceModel:
     """The source, which may itself be quantized."""
 
     def __init__(self, graph: Graph, inputs: Sequence[InputSpec]) -> None:
-        self._graph, self._inputs = graph, inputs
+        self._graph, self._inputs = graph, ModelInputs(inputs, graph.inputs)
         self._run = _OnCpu(write_graph(graph), "The source model")
 
     def __call__(self, sample: Sample) -> Outputs:
-        return _real(self._graph, self._run(source_feed(sample, self._inputs, self._graph.inputs)))
+        return _real(self._graph, self._run(feed(sample, self._inputs)))
 
     def output_scales(self) -> tuple[float | None, ...]:
         return tuple(_coarsest_scale(_copies_of(self._graph, output)) for output in self._graph.outputs)
@@ -82,9 +82,9 @@ class _OnCpu:
     def __init__(self, model: bytes, label: str) -> None:
         self._local, self._label = PerThread(model), label
 
-    def __call__(self, feed: Feed) -> Outputs:
+    def __call__(self, arrays: Feed) -> Outputs:
         try:
-            return self._local.interpreter(feed)
+            return self._local.interpreter(arrays)
         except (RuntimeError, ValueError) as error:
             raise InputError(
                 f"{self._label} does not run on the CPU: {' '.join(str(error).split())[:300]}",

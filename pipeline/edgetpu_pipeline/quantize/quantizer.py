@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
@@ -10,7 +11,6 @@ from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.quantize.observers import Observations, check_constants
 from edgetpu_pipeline.quantize.search import Candidates, HoldoutScorer, select, split_holdout
-from edgetpu_pipeline.quantize.twin_feeds import TwinFeeds
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
@@ -20,10 +20,10 @@ __all__ = ["Quantized", "UnsupportedOperatorError", "quantize_graph"]
 
 @dataclass(frozen=True)
 class Quantized:
-    """`twin` is the float graph that `graph` approximates: their activations match by name, channel for channel."""
+    """`graph` approximates `float_reference`. Their activations match by name, channel for channel."""
 
     graph: Graph
-    twin: Graph
+    float_reference: Graph
     choices: tuple[MethodChoice, ...] = ()
     notices: tuple[Notice, ...] = ()
 
@@ -48,7 +48,7 @@ def quantize_on(
     graph = body.with_unique_names()
     check_supported(graph)
     check_constants(graph)
-    candidates = Candidates(graph, tail, TwinFeeds(calibration, inputs, graph.inputs))
+    candidates = Candidates(graph, tail, Feeds(calibration, ModelInputs.float_reference(inputs, graph.inputs)))
     scorer = HoldoutScorer(graph, inputs, held_out, candidates.live)
     is_split = len(calibration) > len(held_out)
     judged_on = f"{len(held_out)} held-out samples" if is_split else "the calibration samples, too few to hold any out"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.data.feeds import built_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.parallel import Arrays, map_runs, run_all
 from edgetpu_pipeline.data.samples import Sample, Samples
@@ -33,7 +33,6 @@ from edgetpu_pipeline.quantize.ranges import (
     with_bounded_masks,
 )
 from edgetpu_pipeline.quantize.spare_channels import use_spare_channels
-from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Figure
@@ -177,7 +176,7 @@ class HoldoutScorer:
     ) -> None:
         self._inputs, self._samples = inputs, list(samples)
         self._limits = [live.get(tensor, EVERYTHING) for tensor in reference.outputs]
-        feeds = [twin_feed(sample, inputs, reference.inputs) for sample in self._samples]
+        feeds = Feeds(self._samples, ModelInputs.float_reference(inputs, reference.inputs))
         self._reference = [tuple(map(_visible, outputs, self._limits)) for outputs in run_all(reference, feeds)]
         self._signal = np.array([list(map(_energy, outputs)) for outputs in self._reference])
 
@@ -186,7 +185,7 @@ class HoldoutScorer:
             seen = map(_visible, map(Tensor.real, graph.outputs, outputs), self._limits)
             return list(map(_noise, self._reference[index], seen))
 
-        feeds = [built_feed(sample, self._inputs, graph.inputs) for sample in self._samples]
+        feeds = Feeds(self._samples, ModelInputs(self._inputs, graph.inputs, takes_pixels=True))
         return Score(self._signal, np.array(list(map_runs(graph, feeds, noises))))
 
 

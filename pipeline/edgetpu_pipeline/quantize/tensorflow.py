@@ -106,7 +106,6 @@ def converter_strategies(recipe: Recipe, source: Source, feeds: Feeds) -> Iterat
     """Each flag set's name, with its int8 model or the reason why there is none. For TensorFlow's formats only."""
     if source.format not in TENSORFLOW_FORMATS:
         return
-    feeds = replace(feeds, layout="source")
     with tempfile.TemporaryDirectory() as scratch:
         work = (recipe.model, source.format, recipe.source, Path(scratch))
         prepared = isolated(f"Reading {recipe.model.name}", prepare_model, *work, fresh=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgetpu_pipeline.data.feeds import Feeds, built_feed, source_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs, feed
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
@@ -88,7 +88,8 @@ def _strategies(inputs: Inputs, context: Context, cache: StageCache) -> Iterator
     if not recipe.quantize.requantize:
         from edgetpu_pipeline.quantize.tensorflow import converter_strategies
 
-        for name, graph in converter_strategies(recipe, source, Feeds(samples, specs)):
+        feeds = Feeds(samples, ModelInputs.unquantized(specs, source_layout=True))
+        for name, graph in converter_strategies(recipe, source, feeds):
             model = LoweredModel(inputs.consumer.adapt(graph), specs) if isinstance(graph, Graph) else graph
             yield _try(name, PREQUANTIZED, model, context)
 
@@ -129,8 +130,8 @@ def _mean_sqnr(model: LoweredModel, source: Graph, samples: Samples) -> Figure:
     run_source, run_whole = Interpreter(source), Interpreter(whole)
     signals, noises = np.zeros((2, len(source.outputs)))
     for sample in track(samples, "Comparing the strategies", len(samples)):
-        wanted = run_source(source_feed(sample, samples.inputs, source.inputs))
-        given = run_whole(built_feed(sample, model.inputs, whole.inputs))
+        wanted = run_source(feed(sample, ModelInputs(samples.inputs, source.inputs)))
+        given = run_whole(feed(sample, ModelInputs(model.inputs, whole.inputs, takes_pixels=True)))
         for index, (theirs, ours) in enumerate(zip(source.outputs, whole.outputs, strict=True)):
             right, actual = theirs.real(wanted[index]).astype(np.float32), ours.real(given[index])
             if index in model.transposed_outputs:

@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from edgetpu_pipeline.data.feeds import Feed, Feeds, built_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.layers import layer_errors
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
-from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites import passes, versions
@@ -77,14 +75,15 @@ def quantize(model: LoweredModel, context: Context) -> LoweredModel:
     assert context.samples
     result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort)
     model = model.after(Rewritten(result.graph, notices=result.notices))
-    return replace(model, float_reference=result.twin, choices=result.choices)
+    return replace(model, float_reference=result.float_reference, choices=result.choices)
 
 
 def tf_quantize(model: LoweredModel, context: Context) -> LoweredModel:
     from edgetpu_pipeline.quantize.tensorflow import quantize_with_tensorflow
 
     assert context.samples
-    return replace(model, body=quantize_with_tensorflow(model.body, Feeds(context.samples, model.inputs)))
+    feeds = Feeds(context.samples, ModelInputs.unquantized(model.inputs))
+    return replace(model, body=quantize_with_tensorflow(model.body, feeds))
 
 
 def strip_input_affine(model: LoweredModel, context: Context) -> LoweredModel:
@@ -134,7 +133,8 @@ def verify(model: LoweredModel, context: Context) -> LoweredModel:
 
 def measure_layers(model: LoweredModel, context: Context) -> LoweredModel:
     if context.samples and context.effort != "fast" and not model.problems:
-        feeds = real_feeds(model.body, model.inputs, context.samples[:_SAMPLES_FOR_LAYER_ERRORS])
+        inputs = ModelInputs.float_reference(model.inputs, model.body.inputs)
+        feeds = list(Feeds(context.samples[:_SAMPLES_FOR_LAYER_ERRORS], inputs))
         # An operator without a float kernel costs the report a chart, and the model nothing.
         with suppress(RuntimeError):
             comparison = Comparison(model.float_reference or dequantize(model.body), model.body, feeds[0], model.tail)
@@ -147,16 +147,10 @@ def channels_first(inputs: Sequence[InputSpec]) -> list[int]:
     return [position for position, spec in enumerate(inputs) if spec.channels_first]
 
 
-def real_feeds(body: Graph, inputs: tuple[InputSpec, ...], samples: Samples) -> list[Feed]:
-    """The real values that a finished model reads in these samples, which its float reference takes too."""
-    feeds = (built_feed(sample, inputs, body.inputs) for sample in samples)
-    return [tuple(tensor.real(array) for tensor, array in zip(body.inputs, feed, strict=True)) for feed in feeds]
-
-
 def _few_feeds(model: LoweredModel, context: Context) -> Feeds:
     """The normalized samples on which approximate rewrites are measured, while the model still takes them."""
     samples = context.samples[:_SAMPLES_FOR_REWRITES] if context.samples and not model.pixel_inputs else ()
-    return Feeds(samples, model.inputs)
+    return Feeds(samples, ModelInputs.unquantized(model.inputs))
 
 
 def _taking_pixels(model: LoweredModel) -> LoweredModel:

@@ -1,6 +1,6 @@
 """The stages that run the shipped bytes on samples: against the imported source, and against its framework."""
 
-from edgetpu_pipeline.data.feeds import source_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.errors import PipelineError
 from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build, without_rounding
 from edgetpu_pipeline.evaluate.runners import Built
@@ -55,7 +55,7 @@ def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built)
         return unchecked_parity_gate("There were no samples to compare on.", "Give some with --data."), None
     announce("Comparing with the source's framework")
     samples = parity_samples(available, source.reference)
-    feeds = [source_feed(sample, dataset.inputs, source.reference.inputs) for sample in samples]
+    feeds = list(Feeds(samples, ModelInputs(dataset.inputs, source.reference.inputs)))
     try:
         run = run_in_framework(recipe, source.format, feeds)
     except PipelineError as error:  # A file that we can read may still be one that its framework cannot run here.

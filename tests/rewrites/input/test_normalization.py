@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs, feed
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.quantize.twin_feeds import twin_feed
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.rewrites.input.normalization import fold_normalization
 from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
@@ -37,9 +37,9 @@ def image_case(front, shape=(1, 4, 4, 3), dtype="float32", **keys):
     return Case(graph, lambda rng, tensor: rng.integers(256, size=shape), [spec])
 
 
-def twin_closeness(case, quantized):
-    run = Interpreter(quantized.twin)
-    feeds = [twin_feed(sample, case.inputs, quantized.twin.inputs) for sample in case.unseen]
+def reference_closeness(case, quantized):
+    run = Interpreter(quantized.float_reference)
+    feeds = Feeds(case.unseen, ModelInputs.float_reference(case.inputs, quantized.float_reference.inputs))
     return closeness(case.expected()[0], stacked(map(run, feeds))[0])
 
 
@@ -62,7 +62,7 @@ def test_the_fold_is_exact_to_the_borders(front, keys, added):
     quantized = case.quantize("fast")
 
     assert kinds(quantized.graph) == added + kinds(case.graph)
-    assert twin_closeness(case, quantized) > 90
+    assert reference_closeness(case, quantized) > 90
     assert case.sqnr(quantized.graph, "2.5") > 33
 
 
@@ -71,7 +71,7 @@ def test_a_mean_between_two_levels_needs_no_operator():
     quantized = case.quantize("fast")
 
     assert kinds(quantized.graph) == ["CONV_2D"]
-    assert twin_closeness(case, quantized) > 44  # Half a level, and only in the padding.
+    assert reference_closeness(case, quantized) > 44  # Half a level, and only in the padding.
 
 
 def test_the_models_own_rescaling_is_absorbed():
@@ -85,7 +85,7 @@ def test_the_models_own_rescaling_is_absorbed():
 
     assert kinds(quantized.graph) == ["CONV_2D"]
     assert quantized.graph.inputs[0].name == "image"
-    assert twin_closeness(case, quantized) > 90
+    assert reference_closeness(case, quantized) > 90
 
 
 def test_a_source_that_casts_bytes_needs_no_cast():
@@ -107,7 +107,7 @@ def test_each_pixel_value_has_a_level_of_its_own():
     quantized = case.quantize("fast")
     tensor, sample = quantized.graph.inputs[0], case.unseen[0]
 
-    (fed,) = twin_feed(sample, case.inputs, quantized.twin.inputs)
+    (fed,) = feed(sample, ModelInputs.float_reference(case.inputs, quantized.float_reference.inputs))
     np.testing.assert_array_equal(tensor.stored(fed), sample.arrays[0].astype(int) - 128)
 
 

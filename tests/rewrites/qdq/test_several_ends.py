@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.data.feeds import built_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.importers.onnx.runtime import run_onnx
@@ -49,7 +49,7 @@ def test_it_allocates_and_agrees(scheme, io):
     assert [body.public_name(x) for x in body.inputs] == ["input_0", "input_1", "input_2"]
 
     run_on("2.6", body)
-    raw = run_on("2.5", body, [built_feed(sample, kept.inputs, body.inputs) for sample in kept.samples])
+    raw = run_on("2.5", body, list(Feeds(kept.samples, ModelInputs(kept.inputs, body.inputs, takes_pixels=True))))
     for wanted, given in zip(run_onnx(kept.model, SourceSection(), kept.source_feeds()), raw, strict=True):
         for theirs, ours, step in zip(wanted, model.finish(given), STEPS, strict=True):
             assert ours.shape == theirs.shape and np.ptp(theirs) > 0
