@@ -67,7 +67,7 @@ def test_a_channels_last_model_keeps_the_layout_of_its_outputs():
     _assert_same_answers(graph, result.graph)
 
 
-def test_restatable_tells_what_can_be_mended_from_what_cannot():
+def test_legalizable_tells_what_can_be_mended_from_what_cannot():
     net = Net()
     x = net.unary("HARD_SWISH", net.layer(net.image()))
     x = net.unary("SIN", net.unary("LOG", net.binary("ADD", net.unary("EXP", x), 1.0)))
@@ -139,7 +139,7 @@ def _finished(build):
 
 
 @pytest.mark.parametrize("kind", _DOUBTED)
-def test_a_kind_that_a_real_log_refuses_is_restated(kind):
+def test_a_kind_that_a_real_log_refuses_is_legalized(kind):
     graph = _finished(_DOUBTED[kind])
     after = without_refused_kinds(graph, _log_refusing(kind))
     assert kind not in kinds(after)

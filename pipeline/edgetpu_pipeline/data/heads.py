@@ -7,11 +7,11 @@ from typing import Literal
 from edgetpu_pipeline.data.inputs import InputSpec, plain_name
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
-from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS
+from edgetpu_pipeline.graph.kinds import DETECTION_POSTPROCESS, KEEPING_VALUES
 from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 
-_KEEP_MEANING = {"QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "TRANSPOSE", "RESIZE_BILINEAR"}
+_KEEP_MEANING = {*KEEPING_VALUES, "CAST", "RESIZE_BILINEAR"}
 _FORMS: dict[str, str] = {Task.CLASSIFICATION: "vector", Task.SEGMENTATION: "map"}
 
 

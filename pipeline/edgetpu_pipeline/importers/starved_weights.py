@@ -28,6 +28,6 @@ def _counted(op: Operator) -> StarvedLayer | None:
     weights = op.input(1)
     if not (weights.is_constant and weights.quantization) or weights.quantization.per_channel or weights.sparsity:
         return None
-    by_channel = np.moveaxis(weights.values, 3 if op.kind == "DEPTHWISE_CONV_2D" else 0, 0)
+    by_channel = np.moveaxis(weights.values, op.channel_axis, 0)
     lsb = np.abs(by_channel).reshape(len(by_channel), -1).max(axis=1) / weights.quantization.scale
     return StarvedLayer(op.origin, int((np.rint(lsb) <= MOST_STEPS).sum()), len(lsb))

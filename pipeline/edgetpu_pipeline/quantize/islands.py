@@ -15,8 +15,8 @@ from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.runners import ReferenceModel
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Quantization, Tensor
-from edgetpu_pipeline.importers.eight_bits import is_8_bit, retyped
-from edgetpu_pipeline.quantize.kernels import is_supported
+from edgetpu_pipeline.graph.kernels import is_supported
+from edgetpu_pipeline.graph.qparams import is_8_bit, retyped
 from edgetpu_pipeline.quantize.quantizer import quantize_on
 from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.model import Effort

@@ -7,8 +7,8 @@ from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.graph.layers import layers_of
-from edgetpu_pipeline.quantize.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.quantize.observers import Observations, check_constants
 from edgetpu_pipeline.quantize.search import Candidates, HoldoutScorer, select, split_holdout
 from edgetpu_pipeline.recipe.model import Effort

@@ -1,4 +1,4 @@
-"""Each quantized operator against onnxruntime, on the same steps. docs/quantization.md derives the bounds."""
+"""Each quantized operator against onnxruntime, on the same integers. docs/quantization.md derives the bounds."""
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ LAYERS = ("conv", "depthwise", "grouped", "transposed", "dense")
 CASES = {}
 
 
-def case(most_steps, out=(0.023, 110), **functions):
-    """Each function takes the net and an input on the grid (0.02, 120). Its result is rounded to `out`."""
-    CASES.update({name: (function, out, most_steps) for name, function in functions.items()})
+def case(most_lsb, out=(0.023, 110), **functions):
+    """Each function takes the net and an input with the qparams (0.02, 120). Its result is rounded to `out`."""
+    CASES.update({name: (function, out, most_lsb) for name, function in functions.items()})
 
 
 def other(net, *shape):
@@ -108,7 +108,7 @@ case(2, out=(1 / 512, 0), sigmoid_finer=lambda net, x: net("Sigmoid", x))
 
 @pytest.mark.parametrize("name", CASES)
 def test_an_operator_keeps_within_its_bound_with_no_data(name):
-    function, out, most_steps = CASES[name]
+    function, out, most_lsb = CASES[name]
     net = Net()
     kept = Kept(net.model(net.rounded(function(net, net.source(*MAP)), *out)), count=2)
 
@@ -116,7 +116,7 @@ def test_an_operator_keeps_within_its_bound_with_no_data(name):
     assert "TRANSPOSE" not in kept.kinds or name == "matmul"
     assert kept.body.outputs[0].quantization.scale == np.float32(out[0])
     assert kept.body.outputs[0].quantization.zero_point == out[1]
-    assert max(kept.differences(runtime).max() for runtime in ("2.5", "xnnpack")) <= most_steps
+    assert max(kept.differences(runtime).max() for runtime in ("2.5", "xnnpack")) <= most_lsb
 
 
 def test_operators_keep_their_bounds_in_uint8_where_asymmetric_weights_call_for_it():

@@ -8,6 +8,7 @@ from edgetpu_pipeline.edgetpu.compiler import bisect as diagnosis
 from edgetpu_pipeline.edgetpu.compiler.bisect import TOO_LARGE, UNEXPLAINED
 from edgetpu_pipeline.edgetpu.compiler.run import Compiler, CompilerCall, CompilerRun, Fault, attempt
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.records.compilation import CompileAttempt
 from edgetpu_pipeline.records.compiler_log import STRANDED, CompilerLog
 from edgetpu_pipeline.support import progress
@@ -16,7 +17,7 @@ from edgetpu_pipeline.support.wording import counted
 Remedy = Callable[[Graph, CompilerLog], Graph | None]
 
 _BY_CHANCE = (*UNEXPLAINED, "no_output", "damaged_output")
-_HEAVY_KINDS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_HEAVY_KINDS = (*WEIGHTED, "BATCH_MATMUL")
 _LONGER_TIMEOUT = 3
 _SEARCH_STEPS = 20
 _GRACE_SECONDS = 2  # For compiler 16 to report its own time-out first.

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.graph.kinds import WEIGHTED
+from edgetpu_pipeline.graph.kinds import TYPE_CHANGES, WEIGHTED
 from edgetpu_pipeline.graph.qparams import MAY_HIDE_A_RELU, hidden_relu, is_8_bit, retyped
 from edgetpu_pipeline.importers.onnx.quantized.scaling import limits_of
 
@@ -80,7 +80,7 @@ def _has_usable_qparams(constant: Tensor, op: Operator) -> bool:
     qparams = constant.quantization
     assert qparams
     if op.kind in WEIGHTED and constant is op.input(1) and qparams.per_channel:
-        return qparams.axis == (3 if op.kind == "DEPTHWISE_CONV_2D" else 0)
+        return qparams.axis == op.channel_axis
     return constant.is_float and not qparams.per_channel
 
 
@@ -117,7 +117,7 @@ def _with_quantize_replaced(graph: Graph, in_float: Callable[[Tensor, Tensor, Bu
         )
     replacements: dict[Operator, list[Operator]] = {}
     for op in graph.operators:
-        if op.kind in ("QUANTIZE", "DEQUANTIZE") and (op.input(0) in floats or op.output in floats):
+        if op.kind in TYPE_CHANGES and (op.input(0) in floats or op.output in floats):
             new = Builder(op.origin)
             values = in_float(op.input(0), op.output, new) if op.kind == "QUANTIZE" else op.input(0)
             new.reshape(values, op.output.shape, op.output)
