@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from edgetpu_pipeline.consumers.metadata import with_archive
 from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.detection.operators import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe.model import OutputSection
@@ -73,6 +74,8 @@ class Consumer:
     input_types: ClassVar[tuple[str, ...]] = ("uint8", "int8")
     output_types: ClassVar[tuple[str, ...]] = ("uint8", "int8")
     tails: ClassVar[tuple[TailMode, ...]] = ("split", "inline", "none")
+    # Numbered labels let a name start with a number without being misread.
+    numbers_labels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for key, readable in ("input_type", self.input_types), ("output_type", self.output_types), ("tail", self.tails):
@@ -123,16 +126,26 @@ class Consumer:
         return self.subject.archive
 
     def _files(self) -> tuple[File, ...]:
-        lines = [
-            f"{self._label(index, ' '.join(name.split()))}\n" for index, name in enumerate(self.subject.class_names)
-        ]
+        names = (" ".join(name.split()) for name in self.subject.class_names)
+        lines = [f"{index} {name}\n" if self.numbers_labels else f"{name}\n" for index, name in enumerate(names)]
         return (("labels", self.subject.labels_name, "".join(lines).encode()),) if lines else ()
-
-    def _label(self, index: int, name: str) -> str:
-        return name
 
     def _notices(self) -> tuple[Notice, ...]:
         return ()
+
+
+@dataclass(frozen=True)
+class SsdConsumer(Consumer):
+    """A program that reads a detector's four SSD outputs by position. Any detector can be given them."""
+
+    tails = ("inline",)
+
+    @property
+    def boxes(self) -> BoxDecoder | None:
+        return self.subject.boxes and ssd_decoder(self.subject.boxes)
+
+    def adapt(self, source: Graph) -> Graph:
+        return with_ssd_outputs(source, self.subject.boxes) if self.subject.boxes else source
 
 
 def sole_image(subject: Subject, title: str, channels: tuple[int, ...] = (3,)) -> Preprocessing:

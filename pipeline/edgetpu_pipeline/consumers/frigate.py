@@ -4,13 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import ClassVar
 
-from edgetpu_pipeline.consumers.base import Consumer, Delivery, File, Subject, sole_image, unreadable
+from edgetpu_pipeline.consumers.base import Consumer, Delivery, File, SsdConsumer, Subject, sole_image, unreadable
 from edgetpu_pipeline.consumers.yolo_head import flatten_head, has_standard_head, with_safe_logits
-from edgetpu_pipeline.detection.operators import ssd_decoder, with_ssd_outputs
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe.model import OutputSection
 from edgetpu_pipeline.records.base import Notice
-from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.tail.split import Split
 
 _CONFIG = """\
@@ -34,6 +32,7 @@ model:
 @dataclass(frozen=True)
 class _Frigate(Consumer):
     title = "Frigate"
+    numbers_labels = True
     model_type: ClassVar[str]
 
     def _files(self) -> tuple[File, ...]:
@@ -43,9 +42,6 @@ class _Frigate(Consumer):
         if subject.class_names:
             config += f"  labelmap_path: {_quoted_path(subject.labels_name)}\n"
         return (*super()._files(), ("consumer", f"{subject.name}_frigate.yml", config.encode()))
-
-    def _label(self, index: int, name: str) -> str:
-        return f"{index} {name}"  # Unnumbered, a first name that starts with a number would be misread.
 
     def _notices(self) -> tuple[Notice, ...]:
         if self.subject.class_names:
@@ -71,19 +67,8 @@ class FrigateYolo(_Frigate):
 
 
 @dataclass(frozen=True)
-class FrigateSsd(_Frigate):
-    """Frigate reads four float outputs by position. Any detector can be given them."""
-
+class FrigateSsd(_Frigate, SsdConsumer):
     model_type = "ssd"
-    tails = ("inline",)
-
-    @property
-    def boxes(self) -> BoxDecoder | None:
-        return self.subject.boxes and ssd_decoder(self.subject.boxes)
-
-    def adapt(self, source: Graph) -> Graph:
-        assert self.subject.boxes
-        return with_ssd_outputs(source, self.subject.boxes)
 
 
 def frigate(subject: Subject, stated: OutputSection, source: Graph) -> Consumer:

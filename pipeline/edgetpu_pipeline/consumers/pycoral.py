@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from edgetpu_pipeline.consumers.base import Consumer, File
-from edgetpu_pipeline.detection.operators import ssd_decoder, with_ssd_outputs
+from edgetpu_pipeline.consumers.base import File, SsdConsumer
 from edgetpu_pipeline.graph import Graph, Quantization
-from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.region import maker
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, with_quantized_outputs
 
@@ -37,18 +35,11 @@ _SMALLEST_MASK_SIDE = 8
 
 
 @dataclass(frozen=True)
-class Pycoral(Consumer):
+class Pycoral(SsdConsumer):
     title = "pycoral"
     input_types = ("uint8",)
     output_types = ("uint8",)  # Its segmentation adapter casts to uint8, which would wrap int8.
-    tails = ("inline",)
-
-    @property
-    def boxes(self) -> BoxDecoder | None:
-        return self.subject.boxes and ssd_decoder(self.subject.boxes)
-
-    def adapt(self, source: Graph) -> Graph:
-        return with_ssd_outputs(source, self.subject.boxes) if self.subject.boxes else source
+    numbers_labels = True
 
     @property
     def _adapter(self) -> str:
@@ -73,9 +64,6 @@ class Pycoral(Consumer):
             return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: Quantization.of(1 / 255)})
         qparams = bound.inputs[0].quantization if last is None and len(bound.inputs) == 1 else None
         return with_quantized_outputs(bound, "uint8", {bound.outputs[0]: qparams} if qparams else {})
-
-    def _label(self, index: int, name: str) -> str:
-        return f"{index} {name}"  # Unnumbered, a name that starts with a number would be misread.
 
     def _files(self) -> tuple[File, ...]:
         image = self.subject.inputs[0].image

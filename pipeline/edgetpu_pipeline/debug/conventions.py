@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.presets import PRESETS
 from edgetpu_pipeline.evaluate.accuracy import evaluate
+from edgetpu_pipeline.evaluate.metrics.classification import label_offset_remedy
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import Graph, write_graph
 from edgetpu_pipeline.recipe import Recipe
@@ -130,10 +131,8 @@ def _with_best_shift(trials: _Trials, conventions: list[Convention]) -> tuple[in
 
 
 def _offset_finding(shift: int, dataset: Dataset, recipe: Recipe) -> Notice:
-    assumed = int(any(notice.code == "label_offset_assumed" for notice in dataset.notices))
-    offset = shift + (assumed if recipe.data.label_offset is None else recipe.data.label_offset)
     message = f"There is a label offset: the float model's classes match the labels only once {shift:+d} is added."
-    return Notice(code="label_offset", message=message, remedy=f"Pass --label-offset={offset}.")
+    return Notice(code="label_offset", message=message, remedy=label_offset_remedy(dataset, recipe, shift))
 
 
 def _verdict(trials: _Trials, stated: Convention, first_score: Metric, rivals: list[Convention]) -> Notice:

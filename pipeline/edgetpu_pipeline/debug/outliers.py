@@ -1,4 +1,4 @@
-"""Finds channels so much wider than the rest that one shared scale leaves the rest a few levels."""
+"""Finds outlier channels: those so wide that their tensor's one scale leaves the other channels few levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -19,8 +19,8 @@ from edgetpu_pipeline.evaluate.metrics.custom import CustomScorer
 from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
+from edgetpu_pipeline.evaluate.metrics.worst import Compared, WorstSamples
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
-from edgetpu_pipeline.evaluate.worst import Compared, WorstSamples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy

@@ -4,12 +4,14 @@ from collections import Counter
 
 import numpy as np
 
+from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.evaluate.intervals import proportion_interval
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size
 from edgetpu_pipeline.evaluate.runners import Outputs
+from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Answer
 from edgetpu_pipeline.records.base import Notice
 
@@ -36,17 +38,9 @@ class ClassificationScorer(Scorer):
     def scores(self) -> Scores:
         scores = Scores(notices=self._offset_notices())
         for depth, outcomes in self._outcomes.items():
-            both, lost, gained, total = (
-                outcomes[True, True],
-                outcomes[True, False],
-                outcomes[False, True],
-                outcomes.total(),
-            )
-            compared = (
-                100 * (both + lost) / total,
-                100 * (both + gained) / total,
-                proportion_interval(lost, gained, total),
-            )
+            lost, gained, total = outcomes[True, False], outcomes[False, True], outcomes.total()
+            before, after = (100 * (outcomes[True, True] + extra) / total for extra in (lost, gained))
+            compared = before, after, proportion_interval(lost, gained, total)
             scores.metrics += self._scoring.metrics(f"top-{depth}", compared)
         return scores
 
@@ -73,11 +67,15 @@ class ClassificationScorer(Scorer):
         shifted, total = self._shifts[shift], self._shifts.total()
         if (self._head.classes or 0) <= 2 or shifted < max(_MIN_SHIFTED, 3 * self._shifts[0], total / 4):
             return []
-        stated = self._scoring.recipe.data.label_offset
         message = (
             f"The labels seem to be off by one: {self._shifts[0]} of {total} match the model's class, "
             f"and {shifted} would with {shift:+d}."
         )
-        assumed = any(notice.code == "label_offset_assumed" for notice in self._scoring.dataset.notices)
-        remedy = f"Pass --label-offset={(int(assumed) if stated is None else stated) + shift}."
+        remedy = label_offset_remedy(self._scoring.dataset, self._scoring.recipe, shift)
         return [Notice(code="label_offset_suspected", message=message, remedy=remedy)]
+
+
+def label_offset_remedy(dataset: Dataset, recipe: Recipe, shift: int) -> str:
+    """Names the flag that adds `shift` to the offset in force, whether that was stated or assumed."""
+    assumed = int(any(notice.code == "label_offset_assumed" for notice in dataset.notices))
+    return f"Pass --label-offset={shift + (assumed if recipe.data.label_offset is None else recipe.data.label_offset)}."

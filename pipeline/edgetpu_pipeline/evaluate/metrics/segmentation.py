@@ -10,7 +10,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.decisions import decide
 from edgetpu_pipeline.evaluate.intervals import Formula, PairedTotals
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
-from edgetpu_pipeline.evaluate.pictures import mask_png
+from edgetpu_pipeline.evaluate.metrics.worst import mask_png
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer
 from edgetpu_pipeline.records.base import Notice
