@@ -9,6 +9,7 @@ from pathlib import Path
 import paramiko
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.support.files import decode_text
 
 SYSTEM_FOLDER = Path("/etc/ssh")
 MAX_INCLUDE_DEPTH = 16  # As in OpenSSH.
@@ -30,7 +31,7 @@ def _lines(file: Path, folder: Path, block: str, depth: int) -> Iterator[str]:
         raise ValueError(f"{file} includes itself")
     if not file.is_file():
         return
-    for line in file.read_text("utf-8-sig", "replace").splitlines():
+    for line in decode_text(file.read_bytes(), "replace").splitlines():
         setting = _SETTING.fullmatch(line)
         key = setting["key"].lower() if setting else ""
         if setting and key == "include":

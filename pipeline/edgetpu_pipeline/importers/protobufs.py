@@ -9,7 +9,7 @@ from google.protobuf import message, text_format
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.support import limits
-from edgetpu_pipeline.support.files import read_bytes
+from edgetpu_pipeline.support.files import decode_text, read_bytes
 
 _HEAD_BYTES = 4096
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
@@ -35,7 +35,7 @@ def parse(path: Path, into: Any, kind: str, *, skip_unknown: bool = False) -> An
 def _parse_text(path: Path, content: bytes, into: Any, kind: str, skip_unknown: bool) -> Any:
     limits.MODEL_TEXT_SIZE.check_file(path)
     try:
-        text = _STRING_OR_COMMENT.sub(_in_pieces, content.decode("utf-8-sig"))
+        text = _STRING_OR_COMMENT.sub(_in_pieces, decode_text(content))
         return text_format.Parse(text, into, allow_unknown_field=skip_unknown)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error

@@ -46,7 +46,10 @@ def kinds(model):
     return [node.op_type for node in model.graph.node]
 
 
-@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "saved",
+    [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"), lambda text: text.encode("utf-16")],
+)
 def test_text_nets_compute_what_is_worked_out_by_hand(tmp_path, saved):
     (tmp_path / "predict_net.pbtxt").write_bytes(saved(PREDICT))
     (tmp_path / "init_net.pbtxt").write_bytes(saved(INIT))
