@@ -10,7 +10,8 @@ override BOARD := $(value BOARD)
 export RECIPE BOARD EXTRAS
 RECIPE_FLAG = $${RECIPE:+--recipe="$$RECIPE"}
 BOARD_FLAG = $${BOARD:+--board="$$BOARD"}
-PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+# tests/conftest.py puts the slow files first. xdist would put those with few tests last, however slow.
+PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := build
 .PHONY: build test test-full-size lint deploy rollback nightly help

@@ -21,12 +21,19 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    # Where bytecode is switched off, each of some hundred child processes would compile the package again.
+    # Where bytecode is switched off, every child process would compile the package again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
     if not hasattr(config, "workerinput"):  # The workers of xdist start later, and inherit the variable.
         folder = os.environ[MADE_VARIABLE] = tempfile.mkdtemp(prefix="sources-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run the files with slow tests go first, so that no worker is left alone with one at the end."""
+    if hasattr(config, "workerinput"):
+        slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+        items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.fixture(autouse=True, scope="session")
