@@ -10,7 +10,7 @@ from tests.helpers.requirements import ABSENT_REFERENCE
 CLAIMS = {
     "The predicted mapping matches what the real compiler did": ("edgetpu/test_real_pairs.py",),
     "The real compiler's logs and compiled files are read correctly": (
-        "edgetpu/test_log.py",
+        "edgetpu/compiler/test_log.py",
         "edgetpu/compiler/test_compiling.py",
     ),
     "Latency estimates are near Google's published measurements": ("edgetpu/target/test_cost.py",),

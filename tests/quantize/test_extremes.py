@@ -47,7 +47,7 @@ def test_activations_that_vanish_are_still_followed():
     case = case_of(build)
 
     assert np.abs(case.expected()[0]).max() < 1e-9
-    assert case.sqnr(case.quantize().graph, "2.5") > 20
+    assert case.sqnr(case.quantize().graph, "2.5") > 31
 
 
 def test_a_dead_channel_keeps_its_bias():
@@ -66,7 +66,7 @@ def test_large_weights_on_a_dead_input_do_not_coarsen_the_output():
     quantized = case.quantize().graph
 
     assert quantized.outputs[0].quantization.scale < 2 * case.expected()[0].max() / 255
-    assert case.sqnr(quantized, "2.5") > 25
+    assert case.sqnr(quantized, "2.5") > 26
 
 
 def test_a_dead_layer_is_named_and_harms_nothing_else():
@@ -77,7 +77,7 @@ def test_a_dead_layer_is_named_and_harms_nothing_else():
     quantized = case.quantize()
 
     assert [notice.code for notice in quantized.notices] == ["dead_layer"]
-    assert case.sqnr(quantized.graph, "2.6") > 35
+    assert case.sqnr(quantized.graph, "2.6") > 38
 
 
 def test_constant_samples_give_a_model_that_runs():
@@ -86,12 +86,12 @@ def test_constant_samples_give_a_model_that_runs():
     assert not case.outputs(case.quantize().graph, "2.5")[0].any()
 
 
-@pytest.mark.parametrize("count", [1, 2, 5])
-def test_a_handful_of_samples_is_enough_and_is_said_to_be_few(count):
+@pytest.mark.parametrize(("count", "least_db"), [(1, 17), (2, 28), (5, 33)])
+def test_a_handful_of_samples_is_enough_and_is_said_to_be_few(count, least_db):
     case = case_of(lambda b, x: b.conv(x, normal(4, 3, 3, 4)), count=count)
     quantized = case.quantize()
 
-    assert case.sqnr(quantized.graph) > 15
+    assert case.sqnr(quantized.graph) > least_db
     assert "too few to hold any out" in quantized.choices[0].reason
 
 
@@ -99,7 +99,7 @@ def test_an_attention_mask_does_not_swamp_the_logits():
     mask = np.where(np.arange(4) < 3, 0, -1e9)
     case = case_of(lambda b, x: b.unary("SOFTMAX", b.binary("ADD", x, mask), beta=1.0))
 
-    assert case.sqnr(case.quantize().graph, "2.5") > 28
+    assert case.sqnr(case.quantize().graph, "2.5") > 37
 
 
 def test_infinity_is_traced_to_its_layer():

@@ -169,7 +169,7 @@ def test_old_runtimes_give_the_float_answer(name):
     assert not any(tensor.is_float for tensor in quantized.tensors)
     for runtime in (None, "2.5", "2.6"):
         if case.graph.outputs[0].is_float:
-            assert case.sqnr(quantized, runtime) > 27, runtime
+            assert case.sqnr(quantized, runtime) > 30, runtime
         else:
             assert (case.expected()[0] == case.outputs(quantized, runtime)[0]).mean() > 0.95, runtime
 
@@ -195,7 +195,7 @@ def test_a_narrow_tensor_keeps_its_qparams_for_its_other_readers():
     quantized = case.quantize().graph
 
     assert kinds(quantized).count("QUANTIZE") == 1
-    assert case.sqnr(quantized, "2.5") > 35
+    assert case.sqnr(quantized, "2.5") > 37
 
 
 def test_integer_inputs_and_arithmetic_pass_through():
@@ -206,7 +206,7 @@ def test_integer_inputs_and_arithmetic_pass_through():
     quantized = case.quantize().graph
 
     assert quantized.inputs[0].dtype == "int32"
-    assert case.sqnr(quantized, "2.5") > 35
+    assert case.sqnr(quantized, "2.5") > 43
 
 
 @pytest.mark.parametrize(

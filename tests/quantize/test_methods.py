@@ -158,7 +158,7 @@ def test_padding_a_relu6_does_not_widen_it():
 def test_a_global_average_gets_a_finer_scale_than_its_input():
     case = Case(graph_of(lambda b, x: b.pool("AVERAGE_POOL_2D", x, (12, 12), (12, 12))))
 
-    assert case.sqnr(case.quantize().graph) > 30
+    assert case.sqnr(case.quantize().graph) > 33
 
 
 def test_bias_correction_removes_the_shift_from_rounded_weights():

@@ -27,16 +27,16 @@ def test_the_selfie_segmenter_keeps_its_masks(tmp_path):
     accuracy = accuracy_of("selfie", "people", 0, 255, tmp_path)
 
     assert accuracy.metrics[0].drop.value < 1
-    assert accuracy.outputs[0].sqnr.value >= 19
+    assert accuracy.outputs[0].sqnr.value >= 19.5  # Stock quantization gives about 11.
 
 
 def test_a_narrow_mobilenet_keeps_its_answers(tmp_path):
     accuracy = accuracy_of("mobilenet_v1_025", "imagenet", 127.5, 127.5, tmp_path)
 
-    assert accuracy.outputs[0].agreement.value >= 90
+    assert accuracy.outputs[0].agreement.value >= 90  # Stock quantization gives about 77.
 
 
 def test_efficientnet_keeps_its_logits(tmp_path):
     accuracy = accuracy_of("efficientnet_lite0", "imagenet", 127, 128, tmp_path)
 
-    assert accuracy.outputs[0].sqnr.value >= 18.5
+    assert accuracy.outputs[0].sqnr.value >= 23.5  # Stock quantization gives about 19.

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from edgetpu_pipeline.graph import Builder, Operator, read_graph, write_graph
+from tests.edgetpu.compiler.test_log import BANNER, summary
 from tests.edgetpu.graphs import activation, chain
-from tests.edgetpu.test_log import BANNER, summary
 from tests.helpers.fake_compiler import wrap
 
 CUT = chain("CONV_2D", "LEAKY_RELU", "CONV_2D", "LOG_SOFTMAX")

@@ -56,10 +56,10 @@ def test_the_body_of_a_quantized_model_maps_and_agrees_on_old_runtimes(name, las
     assert _doubts(after) == []
     feed = _pixels(body)
     (expected,), (found,) = results(body, feed), results(after, feed)
-    assert decibels(expected, found) > 30
+    assert decibels(expected, found) > 100  # These rewrites are exact.
     run_on("2.6", after)
     ((old,),) = run_on("2.5", after, [[after.inputs[0].stored(feed[0])]])
-    assert decibels(found, after.outputs[0].real(old)) > 15  # Kernels round differently, and depth adds it up.
+    assert decibels(found, after.outputs[0].real(old)) > 18  # Kernels round differently, and depth adds it up.
 
 
 def test_yolov10_keeps_its_attention_whole_and_gets_its_depthwise_convolution_back():

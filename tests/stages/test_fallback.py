@@ -70,7 +70,7 @@ def test_when_our_quantizer_fails_the_next_strategy_is_taken(project, monkeypatc
         ("TensorFlow's quantizer", True, ()),
     ]
     assert report.passed
-    assert report.accuracy.outputs[0].sqnr.value > 25
+    assert report.accuracy.outputs[0].sqnr.value > 48
 
 
 @pytest.mark.slow

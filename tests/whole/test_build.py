@@ -223,3 +223,4 @@ def test_a_keras_2_mobilenet_keeps_its_accuracy(tmp_path):
     assert report.passed
     assert top_1.reference.value == pytest.approx(47.6, abs=0.3)
     assert top_1.built.value >= 46.4
+    assert report.accuracy.outputs[0].agreement.value >= 90  # Stock quantization has nearly our top-1, but 77 here.

@@ -63,7 +63,7 @@ def test_the_fold_is_exact_to_the_borders(front, keys, added):
 
     assert kinds(quantized.graph) == added + kinds(case.graph)
     assert reference_closeness(case, quantized) > 90
-    assert case.sqnr(quantized.graph, "2.5") > 33
+    assert case.sqnr(quantized.graph, "2.5") > 35
 
 
 def test_a_mean_between_two_levels_needs_no_operator():
@@ -93,13 +93,13 @@ def test_a_source_that_casts_bytes_needs_no_cast():
     quantized = case.quantize("fast").graph
 
     assert kinds(quantized) == ["CONV_2D"]
-    assert case.sqnr(quantized) > 33
+    assert case.sqnr(quantized) > 39
 
 
 def test_an_image_without_a_channel_axis_is_normalized_too():
     case = image_case(lambda b, x: b.unary("ABS", x), shape=(1, 4, 4), mean=(-300.0,), std=(100.0,))
 
-    assert case.sqnr(case.quantize("fast").graph, "2.5") > 40
+    assert case.sqnr(case.quantize("fast").graph, "2.5") > 54
 
 
 def test_each_pixel_value_has_a_level_of_its_own():

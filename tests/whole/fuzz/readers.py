@@ -24,7 +24,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.report.inspect.inspection import inspection_view
 from edgetpu_pipeline.support.isolation import ChildError, isolated
-from tests.edgetpu.test_log import BANNER, FAILED, SEARCH, TRY, summary
+from tests.edgetpu.compiler.test_log import BANNER, FAILED, SEARCH, TRY, summary
 from tests.helpers.fake_compiler import FAILURES, wrap
 from tests.helpers.saved_logs import LOSSLESS, WITH_NOISE
 from tests.helpers.small_project import classifier
