@@ -288,7 +288,7 @@ def round_gptq(in_lsb: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         wanted = exact[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
         for index in range(stop - 1, start - 1, -1):
             owed = feedback[:, index, None, index + 1 : stop] @ errors[:, index + 1 : stop]
-            rounded = np.rint(wanted[:, index - start] + owed[:, 0]).clip(-MAX_WEIGHT)
+            rounded = np.rint(wanted[:, index - start] + owed[:, 0]).clip(-MAX_WEIGHT, MAX_WEIGHT)
             errors[:, index] = exact[:, index] - rounded
     result = np.empty(exact.shape, np.int8)
     result[problems, order] = np.rint(exact - errors)
