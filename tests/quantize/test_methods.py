@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from edgetpu_pipeline.data.feeds import Feeds
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.layers import Layer
@@ -27,7 +27,9 @@ def graph_of(build, shape=SHAPE):
 
 
 def made(case, **methods):
-    return Candidates(case.graph, case.tail, Feeds(case.samples, case.inputs)).make(Methods(**methods))
+    return Candidates(case.graph, case.tail, Feeds(case.samples, ModelInputs.unquantized(case.inputs))).make(
+        Methods(**methods)
+    )
 
 
 def gain(case, **methods):

@@ -78,7 +78,3 @@ class Feeds(Sequence[Feed]):
 
     def __iter__(self) -> Iterator[Feed]:
         return (feed(sample, self.model) for sample in self.samples)
-
-
-def source_feed(sample: Sample, inputs: Sequence[InputSpec], tensors: Sequence[Tensor]) -> Feed:
-    return feed(sample, ModelInputs(inputs, tensors))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.feeds import source_feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
@@ -70,7 +70,7 @@ def _may_hold_boxes(graph: Graph) -> bool:
 
 def _outputs(graph: Graph, inputs: Sequence[InputSpec], samples: Sequence[Sample]) -> list[np.ndarray]:
     """Each output's real values, with the samples along the batch axis. Empty if the model cannot run."""
-    feeds = [source_feed(sample, inputs, graph.inputs) for sample in samples] or [_made_up_feed(graph, inputs)]
+    feeds = list(Feeds(samples or [_noise_sample(inputs)], ModelInputs(inputs, graph.inputs)))
     try:
         run = Interpreter(graph)
         results = [run(feed) for feed in feeds]
@@ -82,11 +82,11 @@ def _outputs(graph: Graph, inputs: Sequence[InputSpec], samples: Sequence[Sample
         return []  # Later stages name the operator at fault.
 
 
-def _made_up_feed(graph: Graph, inputs: Sequence[InputSpec]) -> tuple[np.ndarray, ...]:
+def _noise_sample(inputs: Sequence[InputSpec]) -> Sample:
     """Grey noise shows the ranges of the outputs. Nothing is calibrated or scored on it."""
     random = np.random.default_rng(0)
     arrays = [random.integers(96, 160, spec.shape, np.uint8) if spec.image else np.zeros(spec.shape) for spec in inputs]
-    return source_feed(Sample("noise", tuple(arrays)), inputs, graph.inputs)
+    return Sample("noise", tuple(arrays))
 
 
 @dataclass(frozen=True)
