@@ -204,6 +204,11 @@ def test_a_layer_in_blocks_gives_what_the_kernel_gives(build):
     np.testing.assert_array_equal(blocks.matrix(blocks.of_matrix(layer.matrix)), layer.matrix)
 
 
+def test_gptq_saturates_weights_that_leave_int8():
+    in_lsb = np.array([[[130.0, -130.0]]], np.float32)
+    assert round_gptq(in_lsb, np.ones((1, 1, 1))).tolist() == [[[127, -127]]]
+
+
 def test_gptq_filters_out_the_noise_of_earlier_layers():
     def build(b, x):
         # The second layer takes the difference of channels that are nearly alike, which magnifies their errors.

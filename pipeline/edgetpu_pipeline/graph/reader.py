@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import schema
 from edgetpu_pipeline.graph.attachments import attached_archive
-from edgetpu_pipeline.graph.bounds import check_limits
 from edgetpu_pipeline.graph.layer_names import layer_name
 from edgetpu_pipeline.graph.model import Envelope, Graph, Operator, Signature
 from edgetpu_pipeline.graph.schema import tflite
@@ -176,3 +176,33 @@ def _signature(raw: Any, tensor_names: list[str]) -> Signature:
         return tuple((_text(entry.name), tensor_names[entry.tensorIndex]) for entry in entries)
 
     return Signature(_text(raw.signatureKey), pairs(raw.inputs), pairs(raw.outputs), raw.subgraphIndex)
+
+
+def check_limits(graph: Graph, label: str = "The model") -> None:
+    """Refuse a graph that is past the limits, before anything is computed or allocated for it."""
+    graphs = (graph, *graph.envelope.subgraphs)
+    limits.SUBGRAPHS.check(len(graphs), label)
+    limits.OPERATORS.check(sum(len(each.operators) for each in graphs), label)
+    limits.TENSORS.check(sum(len(each.tensors) for each in graphs), label)
+    for each in graphs:
+        for tensor in each.tensors:
+            limits.check_shape(tensor.shape, f"The tensor {tensor.name[:200]!r}")
+    weights = (tensor.data for each in graphs for tensor in each.tensors if tensor.data is not None)
+    limits.MODEL_SIZE.check(sum(data.nbytes for data in weights), f"{label}, with all its weights written out,")
+    _check_calls(graphs, label)
+
+
+def _check_calls(graphs: Sequence[Graph], label: str) -> None:
+    """Loops and branches call subgraphs. One that calls itself nests without end."""
+    callees = [set(_called_by(graph)) for graph in graphs]
+    if any(not 0 <= index < len(graphs) for called in callees for index in called):
+        raise InputError(f"{label} is damaged: it calls a subgraph that it does not hold.", "Export it again.")
+    level, depth = set(range(len(graphs))), 0
+    while level := {index for caller in level for index in callees[caller]}:
+        depth += 1
+        limits.NESTING.check(depth, f"{label}, with its subgraphs,")
+
+
+def _called_by(graph: Graph) -> Iterator[int]:
+    for op in graph.operators:
+        yield from (index for name, index in op.options.items() if "subgraph" in name and isinstance(index, int))

@@ -12,6 +12,7 @@ from edgetpu_pipeline.graph.qparams import (
     qparams_of_unary,
     quantized_constant,
     quantized_weights,
+    same_qparams,
     span_of,
 )
 from edgetpu_pipeline.records.base import Notice
@@ -48,7 +49,8 @@ class Edit(Builder):
 
     def like(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """A new tensor with the type and the qparams, or the learned range, of another."""
-        return Tensor(self.name("value"), tensor.shape if shape is None else tuple(shape), *_type_of(tensor))
+        shape = tensor.shape if shape is None else shape
+        return Tensor(self.name("value"), tuple(shape), tensor.dtype, tensor.quantization)
 
     def spanning(self, tensor: Tensor, low: float, high: float, shape: Sequence[int] | None = None) -> Tensor:
         """A new tensor with the type of another, for values from `low` to `high`."""
@@ -86,7 +88,7 @@ class Edit(Builder):
 
     def with_qparams_of(self, x: Tensor, other: Tensor) -> Tensor:
         """`x` with the scale and zero point of `other`, for kernels that compare or copy stored values."""
-        if not other.is_quantized or _type_of(x) == _type_of(other):
+        if not other.is_quantized or same_qparams(x, other):
             return x
         if x.is_constant:
             return Tensor.constant(x.name, other.stored(x.values), other.quantization)
@@ -129,7 +131,3 @@ class Edit(Builder):
         """Weights for an operator that reads `x`. Where they are quantized, `axis` has a scale for each index."""
         weights = self.constant(np.ascontiguousarray(values))
         return quantized_weights(weights, x, axis) if x.is_quantized else weights
-
-
-def _type_of(tensor: Tensor) -> tuple[str, Any]:
-    return tensor.dtype, tensor.quantization

@@ -32,9 +32,7 @@ from edgetpu_pipeline.rewrites.cleanup.rearrangements import rearrangements
 from edgetpu_pipeline.rewrites.cleanup.reshapes import reshapes
 from edgetpu_pipeline.rewrites.cleanup.transposes import transposes
 from edgetpu_pipeline.rewrites.cleanup.upsampling import upsampling
-from edgetpu_pipeline.rewrites.draft import Draft, Feeds
-from edgetpu_pipeline.rewrites.edit import Edit
-from edgetpu_pipeline.rewrites.engine import Rewrite, Rewritten, Rule, run
+from edgetpu_pipeline.rewrites.engine import Draft, Edit, Feeds, Rewrite, Rewritten, Rule, run
 from edgetpu_pipeline.rewrites.legalize.bilinear import bilinear
 from edgetpu_pipeline.rewrites.legalize.channel_affine import channel_affine
 from edgetpu_pipeline.rewrites.legalize.clamps import clamps

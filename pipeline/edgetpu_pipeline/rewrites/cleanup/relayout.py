@@ -9,15 +9,7 @@ from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.graph.layers import take
 from edgetpu_pipeline.rewrites.arithmetic import BINARY, ELEMENTWISE, ON_THE_LAST_AXIS, REDUCTIONS
-from edgetpu_pipeline.rewrites.axes import (
-    Order,
-    axis_of,
-    inverse,
-    moves_data,
-    order_of,
-    reduced_axes,
-    slice_ranges,
-)
+from edgetpu_pipeline.rewrites.axes import Order, axis_of, inverse, moves_data, order_of, reduced_axes, slice_ranges
 from edgetpu_pipeline.rewrites.edit import Edit
 
 _PER_AXIS = ("PAD", "PADV2", "MIRROR_PAD", "TILE")  # Their second input has one row for each axis.

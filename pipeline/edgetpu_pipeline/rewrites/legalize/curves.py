@@ -13,8 +13,7 @@ from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kinds import TYPE_CHANGES
 from edgetpu_pipeline.rewrites.arithmetic import ELEMENTWISE, is_real, uniform
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import Draft, Edit
 
 Function = Callable[[np.ndarray], np.ndarray]
 

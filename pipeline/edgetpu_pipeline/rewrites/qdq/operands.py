@@ -2,8 +2,7 @@
 
 from edgetpu_pipeline.graph import Operator, Tensor
 from edgetpu_pipeline.graph.qparams import is_8_bit, retyped
-from edgetpu_pipeline.rewrites.draft import Draft
-from edgetpu_pipeline.rewrites.edit import Edit
+from edgetpu_pipeline.rewrites.engine import Draft, Edit
 
 
 def quantized_source(x: Tensor, graph: Draft) -> Tensor | None:
