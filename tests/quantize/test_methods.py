@@ -311,3 +311,11 @@ def test_a_channel_that_is_only_quiet_is_not_taken_for_dead():
     case = separable(np.ones(8), [0, 0, 0, 0, 0, 0, 0, -20])
 
     assert made(case, use_spares=True).reference.operators == case.graph.operators
+
+
+def test_gptq_keeps_compensated_weights_within_int8():
+    # The second weight is rounded first, and its error pushes the first past the end of the range.
+    covariance = np.array([[[1.0, 3.0], [3.0, 10.0]]])
+    weights = np.array([[[127, -127], [0.4, -0.4]]], np.float32)
+
+    assert round_gptq(weights, covariance).tolist() == [[[127, -127], [0, 0]]]
