@@ -20,6 +20,9 @@ class Interface(Record):
     task: str
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    front_inputs: tuple[TensorInfo, ...] = ()  # The source's, where a front takes them. `inputs` are the body's.
+    # For each state: the position of a source input, and that of the final output which it takes in the next call.
+    state: tuple[tuple[int, int], ...] = ()
     tail: Literal["split", "inline", "none"] = "none"
     tail_outputs: tuple[TensorInfo, ...] = ()  # Of a split tail.
     transposed_outputs: tuple[int, ...] = ()  # Final outputs that are NHWC where the source's were NCHW.
