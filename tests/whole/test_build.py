@@ -32,9 +32,9 @@ def test_a_build_without_a_compiler_says_so_and_how_to_finish(project):
     assert result.returncode == 0
     assert "not compiled" in result.stdout
     assert "edgetpu_compiler" in report.compilation.command
-    assert sorted(snapshot(out)) == ["colours_quant.tflite", "report.html", "report.json"]
+    assert sorted(snapshot(out)) == ["colours_quant.tflite", "coral_model.py", "report.html", "report.json"]
     assert [file.sha256 for file in report.files] == [
-        hashlib.sha256((out / "colours_quant.tflite").read_bytes()).hexdigest()
+        hashlib.sha256((out / name).read_bytes()).hexdigest() for name in ("colours_quant.tflite", "coral_model.py")
     ]
     assert report.hashes.model == hashlib.sha256((project / "colours.tflite").read_bytes()).hexdigest()
     assert [(gate.figure.value, gate.figure.provenance) for gate in report.gates if gate.name == "cpu_operators"] == [
@@ -112,6 +112,7 @@ def test_a_compiled_file_never_outlives_its_model(project):
     build(**{"preprocess.std": 100})
     assert sorted(snapshot(project / "build/colours")) == [
         "colours_quant.tflite",
+        "coral_model.py",
         "notes.txt",
         "report.html",
         "report.json",

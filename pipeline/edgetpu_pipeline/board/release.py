@@ -1,20 +1,22 @@
 """What a release holds: a build's files, checked against its report, and what an application needs to run them."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from edgetpu_pipeline.consumers.standalone import PROGRAM, standalone_program
 from edgetpu_pipeline.edgetpu.compiler.compiled import CUSTOM_CODE
 from edgetpu_pipeline.errors import GateError, InputError, ToolError
 from edgetpu_pipeline.graph import read_graph
 from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.runtime.manifest import model_files
 from edgetpu_pipeline.support.files import read_bytes, sha256
 
 MANIFEST = "model.json"
 _INSTALL_COMPILER = "Get the compiler with `edgetpu-pipeline install-compiler`, and build again."
 _PACKAGE = Path(__file__).parents[1]
-# Shipped as they are, so that an application prepares pixels and decodes boxes as the evaluation did.
+# Shipped as they are. coral_model.py holds all but the first too; earlier applications import them by these names.
 _PROGRAMS = (
     "runtime/example.py",
     "runtime/runner.py",
@@ -58,8 +60,11 @@ def verified_files(report: Report, folder: Path) -> dict[str, bytes]:
 
 def model_names(report: Report, on_cpu: bool) -> list[str]:
     """The file to run, or its segments in order."""
-    names = [file.name for file in report.files_of("quantized" if on_cpu else "compiled")]
-    return sorted(names, key=lambda name: [int(index) for index in re.findall(r"_segment_(\d+)_of_", name)])
+    return _model_files(report)["cpu_models" if on_cpu else "edgetpu_models"]
+
+
+def _model_files(report: Report) -> dict[str, Any]:
+    return model_files([file.model_dump() for file in report.files])
 
 
 def release_files(report: Report, build_files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -68,14 +73,12 @@ def release_files(report: Report, build_files: Mapping[str, bytes]) -> dict[str,
     manifest = {
         "format_version": 1,
         "name": report.name,
-        "edgetpu_models": model_names(report, on_cpu=False),
-        "cpu_models": model_names(report, on_cpu=True),
-        "tail_model": next((file.name for file in report.files_of("tail")), None),
-        "labels": next((file.name for file in report.files_of("labels")), None),
+        **_model_files(report),
         # What the interpreter calls them, which may differ from the names in a signature.
         "input_tensors": [tensor.name for tensor in model.inputs],
         "output_tensors": [tensor.name for tensor in model.outputs],
         **report.interface.model_dump(mode="json"),
     }
     programs = {Path(path).name: (_PACKAGE / path).read_bytes() for path in _PROGRAMS}
-    return {**build_files, **programs, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
+    programs[PROGRAM] = standalone_program()  # For a build from before each had its own.
+    return {**programs, **build_files, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}

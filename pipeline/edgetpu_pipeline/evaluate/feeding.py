@@ -4,11 +4,11 @@ from collections import Counter
 from typing import Literal
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.evaluate.decisions import decide
 from edgetpu_pipeline.evaluate.runners import ReferenceModel
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice, Task
+from edgetpu_pipeline.runtime.decisions import decide
 
 _LEAST_SAMPLES, _MOST_SAMPLES = 20, 100
 _MISTAKES = 0.1  # A good classifier still gives this share of one class's samples to others.

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.records.accuracy import OutputFidelity
 from edgetpu_pipeline.records.base import Figure, Provenance, Task
+from edgetpu_pipeline.runtime.decisions import class_scores, decide
 from edgetpu_pipeline.support.sqnr import energies, sqnr_db
 
 _MAX_LEVELS = 256

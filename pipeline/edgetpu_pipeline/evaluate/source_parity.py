@@ -14,13 +14,13 @@ from edgetpu_pipeline.data.heads import Head, describe_heads
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.evaluate.gates import judged, not_checked
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.importers.frameworks import FrameworkRun
 from edgetpu_pipeline.records.accuracy import OutputParity, SourceParity
 from edgetpu_pipeline.records.base import Figure, Gate, figure_text
+from edgetpu_pipeline.runtime.decisions import class_scores, decide
 from edgetpu_pipeline.support.wording import amount
 
 MOST_SAMPLES = 32

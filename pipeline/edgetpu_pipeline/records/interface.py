@@ -16,6 +16,16 @@ class TensorInfo(Record):
     image: Preprocessing | None = None  # Set on an input whose bytes are an image's pixels.
 
 
+class ClassOutput(Record):
+    """The final output that holds a classifier's or a segmenter's classes. `data/heads.py` explains the fields."""
+
+    index: int
+    form: Literal["vector", "map", "other"]
+    channels_first: bool = False
+    ending: str = ""
+    decided: bool = False
+
+
 class Interface(Record):
     task: str
     inputs: tuple[TensorInfo, ...]
@@ -27,5 +37,6 @@ class Interface(Record):
     tail_outputs: tuple[TensorInfo, ...] = ()  # Of a split tail.
     transposed_outputs: tuple[int, ...] = ()  # Final outputs that are NHWC where the source's were NCHW.
     class_names: tuple[str, ...] = ()  # By the model's own class index.
+    head: ClassOutput | None = None
     boxes: BoxDecoder | None = None
     consumer: str | None = None

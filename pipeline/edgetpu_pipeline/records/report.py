@@ -20,7 +20,7 @@ from edgetpu_pipeline.support.files import read_bytes
 REPORT_FILE = "report.json"
 FORMAT_VERSION = 1
 
-Role = Literal["quantized", "compiled", "co_compiled", "front", "tail", "compiler_log", "labels", "consumer"]
+Role = Literal["quantized", "compiled", "co_compiled", "front", "tail", "compiler_log", "labels", "consumer", "program"]
 
 
 class OutputFile(Record):

@@ -6,6 +6,7 @@ height, width, channels, resize, interpolation, crop_share and pad_value. Sizes 
 
 from __future__ import annotations
 
+import os
 from typing import Any, Mapping, NamedTuple
 
 import numpy as np
@@ -37,6 +38,25 @@ def read_pixels(file: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, tup
         needed = int(_DRAFT_MARGIN * max(place.width, place.height))
         image.draft(image.mode, (needed, needed))
         return to_pixels(upright(image), settings, size), size
+
+
+def frame_pixels(frame: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
+    """The input pixels and the size of an RGB or grey array, a Pillow image or an image file."""
+    if isinstance(frame, (str, os.PathLike)):
+        return read_pixels(frame, settings)
+    if isinstance(frame, Image.Image):
+        image = upright(frame)
+        return to_pixels(image, settings), image.size
+    array = np.asarray(frame)
+    channels = array.shape[2] if array.ndim == 3 else 1
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or channels not in (1, 3, 4) or not array.size:
+        given = "None" if frame is None else f"{array.dtype} of shape {array.shape}"
+        raise ValueError(f"A frame is a uint8 array of shape (height, width, 3), in RGB, and this one is {given}.")
+    size = (array.shape[1], array.shape[0])
+    is_ready = size == (settings["width"], settings["height"]) and channels == settings["channels"]
+    if is_ready and placement(size, settings) == (0, 0, *size):
+        return np.ascontiguousarray(array).reshape(size[1], size[0], channels), size
+    return to_pixels(Image.fromarray(array.reshape(size[::-1]) if channels == 1 else array), settings), size
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -91,8 +111,9 @@ def mask_on_picture(
     height, width = shape or (size[1], size[0])
     rows = _cells(height, place.top, place.height, settings["height"], mask.shape[0])
     columns = _cells(width, place.left, place.width, settings["width"], mask.shape[1])
-    bordered = np.pad(mask.astype(np.int32), 1, "constant", constant_values=-1)
-    return bordered[rows + 1][:, columns + 1]
+    bordered = np.full((mask.shape[0] + 2, mask.shape[1] + 2), -1, np.int32)
+    bordered[1:-1, 1:-1] = mask
+    return bordered.take(columns + 1, axis=1).take(rows + 1, axis=0)  # Whole rows are the cheapest to copy.
 
 
 def _cells(count: int, start: float, length: float, input_side: int, mask_side: int) -> np.ndarray:

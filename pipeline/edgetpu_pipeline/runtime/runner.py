@@ -7,6 +7,7 @@ python3 runner.py MODEL.tflite... [--device usb:0]  the latency of a model, or o
 from __future__ import annotations
 
 import argparse
+import contextlib
 import ctypes
 import importlib
 import json
@@ -15,7 +16,6 @@ import platform
 import re
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
@@ -40,6 +40,9 @@ REMEDIES = {
     "version": "Install libedgetpu and the interpreter from one release. On Mendel: sudo apt-get dist-upgrade.",
     "runtime": "Upgrade libedgetpu (on Mendel: sudo apt-get dist-upgrade), or build with --min-runtime-version.",
     "model": "Build the model again, and deploy the files as they were written.",
+    "folder": "Give the folder that the build wrote, with all of its files, and use the coral_model.py in it.",
+    "uncompiled": "Build it where edgetpu_compiler is installed, or compile it elsewhere and take the result back with "
+    '`edgetpu-pipeline adopt`. To run on the CPU meanwhile, choose the device "cpu".',
     "inference": "Check the cable and the power supply: a USB Coral draws up to 900 mA. See also dmesg.",
 }
 _LOAD_FAILURES = {
@@ -70,7 +73,8 @@ def _module(name: str) -> Any:
 
 
 def _tflite() -> Any:
-    module = _module("tflite_runtime.interpreter") or _module("ai_edge_litert.interpreter")
+    packages = ("tflite_runtime", "ai_edge_litert", "tensorflow.lite.python")
+    module = next(filter(None, (_module(f"{package}.interpreter") for package in packages)), None)
     if module is None:
         raise CoralError("interpreter", f"{sys.executable} has no TFLite interpreter.")
     return module
@@ -84,7 +88,7 @@ def _read(path: Path) -> str:
 
 
 def _number(path: Path) -> float | None:
-    with suppress(ValueError):
+    with contextlib.suppress(ValueError):
         return float(_read(path))
     return None
 
@@ -116,7 +120,7 @@ def _chosen_corals(device: str) -> list[dict[str, Any]]:
 
 def _holder(node: str) -> str | None:
     for descriptors in ROOT.glob("proc/[0-9]*/fd"):
-        with suppress(OSError):
+        with contextlib.suppress(OSError):
             if any(os.path.realpath(descriptor) == node for descriptor in descriptors.iterdir()):
                 return f"{_read(descriptors.parent / 'comm')} (process {descriptors.parent.name})"
     return None
@@ -163,10 +167,10 @@ def _delegate(device: str) -> Any:
 
 def _runtime_version() -> int | None:
     label = ""
-    with suppress(OSError, AttributeError):
+    with contextlib.suppress(OSError, AttributeError):
         label = _module("pycoral.utils.edgetpu").get_runtime_version()
     if not label:
-        with suppress(OSError, AttributeError):
+        with contextlib.suppress(OSError, AttributeError):
             label = ctypes.CFUNCTYPE(ctypes.c_char_p)(("edgetpu_version", ctypes.CDLL(LIBRARY)))().decode()
     match = re.search(r"RuntimeVersion\((\d+)\)", label)
     return int(match[1]) if match else None
@@ -229,12 +233,30 @@ def _interpreter(model: str | bytes, device: str) -> Any:
         raise CoralError("model", "The model is not compiled for the Edge TPU: it would run on the CPU, unannounced.")
     delegates = None if device == CPU else [_delegate(device)]
     try:
-        interpreter = _tflite().Interpreter(model_content=content, experimental_delegates=delegates)
-        interpreter.allocate_tensors()
+        return _allocated(content, delegates)
     except (ValueError, RuntimeError) as error:
         kind = next((kind for text, kind in _LOAD_FAILURES.items() if text in str(error)), "model")
         raise CoralError(kind, f"The model does not load: {' '.join(str(error).split())}") from error
+
+
+def _allocated(content: bytes, delegates: list[Any] | None, **options: Any) -> Any:
+    interpreter = _tflite().Interpreter(model_content=content, experimental_delegates=delegates, **options)
+    try:
+        interpreter.allocate_tensors()
+    except RuntimeError:
+        resolvers = getattr(_tflite(), "OpResolverType", None)
+        if delegates or options or resolvers is None:
+            raise
+        # XNNPACK refuses some valid models outright, such as those with extreme ratios of scales.
+        return _allocated(content, None, experimental_op_resolver_type=resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     return interpreter
+
+
+def tensor_names(model: bytes) -> list[list[str]]:
+    """What the interpreter calls an uncompiled model's inputs, and its outputs."""
+    interpreter = _tflite().Interpreter(model_content=model)
+    ends = (interpreter.get_input_details(), interpreter.get_output_details())
+    return [[tensor["name"] for tensor in details] for details in ends]
 
 
 def _devices_for(segments: int, device: str) -> list[str]:
@@ -259,7 +281,7 @@ def _in_order(details: list[Any], names: Sequence[str]) -> list[Any]:
     return [by_name[name] for name in names] if sorted(by_name) == sorted(names) else details
 
 
-class Model:
+class LoadedModel:
     """A model, or the segments of one, on `device`: "" (any Coral), ":N", "usb", "usb:N", "pci", "pci:N" or "cpu".
 
     Segments take one Coral each: the first ones found, or a list such as "usb:0,pci:0".
@@ -323,15 +345,18 @@ def _guarded(infer: Callable[[], Any]) -> Any:
         raise CoralError("inference", f"Inference failed: {' '.join(str(error).split())}") from error
 
 
+Model = LoadedModel  # Its name in the first release, which applications on boards use.
+
+
 class Service:
     """What the host calls during its checks."""
 
     survey = staticmethod(survey)
     heat = staticmethod(heat)
-    _model: Model
+    _model: LoadedModel
 
     def load(self, **arguments: Any) -> None:
-        self._model = Model(**arguments)
+        self._model = LoadedModel(**arguments)
 
     def time(self, runs: int, seconds: float) -> dict[str, float]:
         return self._model.time(runs, seconds)
@@ -352,7 +377,7 @@ def main() -> None:
     print(json.dumps(survey(arguments.device), indent=2), flush=True)
     if arguments.models:
         try:
-            latency = Model(arguments.models, arguments.device).time(arguments.runs)
+            latency = LoadedModel(arguments.models, arguments.device).time(arguments.runs)
         except (CoralError, OSError) as error:
             sys.exit(f"error: {error}")
         print(json.dumps({"device": arguments.device or "edgetpu", "latency_ms": latency, "heat": heat()}, indent=2))

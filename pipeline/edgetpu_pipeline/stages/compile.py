@@ -1,6 +1,7 @@
 """The stages that turn a finished model into the files that are shipped."""
 
 from edgetpu_pipeline.consumers.base import File
+from edgetpu_pipeline.consumers.standalone import PROGRAM, standalone_program
 from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compile_model
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.evaluate.runners import Built
@@ -48,4 +49,4 @@ def _files(build: Build) -> list[File]:
         files.append(("tail", f"{build.recipe.name}_tail.tflite", build.built.tail))
     for role, name, content in build.compiled.files:
         files.append((role, name, build.inputs.consumer.finish(content) if role == "compiled" else content))
-    return [*files, *build.delivery.files]
+    return [*files, *build.delivery.files, ("program", PROGRAM, standalone_program())]

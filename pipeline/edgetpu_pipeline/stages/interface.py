@@ -3,7 +3,7 @@
 from edgetpu_pipeline.consumers.base import Delivery
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.records.base import Task
-from edgetpu_pipeline.records.interface import Interface, TensorInfo
+from edgetpu_pipeline.records.interface import ClassOutput, Interface, TensorInfo
 from edgetpu_pipeline.records.preprocessing import Preprocessing
 from edgetpu_pipeline.stages.state import Inputs
 
@@ -19,9 +19,17 @@ def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: t
         tail_outputs=tuple(_describe(tail, tensor) for tensor in tail.outputs) if tail else (),
         transposed_outputs=transposed_outputs,
         class_names=consumer.subject.class_names,
+        head=_class_output(inputs),
         boxes=consumer.boxes,
         consumer=consumer.stated.consumer,
     )
+
+
+def _class_output(inputs: Inputs) -> ClassOutput | None:
+    head = inputs.dataset.head
+    if head is None or inputs.consumer.boxes or inputs.dataset.task == Task.REGRESSION:
+        return None
+    return ClassOutput(**{name: getattr(head, name) for name in ClassOutput.model_fields})
 
 
 def _describe(graph: Graph, tensor: Tensor, image: Preprocessing | None = None) -> TensorInfo:

@@ -7,13 +7,13 @@ import numpy as np
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.data.samples import Sample
-from edgetpu_pipeline.evaluate.decisions import class_scores, decide
 from edgetpu_pipeline.evaluate.intervals import proportion_interval
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Answer
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.runtime.decisions import class_scores, decide
 
 _TOP = 5
 _MIN_SHIFTED = 5

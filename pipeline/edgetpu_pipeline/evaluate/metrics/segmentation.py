@@ -7,13 +7,13 @@ from edgetpu_pipeline.data.label_kinds import Mask
 from edgetpu_pipeline.data.labels.masks import IGNORED, MaskCoding
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.evaluate.decisions import decide
 from edgetpu_pipeline.evaluate.intervals import Formula, PairedTotals
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.worst import mask_png
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.accuracy import Answer
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.runtime.decisions import decide
 from edgetpu_pipeline.runtime.resize import mask_on_picture
 
 _CLASSES_IF_UNKNOWN = 256
