@@ -18,7 +18,7 @@ def names(samples):
 
 def test_images_are_found_among_stray_files(tmp_path):
     folder = write_images(tmp_path / "set", ["a.JPG", "deep/er/b.png", "c.Webp"])
-    for stray in ("notes.txt", "Thumbs.db", "._a.JPG", "__MACOSX/a.JPG", ".cache/d.png", "e.heic"):
+    for stray in ("notes.txt", "Thumbs.db", "._a.JPG", "__MACOSX/a.JPG", ".cache/d.png", "e.dng"):
         write_text(folder / stray, "not an image")
     (folder / "deep/loop").symlink_to(folder)
     dataset = opened(tmp_path, eval=folder)

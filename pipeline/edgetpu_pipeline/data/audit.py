@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.parts import ImageFile, reading_image
+from edgetpu_pipeline.data.likeness import Statistics, dark_notices, statistics_of, unlike_notices
+from edgetpu_pipeline.data.parts import ImageFile, open_image
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.files import sha256
@@ -26,28 +26,34 @@ def audit(dataset: Dataset) -> tuple[Notice, ...]:
     notices: list[Notice] = []
     if dataset.evaluation:
         _check_headers(dataset.evaluation)
+    statistics: dict[str, Statistics] = {}
     if dataset.calibration:
-        notices += _calibration_notices(dataset.calibration)
+        notices += _calibration_notices(dataset.calibration, statistics)
+        notices += dark_notices(statistics)
     if dataset.calibration and dataset.evaluation:
         notices += _overlap_notices(dataset.calibration, dataset.evaluation)
+        notices += unlike_notices(statistics, dataset.evaluation)
     return tuple(notices)
 
 
 def _check_headers(samples: Samples) -> None:
     """Read each image's header now, so that a bad file is reported before the evaluation."""
     for part in (part for entry in samples.entries for part in entry.parts if isinstance(part, ImageFile)):
-        with reading_image(part.path):
-            Image.open(part.path).close()
+        with open_image(part.path):
+            pass
 
 
-def _calibration_notices(samples: Samples) -> Iterator[Notice]:
+def _calibration_notices(samples: Samples, statistics: dict[str, Statistics]) -> Iterator[Notice]:
+    """This also fills `statistics` for the samples that are not blank, so that each is read only once."""
     constant, noise = [], []
     alike = defaultdict(list)
     for sample in track(samples, "Reading the calibration samples", len(samples)):
         alike[sha256(b"".join(array.tobytes() for array in sample.arrays))].append(sample.name)
         if _is_constant(sample, samples):
             constant.append(sample.name)
-        elif any(spec.image and _is_noise(array) for array, spec in zip(sample.arrays, samples.inputs, strict=True)):
+            continue
+        statistics[sample.name] = statistics_of(sample, samples.inputs)
+        if any(spec.image and _is_noise(array) for array, spec in zip(sample.arrays, samples.inputs, strict=True)):
             noise.append(sample.name)
     if len(noise) > _STRAY_NOISE * len(samples):
         message = f"{len(noise)} of {len(samples)} calibration images are random noise: {few(sorted(noise))}."

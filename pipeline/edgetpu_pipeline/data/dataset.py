@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgetpu_pipeline.data.bit_depth import settle_bit_depth
 from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
 from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.labels.labelling import label_samples
-from edgetpu_pipeline.data.presets import stated_keys
+from edgetpu_pipeline.data.presets import check_pixel_units, overridden_preset_notices, stated_keys
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.data.sources import check_source, list_samples
 from edgetpu_pipeline.data.survey import settle_inputs, survey
@@ -38,6 +39,8 @@ class Dataset:
 def check_data(recipe: Recipe) -> None:
     """Refuse, before the model is loaded, paths that cannot be right."""
     data = recipe.data
+    for section in (recipe.preprocess, *recipe.preprocess.inputs.values()):
+        check_pixel_units(section)
     for path in filter(None, (data.calibration, data.evaluation)):
         check_source(path)
     for path in filter(None, (data.labels, data.class_names)):
@@ -59,7 +62,8 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | Non
     heads = describe_heads(graph, hopeful, recipe.evaluate.output)
     sources, notices = sources_by_role(recipe.data)
     limits = sample_limits(recipe.data, sets_aside="evaluation" not in sources)
-    listings = {role: list_samples(source, hopeful, scratch, limits[role]) for role, source in sources.items()}
+    columns = recipe.data.label_columns
+    listings = {role: list_samples(source, hopeful, scratch, limits[role], columns) for role, source in sources.items()}
 
     scored = listings.get("evaluation") or listings.get("calibration")
     labelling = label_samples(scored, "evaluation" in listings, recipe, graph, heads, scratch)
@@ -74,11 +78,12 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | Non
         lambda: [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()],
     )
     inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
+    inputs, deep = settle_bit_depth(inputs, [entry for entries in settled for entry in entries])
     listed = sum(len(listing.entries) for listing in listings.values())
     calibration, evaluation, divided = divide(dict(zip(listings, settled, strict=True)), listed, recipe.data)
 
     notices += [notice for listing in listings.values() for notice in listing.notices]
-    notices += [*labelling.notices, *assumed, *_normalization_notices(recipe, graph, inputs), *divided]
+    notices += [*labelling.notices, *assumed, *deep, *_normalization_notices(recipe, graph, inputs), *divided]
     return Dataset(
         inputs,
         Samples(tuple(calibration), inputs, scratch / "decoded") if calibration else None,
@@ -96,7 +101,8 @@ def _normalization_notices(recipe: Recipe, graph: Graph, inputs: Sequence[InputS
             f"A mean or std is stated, but no input is an image: {few(f'{s.name} {s.shape}' for s in inputs)}.",
             "Leave them out, and give arrays that hold the values the model takes.",
         )
-    notices = []
+    sections = (recipe.preprocess, *recipe.preprocess.inputs.values())
+    notices = [notice for section in sections for notice in overridden_preset_notices(section)]
     for spec, tensor in zip(inputs, graph.inputs, strict=True):
         if spec.image and not spec.declared and spec.dtype == "float32" and not quantized_input(graph, tensor):
             message = f"No normalization is stated, so the source's input {spec.name} is given pixels from 0 to 255."

@@ -8,12 +8,17 @@ from pathlib import Path
 from edgetpu_pipeline.support import limits
 from edgetpu_pipeline.support.files import reading
 
+HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
+    | HEIC_SUFFIXES
 )
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
-# Pictures and films that Pillow cannot read. Users are told when these are passed over.
-UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".dng", ".cr2", ".nef", ".arw", ".mp4", ".mov", ".avi", ".mkv"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".h264"})
+SOUND_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"})
+TABLE_SUFFIXES = frozenset({".csv", ".tsv"})
+# Raw pictures and sound that we cannot read. Users are told when these are passed over.
+UNREADABLE_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".m4a"})
 
 _LEFT_BY_SYSTEMS = ("__MACOSX", "@eaDir", "__pycache__")
 _IMAGE_FOLDER = re.compile(r"(jpeg|png|rgb)?[_ -]?(images?|imgs?)", re.IGNORECASE)

@@ -82,6 +82,8 @@ class InputSpec:
     channels_first: bool = False
     declared: bool = False
     dtype: str = "float32"  # Of the real values: another type only where the source takes plain integers.
+    sample_rate: int | None = None  # Of a waveform, like `amplitude`, where the user stated it.
+    amplitude: float | None = None
 
     @property
     def source_shape(self) -> tuple[int, ...]:
@@ -115,7 +117,8 @@ def describe_inputs(recipe: Recipe, graph: Graph, pictures: Mapping[int, bool] |
         if shaped[position] and is_image and keys.get("arrays") != "values":
             specs.append(_image_input(graph, tensor, keys))
         else:
-            specs.append(InputSpec(graph.public_name(tensor), tensor.shape, dtype=_real_type(tensor)))
+            sound: dict[str, Any] = {key: keys.get(key) for key in ("sample_rate", "amplitude")}
+            specs.append(InputSpec(graph.public_name(tensor), tensor.shape, dtype=_real_type(tensor), **sound))
     return tuple(specs)
 
 

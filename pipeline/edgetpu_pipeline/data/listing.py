@@ -27,6 +27,7 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     label_rows: list[ArrayRow] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    label_place: str = ""  # Where in `origin` the label rows are, such as "column 1".
 
     def add_arrays(self, name: str, arrays: Mapping[str, ArrayRow], inputs: Sequence[InputSpec]) -> None:
         """Add the samples of arrays that belong together: one for each input, and perhaps one of labels."""
@@ -41,6 +42,12 @@ class Listing:
             self.entries.append(Entry(name if count == 1 else f"{name}[{index}]", parts))
         if label_key := next((key for key in arrays if key.casefold() in LABEL_KEYS and key not in keys), None):
             self.label_rows += label_rows(arrays[label_key], count, f"`{label_key}` in {origin}")
+
+
+def evenly(items: Sequence[T], count: int) -> list[T]:
+    """Return at most `count` items, at even intervals."""
+    count = min(count, len(items))
+    return [items[place * len(items) // count] for place in range(count)]
 
 
 def capped_notice(message: str) -> Notice:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from edgetpu_pipeline.data.folders import HEIC_SUFFIXES
 from edgetpu_pipeline.data.inputs import InputSpec, Normalization
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.runtime.resize import read_pixels, to_pixels, upright
@@ -32,8 +33,8 @@ class ImageFile:
         return _filling(pixels, spec), size
 
     def picture(self, spec: InputSpec) -> Image.Image:
-        with reading_image(self.path), Image.open(self.path) as image:
-            return upright(image).copy()
+        with open_image(self.path) as image:
+            return upright(image, spec.image.bit_depth if spec.image else None).copy()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +68,24 @@ Part = ImageFile | ArrayRow
 
 @contextmanager
 def reading_image(path: Path) -> Iterator[None]:
-    """Turn whatever Pillow raises for a bad file into an error that names it."""
+    """Let Pillow read the file's format, and turn whatever it raises for a bad file into an error that names it."""
+    if path.suffix.lower() in HEIC_SUFFIXES:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
     try:
         yield
     except Image.DecompressionBombError as error:
         raise limits.IMAGE_SIZE.refusal(path) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = "it is damaged, or not an image" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path}: {reason}.", "Replace the file, or remove it.") from error
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    with reading_image(path), Image.open(path) as image:
+        yield image
 
 
 def channels_last(array: np.ndarray, spec: InputSpec) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Lists the samples at a path: a folder, an image, a list of images, arrays, or a function."""
+"""Lists the samples at a path: a folder, an image, video or sound, a list of images, arrays, a table or a function."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from edgetpu_pipeline.data import folders
 from edgetpu_pipeline.data.arrays import open_arrays, rows_of
+from edgetpu_pipeline.data.audio import list_sounds
+from edgetpu_pipeline.data.features import list_features
 from edgetpu_pipeline.data.functions import list_yielded
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, by_input_name, label_rows
@@ -14,14 +16,16 @@ from edgetpu_pipeline.data.parts import ImageFile, Part
 from edgetpu_pipeline.data.samples import Entry
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import read_text
+from edgetpu_pipeline.data.video import list_frames
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.files import as_on_disk
 from edgetpu_pipeline.support.wording import few
 
-_SAMPLE_SUFFIXES = folders.IMAGE_SUFFIXES | folders.ARRAY_SUFFIXES
-_KINDS = "Give a folder of images, an .npy or .npz file, a YOLO data.yaml, or file.py:function."
+_SAMPLE_SUFFIXES = folders.IMAGE_SUFFIXES | folders.ARRAY_SUFFIXES | folders.VIDEO_SUFFIXES | folders.SOUND_SUFFIXES
+_ENOUGH_IMAGES = 100  # Beside this many, a video is more likely a demonstration or a live photo than a sample.
+_KINDS = "Give images, videos or WAV files, an .npy, .npz or .csv file, a YOLO data.yaml, or file.py:function."
 
 
 @dataclass(frozen=True)
@@ -49,48 +53,64 @@ def check_source(path: Path) -> None:
             kinds = sorted({file.suffix.lower() or file.name for file, _ in folders.walk(path)})
             raise InputError(
                 f"{path} has no images or arrays" + (f", only {few(kinds)}." if kinds else ": it is empty."),
-                "Put real samples there, as JPEG, PNG or .npy files: a hundred or so, like those the model will see.",
+                "Put a hundred or so real samples there: images, videos, WAV or .npy files. Name a .csv file itself.",
             )
     elif path.suffix.lower() == ".py":
         raise InputError(f"{path} is a Python file, but no function is named.", f"Write {path.name}:FUNCTION.")
-    elif path.suffix.lower() not in (*_SAMPLE_SUFFIXES, *YAML_SUFFIXES, ".txt"):
+    elif path.suffix.lower() not in (*_SAMPLE_SUFFIXES, *folders.TABLE_SUFFIXES, *YAML_SUFFIXES, ".txt"):
         raise InputError(f"{path} is not a kind of file that holds samples.", _KINDS)
 
 
-def list_samples(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
-    """`limit` stops a function, which may be endless. Files are listed in full."""
-    path = source.path
+def list_samples(
+    source: SampleSource, inputs: Sequence[InputSpec], scratch: Path, limit: int, label_columns: Sequence[str] = ()
+) -> Listing:
+    """`limit` stops a function, which may be endless, and bounds frames and windows. Files are listed in full."""
+    path, suffix = source.path, source.path.suffix.lower()
     if split_function(path):
         listing = list_yielded(path, inputs, scratch, limit)
     elif path.is_dir():
-        listing = _list_by_input(path, inputs, scratch) or _list_folder(source, inputs, scratch)
-    elif path.suffix.lower() in folders.ARRAY_SUFFIXES:
+        listing = _list_by_input(path, inputs, scratch) or _list_folder(source, inputs, scratch, limit)
+    elif suffix in folders.ARRAY_SUFFIXES:
         listing = Listing(path)
         listing.add_arrays(path.name, open_arrays(path, scratch, source.suffix), inputs)
+    elif suffix in folders.TABLE_SUFFIXES:
+        listing = list_features(path, _only_input(path, inputs), label_columns, scratch)
+    elif suffix in folders.SOUND_SUFFIXES:
+        listing = list_sounds(path, {path.name: path}, _only_input(path, inputs), scratch, limit)
     else:
-        listing = _list_images(path, [path] if folders.is_image(path) else _listed_images(path), inputs)
+        files = [path] if suffix in _SAMPLE_SUFFIXES else _listed_images(path)
+        listing = _list_pictures(path, files, inputs, scratch, limit)
     if not listing.entries:
         raise InputError(f"{path} has no samples.", _KINDS)
     return listing
 
 
-def _list_folder(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path) -> Listing:
+def _list_folder(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
     root = source.path
-    files = [file for file, is_label in folders.walk(root, source.leave_out) if not is_label]
-    images = [file for file in files if folders.is_image(file)]
-    arrays = [file for file in files if file.suffix.lower() in folders.ARRAY_SUFFIXES and not _holds_labels(file)]
-    if len(images) > len(arrays):
-        listing, passed_over = _list_images(root, images, inputs), arrays
+    files = [file for file, is_label in folders.walk(root, source.leave_out) if not (is_label or _holds_labels(file))]
+    pictures, arrays = _with_suffix(files, folders.IMAGE_SUFFIXES), _with_suffix(files, folders.ARRAY_SUFFIXES)
+    if len(pictures) < _ENOUGH_IMAGES:
+        pictures += _with_suffix(files, folders.VIDEO_SUFFIXES)
+    sounds = _with_suffix(files, folders.SOUND_SUFFIXES)
+    takes_pictures = any(spec.image for spec in inputs)
+    if sounds and not arrays and not (pictures and takes_pictures):
+        listing, used = list_sounds(root, _named(root, sounds), _only_input(root, inputs), scratch, limit), sounds
+    elif len(pictures) > len(arrays):
+        listing, used = _list_pictures(root, pictures, inputs, scratch, limit), pictures
     else:
-        listing, passed_over = Listing(root), images
-        for file in sorted(arrays, key=lambda file: _natural_order(str(file))):
-            listing.add_arrays(file.relative_to(root).as_posix(), open_arrays(file, scratch), inputs)
-    if passed_over := passed_over + [file for file in files if file.suffix.lower() in folders.UNREADABLE_SUFFIXES]:
+        listing, used = Listing(root), arrays
+        for name, file in _named(root, arrays).items():
+            listing.add_arrays(name, open_arrays(file, scratch), inputs)
+    if passed_over := sorted(set(_with_suffix(files, _SAMPLE_SUFFIXES | folders.UNREADABLE_SUFFIXES)) - set(used)):
         message = f"Some files in {root} were not used: {few(file.name for file in passed_over)}."
         remedy = "If they are samples, save them in the same form as the others."
         listing.notices.append(Notice(code="files_passed_over", message=message, remedy=remedy))
     _add_label_array(listing, scratch)
     return listing
+
+
+def _with_suffix(files: Sequence[Path], suffixes: frozenset[str]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in suffixes]
 
 
 def _holds_labels(file: Path) -> bool:
@@ -103,16 +123,38 @@ def _add_label_array(listing: Listing, scratch: Path) -> None:
         listing.label_rows = label_rows(open_arrays(file, scratch)[file.stem], len(listing.entries), str(file))
 
 
-def _list_images(origin: Path, files: Sequence[Path], inputs: Sequence[InputSpec]) -> Listing:
+def _list_pictures(
+    origin: Path, files: Sequence[Path], inputs: Sequence[InputSpec], scratch: Path, limit: int
+) -> Listing:
+    """List images, and frames of videos."""
+    spec, named = _only_input(origin, inputs), _named(origin, files)
+    videos = {name: file for name, file in named.items() if not folders.is_image(file)}
+    if videos and spec.image is None:
+        raise InputError(
+            f"{origin} holds video, but the input {spec.name} {spec.shape} does not take an image.",
+            "Give its values as .npy or .npz.",
+        )
+    listing = list_frames(origin, videos, scratch, limit) if videos else Listing(origin)
+    listing.entries[:0] = [
+        Entry(name, (_image_part(file, spec),)) for name, file in named.items() if name not in videos
+    ]
+    return listing
+
+
+def _only_input(origin: Path, inputs: Sequence[InputSpec]) -> InputSpec:
     if len(inputs) > 1:
         raise InputError(
-            f"The model has {len(inputs)} inputs, but {origin} does not say which its images are for.",
+            f"The model has {len(inputs)} inputs, but {origin} does not say which its samples are for.",
             f"Give each input a sub-folder or an .npy file of its name: {few((spec.name for spec in inputs), 8)}.",
         )
+    return inputs[0]
+
+
+def _named(origin: Path, files: Sequence[Path]) -> dict[str, Path]:
+    """Return the files by their paths from `origin`, in natural order."""
     root = origin if origin.is_dir() else origin.parent
     named = {(file.relative_to(root) if file.is_relative_to(root) else file).as_posix(): file for file in files}
-    in_order = sorted(named, key=_natural_order)
-    return Listing(origin, [Entry(name, (_image_part(named[name], inputs[0]),)) for name in in_order])
+    return {name: named[name] for name in sorted(named, key=_natural_order)}
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -48,6 +48,9 @@ class InputSection(Section):
     bgr: bool | None = None
     layout: Literal["nhwc", "nchw"] | None = None
     arrays: Literal["pixels", "normalized", "values"] | None = None
+    bit_depth: Annotated[int, Field(ge=8, le=32)] | None = None
+    sample_rate: Annotated[int, Field(ge=100, le=1_000_000)] | None = None
+    amplitude: PositiveFloat | None = None
 
 
 class PreprocessSection(InputSection):

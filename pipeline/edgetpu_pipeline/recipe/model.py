@@ -105,6 +105,9 @@ class Recipe(Section):
             table.setdefault("model", str(overrides["model"]))
         recipe = _validated(table, str(file), folder)
         recipe._section_hashes = hash_sections(table, cls)
+        if overrides and "preprocess.preset" in overrides:  # It is a whole normalization, and replaces the file's.
+            kept = recipe.preprocess.model_dump(exclude_unset=True, exclude={"mean", "std", "bgr"})
+            recipe = recipe.model_copy(update={"preprocess": PreprocessSection(**kept)})
         return recipe.overridden(overrides or {})
 
     @classmethod

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from edgetpu_pipeline.records.base import Record
 
 Resize = Literal["stretch", "crop", "letterbox"]
@@ -21,3 +23,5 @@ class Preprocessing(Record):
     mean: tuple[float, ...] = (0.0,)  # In the order of the source's channels.
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
+    # The bits that a 16-bit or 32-bit image uses, where those are fewer than its header states.
+    bit_depth: int | None = Field(default=None, exclude_if=lambda bits: bits is None)

@@ -19,7 +19,16 @@ from edgetpu_pipeline.support.wording import byte_size, counted, listed, number,
 _OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}
 _MOST_ROWS = 5
-_NOTES_SHOWN = ("source_scores_low", "too_small_to_gain")  # The page has the rest.
+_NOTES_SHOWN = (  # The page has the rest.
+    "labels_found",
+    "labels_passed_over",
+    "label_offset_assumed",
+    "class_order_assumed",
+    "frames_chosen",
+    "sounds_resampled",
+    "source_scores_low",
+    "too_small_to_gain",
+)
 
 
 def summary(report: Report, folder: Path) -> RenderableType:

@@ -16,6 +16,7 @@ from PIL import Image
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "area": 4}
 _UPRIGHT_BY_ORIENTATION = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 _ORIENTATION_TAG = 0x0112
+_BITS_PER_SAMPLE_TAG, _SAMPLE_FORMAT_TAG = 258, 339
 _DRAFT_MARGIN = 3
 
 
@@ -37,7 +38,7 @@ def read_pixels(file: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, tup
         place = placement(size, settings)
         needed = int(_DRAFT_MARGIN * max(place.width, place.height))
         image.draft(image.mode, (needed, needed))
-        return to_pixels(upright(image), settings, size), size
+        return to_pixels(upright(image, settings.get("bit_depth")), settings, size), size
 
 
 def frame_pixels(frame: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
@@ -45,7 +46,7 @@ def frame_pixels(frame: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, t
     if isinstance(frame, (str, os.PathLike)):
         return read_pixels(frame, settings)
     if isinstance(frame, Image.Image):
-        image = upright(frame)
+        image = upright(frame, settings.get("bit_depth"))
         return to_pixels(image, settings), image.size
     array = np.asarray(frame)
     channels = array.shape[2] if array.ndim == 3 else 1
@@ -59,10 +60,10 @@ def frame_pixels(frame: Any, settings: Mapping[str, Any]) -> tuple[np.ndarray, t
     return to_pixels(Image.fromarray(array.reshape(size[::-1]) if channels == 1 else array), settings), size
 
 
-def upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image, bit_depth: int | None = None) -> Image.Image:
     """The picture as a viewer shows it: turned as its EXIF data say, and in 8-bit RGB or grey."""
     turn: Any = _UPRIGHT_BY_ORIENTATION.get(_orientation(image))
-    image = _eight_bit(image)
+    image = _eight_bit(image, bit_depth)
     return image if turn is None else image.transpose(turn)
 
 
@@ -131,9 +132,22 @@ def _orientation(image: Any) -> int:
     return (exif or {}).get(_ORIENTATION_TAG, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def stored_bits(image: Image.Image) -> int:
+    """The bits of each pixel of a deep image. Only a TIFF can have another number than 16."""
+    return int(np.max(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG, 16)))
+
+
+def deep_values(image: Image.Image) -> np.ndarray:
+    """The pixels of a deep image. Pillow reads an unsigned 32-bit TIFF as signed."""
+    values = np.asarray(image)
+    is_unsigned = np.max(getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT_TAG, 1)) == 1
+    return values.astype(np.uint32) if is_unsigned else values
+
+
+def _eight_bit(image: Image.Image, bit_depth: int | None) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
-        return Image.fromarray(np.clip(np.rint(np.asarray(image) / 257.0), 0, 255).astype(np.uint8))
+        white = 2 ** min(bit_depth or 32, stored_bits(image)) - 1
+        return Image.fromarray(np.clip(np.rint(deep_values(image) * (255 / white)), 0, 255).astype(np.uint8))
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, whose range is unknown")
     if image.mode in ("P", "PA"):

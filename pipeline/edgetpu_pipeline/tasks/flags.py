@@ -121,7 +121,7 @@ SOURCE_FLAGS = (
 )
 
 DATA_FLAGS = (
-    Flag("data", "Calibration samples: a folder, .npy, .npz, or file.py:function.", "input_path", "data.calibration"),
+    Flag("data", "Calibration samples: a folder, a file, or file.py:function.", "input_path", "data.calibration"),
     Flag("eval", "Evaluation samples. Default: a share of --data is set aside.", "input_path", "data.evaluation"),
     Flag("labels", "The evaluation set's labels, if they are stored elsewhere.", "input_path", "data.labels"),
     Flag("class-names", "A file with the model's class names, one a line.", "input_path", "data.class_names"),
@@ -135,6 +135,9 @@ DATA_FLAGS = (
     Flag("bgr", "The source expects blue, green, red.", "switch", "preprocess.bgr"),
     Flag("resize", "stretch, crop or letterbox.", key="preprocess.resize"),
     Flag("arrays", "What arrays hold, if unclear: pixels, normalized or values.", key="preprocess.arrays"),
+    Flag("bit-depth", "The bits that 16-bit or 32-bit images use, such as 12.", key="preprocess.bit_depth"),
+    Flag("sample-rate", "The rate that a waveform input takes, in Hz.", key="preprocess.sample_rate"),
+    Flag("amplitude", "The loudest value of a waveform input: 1 or 32768.", key="preprocess.amplitude"),
 )
 
 QUANTIZE_FLAGS = (

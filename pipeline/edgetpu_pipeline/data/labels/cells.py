@@ -23,8 +23,8 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task: str | None) -> FoundLabels:
     """`head` is the output that the labels would describe. It tells an age of 37 from the class 37."""
-    rows = _with_decimal_points(rows)
-    parsed = [None if row is None else _numbers(row, origin) for row in rows]
+    rows = with_decimal_points(rows)
+    parsed = [None if row is None else parse_numbers(row, origin) for row in rows]
     numeric = [numbers for numbers in parsed if numbers is not None]
     if texts := [row for row, numbers in zip(rows, parsed, strict=True) if row and numbers is None]:
         _check_they_are_names(texts, len(numeric), origin, task)
@@ -45,7 +45,7 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
     return FoundLabels(Task.REGRESSION, origin, parsed)
 
 
-def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:
+def with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:
     """Replace decimal commas. 1,125 is ambiguous, unless a cell such as 0,5 shows that commas are decimal here."""
     with_commas = {cell for row in rows for cell in row or () if "," in cell and _NUMBER.fullmatch(cell)}
     if all(map(_GROUPED.fullmatch, with_commas)):
@@ -55,7 +55,7 @@ def _with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]
 
 def _check_they_are_names(texts: Sequence[Cells], numeric_rows: int, origin: Path, task: str | None) -> None:
     if task == Task.REGRESSION or 2 * len(texts) <= numeric_rows:
-        cell = next(cell for cell in texts[0] if _numbers((cell,), origin) is None)
+        cell = next(cell for cell in texts[0] if parse_numbers((cell,), origin) is None)
         raise InputError(
             f"{origin} has the label {cell[:60]!r} among numbers.",
             "Write a plain number, such as -1200.5, or leave the cell empty. --label-columns picks the columns.",
@@ -67,7 +67,7 @@ def _check_they_are_names(texts: Sequence[Cells], numeric_rows: int, origin: Pat
         )
 
 
-def _numbers(row: Cells, origin: Path) -> Numbers | None:
+def parse_numbers(row: Cells, origin: Path) -> Numbers | None:
     numbers = []
     for cell in (unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-") for cell in row):
         if _GROUPED.fullmatch(cell):

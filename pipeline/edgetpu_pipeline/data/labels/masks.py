@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from edgetpu_pipeline.data.label_kinds import Mask
-from edgetpu_pipeline.data.parts import reading_image
+from edgetpu_pipeline.data.parts import open_image
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.support.wording import few
 
@@ -62,7 +62,7 @@ class MaskCoding:
 def read_mask(mask: Mask) -> np.ndarray:
     """Return the stored numbers, as (height, width)."""
     if isinstance(mask.stored, Path):
-        with reading_image(mask.stored), Image.open(mask.stored) as image:
+        with open_image(mask.stored) as image:
             return _numbers(ImageOps.exif_transpose(image)).astype(np.int32)
     values = np.squeeze(mask.stored.read())
     if values.ndim == 3:  # One-hot.

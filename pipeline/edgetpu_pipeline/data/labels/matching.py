@@ -5,7 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, is_image_folder
+from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, SOUND_SUFFIXES, is_image_folder
+
+_SUFFIXES = IMAGE_SUFFIXES | ARRAY_SUFFIXES | SOUND_SUFFIXES
 
 
 class NameIndex:
@@ -36,7 +38,7 @@ class NameIndex:
 def _plain(name: str) -> str:
     path = unicodedata.normalize("NFKC", name).strip().replace("\\", "/").casefold()
     stem, suffix = posixpath.splitext(path)
-    *folders, file = (stem if suffix in IMAGE_SUFFIXES or suffix in ARRAY_SUFFIXES else path).split("/")
+    *folders, file = (stem if suffix in _SUFFIXES else path).split("/")
     return "/".join([*(folder for folder in folders if folder not in ("", ".") and not is_image_folder(folder)), file])
 
 

@@ -16,7 +16,7 @@ Cells = tuple[str, ...]
 Row = list[str]
 
 _DELIMITERS = (",", ";", "\t", "|")
-_LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class_name", "target", "category")
+LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class_name", "target", "category")
 
 
 def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list[Cells | None] | None:
@@ -56,7 +56,7 @@ def read_column(file: Path, count: int) -> list[Cells | None] | None:
     Only numbers go by position, since as many names as there are samples may as well be the class names.
     """
     lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
-    if lines and heading(lines[0]) in _LABEL_HEADINGS:
+    if lines and heading(lines[0]) in LABEL_HEADINGS:
         lines = lines[1:]
     are_numbers = all(re.fullmatch(r"[+-]?[0-9.][0-9.eE+-]*", line) for line in lines)
     return [(line,) for line in lines] if len(lines) == count and are_numbers else None
@@ -133,7 +133,7 @@ def _label_columns(file: Path, header: Row, rows: Sequence[Row], key_column: int
         return [header.index(heading(name)) for name in stated]
     if {"xmin", "ymin"} <= set(header) and max(Counter(row[key_column] for row in rows).values()) > 1:
         raise InputError(f"{file} is a table of boxes.", "Export the boxes as COCO JSON, YOLO text or Pascal VOC XML.")
-    headed = [header.index(name) for name in _LABEL_HEADINGS if name in header and header.index(name) != key_column]
+    headed = [header.index(name) for name in LABEL_HEADINGS if name in header and header.index(name) != key_column]
     if headed:
         _check_width(file, header, rows)
         return headed[:1]
