@@ -8,6 +8,9 @@ from edgetpu_pipeline.data.bit_depth import settle_bit_depth
 from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
 from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
+from edgetpu_pipeline.data.label_kinds import Boxes
+from edgetpu_pipeline.data.labels.class_names import embedded_class_names
+from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.data.labels.labelling import label_samples
 from edgetpu_pipeline.data.presets import check_pixel_units, overridden_preset_notices, stated_keys
 from edgetpu_pipeline.data.samples import Samples
@@ -35,6 +38,12 @@ class Dataset:
     notices: tuple[Notice, ...] = ()
     head: Head | None = None
 
+    def fits_detector(self, classes: int) -> bool:
+        """Only running a detector counts its classes. If they do not fit, open the data set again with the count."""
+        labels = [entry.label for entry in self.evaluation.entries] if self.evaluation else []
+        used = [box.category for label in labels if isinstance(label, Boxes) for box in label.objects]
+        return not classes or (len(self.class_names) in (0, classes) and max(used, default=0) < classes)
+
 
 def check_data(recipe: Recipe) -> None:
     """Refuse, before the model is loaded, paths that cannot be right."""
@@ -52,8 +61,13 @@ def check_data(recipe: Recipe) -> None:
         check_source(metric)
 
 
-def open_dataset(recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | None = None) -> Dataset:
-    """List, label and hash the samples. No image is decoded. They can be read for as long as `scratch` exists."""
+def open_dataset(
+    recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | None = None, own: Classes | None = None
+) -> Dataset:
+    """List, label and hash the samples. They can be read for as long as `scratch` exists.
+
+    `own` is what is known of the model's classes beyond its graph: the source's names, and a detector's count.
+    """
     check_data(recipe)
     announce("Listing the samples")
     scratch.mkdir(parents=True, exist_ok=True)
@@ -66,7 +80,8 @@ def open_dataset(recipe: Recipe, graph: Graph, scratch: Path, watch: Watch | Non
     listings = {role: list_samples(source, hopeful, scratch, limits[role], columns) for role, source in sources.items()}
 
     scored = listings.get("evaluation") or listings.get("calibration")
-    labelling = label_samples(scored, "evaluation" in listings, recipe, graph, heads, scratch)
+    own = Classes(own.count if own else None, (own.names if own else ()) or embedded_class_names(graph))
+    labelling = label_samples(scored, "evaluation" in listings, recipe, own, heads, scratch)
     if scored and labelling.labels:
         scored.entries = [
             replace(entry, label=label) for entry, label in zip(scored.entries, labelling.labels, strict=True)

@@ -56,6 +56,8 @@ class FoundLabels:
     labels: Sequence[Label | None]
     names: Mapping[int, str] = field(default_factory=dict)
     numbered: bool = True  # False where the labels only name their classes, which were then numbered in sorted order.
+    form: str = ""  # For the user, such as "COCO JSON".
+    files: Sequence[Path] = ()  # Where each sample has its own.
 
 
 def numbered_by_name(names: Sequence[str | None]) -> tuple[dict[str, int], dict[int, str]]:
@@ -69,6 +71,19 @@ def named_labels(names: Sequence[str | None], origin: Path) -> FoundLabels:
     numbers, by_number = numbered_by_name(names)
     labels = [None if name is None else numbers[name] for name in names]
     return FoundLabels(Task.CLASSIFICATION, origin, labels, by_number, numbered=False)
+
+
+def named_boxes(
+    objects: Sequence[Sequence[tuple[str, LabelledBox]] | None], origin: Path, order: Sequence[str] = ()
+) -> FoundLabels:
+    """Make labels from each sample's class names and boxes in pixels. `order` lists the classes, if the file does."""
+    used = sorted({name for found in objects for name, _ in found or ()})
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*order, *used]))}
+    labels: list[Label | None] = [
+        None if found is None else Boxes(tuple(box._replace(category=numbers[name]) for name, box in found), True)
+        for found in objects
+    ]
+    return FoundLabels(Task.DETECTION, origin, labels, dict(enumerate(numbers)), numbered=bool(order))
 
 
 def label_digest(label: Label | None) -> str:

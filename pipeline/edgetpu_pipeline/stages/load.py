@@ -8,6 +8,7 @@ from edgetpu_pipeline.consumers.registry import consumer_for
 from edgetpu_pipeline.data.audit import audit as audit_samples
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
 from edgetpu_pipeline.data.downloads import fetch_downloads
+from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.data.presets import stated_keys
 from edgetpu_pipeline.detection.recognition import find_decoder
 from edgetpu_pipeline.edgetpu.compiler.compiling import check_co_compiled
@@ -74,7 +75,7 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
     with scratch_folder() as scratch, logging_to(log or scratch / "build.log"):
         source, made_by_code = _imported(recipe, source_hash, cache)
         recipe = _with_the_sources_preprocessing(recipe, source)
-        dataset = open_dataset(recipe, source.graph, scratch, cache.watch)
+        dataset = open_dataset(recipe, source.graph, scratch, cache.watch, Classes(None, source.class_names))
         dataset = replace(dataset, class_names=dataset.class_names or source.class_names)
         hashes = _hashes(recipe, source_hash, dataset)
         contents = (source_hash, made_by_code, hashes.calibration, dataset.inputs, dataset.task, dataset.class_names)
@@ -83,10 +84,23 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
             fingerprint(contents, hashes.evaluation, settings_for(Stage.EVALUATE, recipe)),
             lambda: isolated("Running the source model", find_decoder, source.reference, dataset, recipe),
         )
+        if boxes and not dataset.fits_detector(boxes.classes):
+            counted = Classes(boxes.classes, source.class_names)
+            dataset = open_dataset(recipe, source.graph, scratch, cache.watch, counted)
+            hashes = _hashes(recipe, source_hash, dataset)
         consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
         adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
         definitions = Definitions(recipe_sections=section_hashes(recipe), made_by_code=made_by_code)
-        yield Inputs(recipe, adapted, source, dataset, consumer, hashes, definitions, fingerprint(contents, boxes))
+        yield Inputs(
+            recipe,
+            adapted,
+            source,
+            dataset,
+            consumer,
+            hashes,
+            definitions,
+            fingerprint(contents, boxes, dataset.class_names),
+        )
 
 
 def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Source, str | None]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, Label, LabelledBox, numbered_by_name
+from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, LabelledBox, named_boxes
 from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
@@ -36,7 +36,7 @@ def read_coco(file: Path, names: Sequence[str]) -> FoundLabels | None:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{file} is not COCO detection JSON: {problem}.", "Export it again as COCO.") from error
     labels = [Boxes(tuple(objects[sample]), True) if sample in objects else None for sample in range(len(names))]
-    return FoundLabels(Task.DETECTION, file, labels, categories) if objects else None
+    return FoundLabels(Task.DETECTION, file, labels, categories, form="COCO JSON") if objects else None
 
 
 def _id(value: Any) -> str:
@@ -45,8 +45,8 @@ def _id(value: Any) -> str:
 
 
 def _coco_box(annotation: dict[str, Any]) -> LabelledBox:
-    left, top, width, height = _finite(annotation["bbox"])
-    (area,) = _finite([annotation.get("area") or width * height])
+    left, top, width, height = finite(annotation["bbox"])
+    (area,) = finite([annotation.get("area") or width * height])
     crowd = bool(int(annotation.get("iscrowd") or 0))
     return LabelledBox(int(annotation["category_id"]), left, top, left + width, top + height, area, crowd)
 
@@ -73,7 +73,7 @@ def _yolo_boxes(file: Path) -> tuple[LabelledBox, ...]:
     for number, line in enumerate(read_text(file).splitlines(), start=1):
         if cells := line.partition("#")[0].split():
             try:
-                boxes.append(_yolo_box(_finite(cells)))
+                boxes.append(_yolo_box(finite(cells)))
             except ValueError as error:
                 raise InputError(
                     f"Line {number} of {file} is not a YOLO box: {line.strip()[:80]!r}.",
@@ -98,13 +98,7 @@ def _yolo_box(numbers: list[float]) -> LabelledBox:
 
 
 def read_voc(files: Sequence[Path | None], origin: Path) -> FoundLabels:
-    objects = [_voc_objects(file) if file else None for file in files]
-    numbers, names = numbered_by_name([name for found in objects for name, _ in found or ()])
-    labels: list[Label | None] = [
-        None if found is None else Boxes(tuple(box._replace(category=numbers[name]) for name, box in found), True)
-        for found in objects
-    ]
-    return FoundLabels(Task.DETECTION, origin, labels, names, numbered=False)
+    return named_boxes([_voc_objects(file) if file else None for file in files], origin)
 
 
 def _voc_objects(file: Path) -> list[tuple[str, LabelledBox]]:
@@ -122,12 +116,12 @@ def _voc_object(element: ElementTree.Element) -> tuple[str, LabelledBox]:
     corners = [element.findtext(f"{{*}}bndbox/{{*}}{corner}", "").strip() for corner in _VOC_CORNERS]
     if not name or not all(corners):
         raise ValueError("an <object> lacks its <name>, or a corner of its <bndbox>")
-    left, top, right, bottom = _finite(corners)
+    left, top, right, bottom = finite(corners)
     difficult = element.findtext("{*}difficult", "").strip().casefold() in ("1", "true")
     return name, LabelledBox(0, left, top, right, bottom, difficult=difficult)
 
 
-def _finite(values: Sequence[Any]) -> list[float]:
+def finite(values: Sequence[Any]) -> list[float]:
     numbers = [float(value) for value in values]
     if not all(map(math.isfinite, numbers)):
         raise ValueError("a number is not finite")

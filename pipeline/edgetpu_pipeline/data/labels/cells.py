@@ -21,7 +21,9 @@ _TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
-def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task: str | None) -> FoundLabels:
+def interpret_cells(
+    rows: Sequence[Cells | None], origin: Path, head: Head, task: str | None, headings: Cells = ()
+) -> FoundLabels:
     """`head` is the output that the labels would describe. It tells an age of 37 from the class 37."""
     rows = with_decimal_points(rows)
     parsed = [None if row is None else parse_numbers(row, origin) for row in rows]
@@ -30,7 +32,12 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
         _check_they_are_names(texts, len(numeric), origin, task)
         return named_labels([tidy(row[0]) if row else None for row in rows], origin)
     if task != Task.REGRESSION and _are_classes(numeric, head, task):
-        return FoundLabels(Task.CLASSIFICATION, origin, [None if row is None else _class(row) for row in parsed])
+        numbers = [None if row is None else _class(row) for row in parsed]
+        return (
+            _by_heading(numbers, headings, origin)
+            if len(headings) > 1
+            else FoundLabels(Task.CLASSIFICATION, origin, numbers)
+        )
     if task == Task.CLASSIFICATION or (not task and head.gives_classes and head.channels != len(numeric[0])):
         example = next(numbers for numbers in numeric if not _is_class(numbers))
         raise InputError(
@@ -43,6 +50,20 @@ def interpret_cells(rows: Sequence[Cells | None], origin: Path, head: Head, task
             "Name the table's columns with --label-columns, or the output with `output` in [evaluate].",
         )
     return FoundLabels(Task.REGRESSION, origin, parsed)
+
+
+def _by_heading(places: Sequence[int | None], headings: Cells, origin: Path) -> FoundLabels:
+    """One-hot columns are headed by their classes' names or numbers, which pandas gives a prefix such as `label_`."""
+    names = [tidy(heading) for heading in headings]
+    prefix = re.match(r"(label|class|target|category|y|c)([_ ]|(?=\d))", names[0], re.IGNORECASE)
+    if prefix and all(name.startswith(prefix[0]) for name in names):
+        names = [name.removeprefix(prefix[0]) for name in names]
+    if not all(name.isdecimal() for name in names):
+        return FoundLabels(Task.CLASSIFICATION, origin, places, dict(enumerate(names)), form="one-hot columns")
+    numbers = [int(name) for name in names]
+    first = int(sorted(numbers) == list(range(1, len(numbers) + 1)))  # The first of `c1, c2, c3` is class 0.
+    labels = [None if place is None else numbers[place] - first for place in places]
+    return FoundLabels(Task.CLASSIFICATION, origin, labels, form="one-hot columns")
 
 
 def with_decimal_points(rows: Sequence[Cells | None]) -> Sequence[Cells | None]:

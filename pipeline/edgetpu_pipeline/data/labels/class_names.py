@@ -4,28 +4,34 @@ import ast
 import csv
 import io
 import json
+import os
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.data.folders import contents
 from edgetpu_pipeline.data.label_kinds import FoundLabels
-from edgetpu_pipeline.data.labels.classes import tidy
+from edgetpu_pipeline.data.labels.classes import is_placeholder, plain, tidy
 from edgetpu_pipeline.data.labels.tables import Row, delimited_readings, heading
 from edgetpu_pipeline.data.splits import YAML_SUFFIXES
 from edgetpu_pipeline.data.text import glance_at, read_json, read_text, read_yaml
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support import limits
 from edgetpu_pipeline.support.files import decode_text
 
 _USUAL_FILE = re.compile(
-    r"(_?classes|class[_-]?names|labels|label[_-]?map)\.(txt|pbtxt)|.*\.(names|ya?ml)|class(es|[_-]?names)\.json",
+    r"(_?classes|class[_-]?names|labels|label[_-]?map|synsets)\.(txt|pbtxt)|.*\.(names|ya?ml)"
+    r"|class(es|[_-]?names)\.json|_darknet\.labels",
     re.IGNORECASE,
 )
+# Outside a data set's own folders, labels.txt or another YAML file is as likely to be another model's.
+_FILE_ABOVE = re.compile(r".*\.names|_?classes\.txt|data(set)?\.ya?ml", re.IGNORECASE)
+_MOST_REPEATED = 0.3  # ImageNet has two cranes, but `1 finger` and `2 fingers` are all one word.
 _NUMBERED_LINE = re.compile(r"([0-9]+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 _NAMES_A_SAMPLE = re.compile(r"\.(jpe?g|png|bmp|webp|tiff?|npy)\b", re.IGNORECASE)
 _NAMES_KEY = re.compile(r"""(^|[\r\n{,])["']?names["']? *:""")
@@ -37,25 +43,45 @@ _NAME_HEADINGS = ("display_name", "class_name", "name", "names", "label", "class
 
 def read_class_names(file: Path) -> tuple[str, ...]:
     """Return the names in the order of their class numbers. A number that the file skips has the name ""."""
+    return _readings(file)[0]
+
+
+def fitting_class_names(file: Path, count: int | None, wanted: Sequence[str]) -> tuple[tuple[str, ...], list[Notice]]:
+    """Of a file's readings, choose the one that has the `wanted` names and the model's `count` of classes."""
+    readings, sought = _readings(file), set(map(plain, wanted))
+    names = max(readings, key=lambda names: (sought <= set(map(plain, names)), len(names) == count))
+    lines = _lines(read_text(file))
+    blanks_matter = "" in lines and [name == "" for name in readings[-1]] == [line == "" for line in lines]
+    if not blanks_matter or len(readings[0]) == len(names) == count:
+        return names, []
+    outcome = "It is taken as a class with no name." if "" in names else "It is skipped, so the later names move up."
+    message = f"{file} has a blank line after {lines.index('')} names. {outcome}"
+    return names, [Notice(code="class_name_blank", message=message, remedy="Remove the line, or name that class.")]
+
+
+def nearby_names_file(folders: Iterable[Path], above: Iterable[Path], labels: FoundLabels | None) -> Path | None:
+    """Find the first file with a usual name, such as classes.txt or data.yaml, that is not the labels file."""
+    places = [(folder, _USUAL_FILE) for folder in folders] + [(f, _FILE_ABOVE) for f in above if os.access(f, os.R_OK)]
+    files = (file for folder, usual in places for file in contents(folder)[1] if usual.fullmatch(file.name))
+    return next((file for file in files if not (labels and file == labels.origin) and may_be_class_names(file)), None)
+
+
+def _readings(file: Path) -> list[tuple[str, ...]]:
+    """Return the ways to read a file, the likeliest first."""
     suffix = file.suffix.lower()
     if suffix == ".json" or suffix in YAML_SUFFIXES:
-        numbered = _from_structure(read_json(file) if suffix == ".json" else read_yaml(file))
+        readings = [_from_structure(read_json(file) if suffix == ".json" else read_yaml(file))]
+    elif suffix in (".csv", ".tsv") and (table := _from_table(file)):
+        readings = [table]
     else:
-        numbered = (suffix in (".csv", ".tsv") and _from_table(file)) or _from_text(read_text(file))
+        readings = _from_text(read_text(file))
+    numbered = readings[0]
     if not numbered:
         raise InputError(f"{file} has no class names.", "List one name a line, in the order of the model's classes.")
     if min(numbered) < 0:
         raise InputError(f"{file} gives a class the number {min(numbered)}.", "Use the model's own numbers, from 0.")
     limits.CLASSES.check(max(numbered) + 1, file)
-    return _in_order(numbered)
-
-
-def nearby_class_names(folders: Iterable[Path], labels: FoundLabels | None) -> tuple[str, ...]:
-    """Read the first file with a usual name, such as classes.txt or data.yaml, that is not the labels file."""
-    for file in (file for folder in folders for file in contents(folder)[1]):
-        if _USUAL_FILE.fullmatch(file.name) and not (labels and file == labels.origin) and may_be_class_names(file):
-            return read_class_names(file)
-    return ()
+    return [_in_order(reading) for reading in readings if max(reading) < limits.CLASSES.most]
 
 
 def may_be_class_names(file: Path) -> bool:
@@ -77,7 +103,7 @@ def embedded_class_names(graph: Graph) -> tuple[str, ...]:
             if text.startswith("{"):
                 numbered = _from_structure(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
             else:
-                numbered = _from_text(text) if "label" in name.lower() else {}
+                numbered = _from_text(text)[0] if "label" in name.lower() else {}
             if numbered and max(numbered) < limits.CLASSES.most:
                 return _in_order(numbered)
     return ()
@@ -87,17 +113,26 @@ def _in_order(numbered: dict[int, str]) -> tuple[str, ...]:
     return tuple(tidy(numbered.get(number, "")) for number in range(max(numbered) + 1))
 
 
-def _from_text(text: str) -> dict[int, str]:
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.rstrip().splitlines() if not line.lstrip().startswith("# ")]
+
+
+def _from_text(text: str) -> list[dict[int, str]]:
+    """A line's first digits may be its class's number or a part of its name. A blank line may stand for a class."""
     if items := _LABEL_MAP_ITEM.findall(text):
-        return _from_label_map(items)
-    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("# ")]
+        return [_from_label_map(items)]
+    lines = [line for line in _lines(text) if line]
+    whole = dict(enumerate(map(_unquoted, lines)))
     matches = [_NUMBERED_LINE.fullmatch(line) for line in lines]
     headed = len(lines) > 2 and not matches[0] and bool(re.match(r'"?(id|index|class_?id|#)\W', lines[0], re.I))
     numbered = {int(match[1]): _unquoted(match[2]) for match in matches if match}
     # Names may begin with a number, as `20 km/h` does. Class numbers count up from the start.
-    if len(numbered) == len(lines) - headed and min(numbered, default=0) <= 1:
-        return numbered
-    return dict(enumerate(map(_unquoted, lines)))
+    if len(numbered) != len(lines) - headed or min(numbered, default=0) > 1:
+        return [whole, {number: _unquoted(line) if line else "" for number, line in enumerate(_lines(text))}]
+    if headed or not all(re.match(r"\d+ [^\s:,;]", line) for line in lines):
+        return [numbered]
+    words = [plain(name).removesuffix("s") for name in numbered.values() if not is_placeholder(name)]
+    return [whole, numbered] if len(set(words)) < (1 - _MOST_REPEATED) * len(words) else [numbered, whole]
 
 
 def _unquoted(name: str) -> str:

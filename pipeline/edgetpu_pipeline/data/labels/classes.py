@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.files import readable
 
-_BACKGROUND_NAMES = ("background", "???", "dummy", "unlabeled", "")
+IMAGENET_CLASSES = 1000
+
+_PLACEHOLDERS = ("background", "???", "dummy", "unlabeled", "n/a", "")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Classes:
         """Names that do not fit the model are an error if the user gave them. Those inside a model are dropped."""
         if self.count is None:
             return self
-        if len(self.listed) == self.count + 1 and plain(self.listed[0]) in _BACKGROUND_NAMES:
+        if len(self.listed) == self.count + 1 and is_placeholder(self.listed[0]):
             return replace(self, names=self.listed[1:])  # They list a background that the model lacks.
         if not self.names or self.count in (len(self.names), len(self.names) + self.offset_after(len(self.names))):
             return self
@@ -45,12 +48,28 @@ class Classes:
             return self.offset
         return int(listed > 0 and self.count == listed + 1)
 
+    def background_notices(self, offset: int) -> list[Notice]:
+        """A forgotten name looks just like a background class, which only ImageNet's models are known to have."""
+        if not offset or self.offset is not None:
+            return []
+        message = f"The model has {self.count} classes, one more than are named, so class 0 is taken as background."
+        remedy = "If a name is missing, or the background comes last, list every class. --label-offset 1 confirms this."
+        is_usual = self.count == IMAGENET_CLASSES + 1
+        return [
+            Notice(code="label_offset_assumed", message=message, remedy=remedy, level="info" if is_usual else "warning")
+        ]
+
     def by_index(self, names: Sequence[str], offset: int | None = None) -> tuple[str, ...]:
         """Return the names by the model's class index, or none if their number does not fit the model."""
         if names and len(names) != self.count:
             offset = self.offset_after(len(names)) if offset is None else offset
             names = ("background",) * offset + tuple(names[max(0, -offset) :])
         return tuple(map(readable, names)) if self.count in (None, len(names)) else ()
+
+
+def is_placeholder(name: str) -> bool:
+    """Tell whether a name stands for the background, or for a number that no class has."""
+    return plain(name) in _PLACEHOLDERS
 
 
 def tidy(name: str) -> str:
@@ -60,4 +79,4 @@ def tidy(name: str) -> str:
 
 def plain(name: str) -> str:
     """Normalize the case, accents and spaces in a class name, for matching."""
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").replace("-", " ").split()).casefold()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgetpu_pipeline.data.folders import image_stem, is_image, is_label_folder
@@ -22,16 +23,23 @@ def find_masks(names: Sequence[str], files: Companions) -> FoundLabels | None:
     masks = _paired(names, (file for file, with_labels in files.items() if with_labels and is_image(file)))
     if not any(masks):
         return None
-    return FoundLabels(Task.SEGMENTATION, _shared_folder(masks), [Mask(file) if file else None for file in masks])
+    labels = [Mask(file) if file else None for file in masks]
+    return _from(masks, "masks", FoundLabels(Task.SEGMENTATION, _shared_folder(masks), labels))
 
 
 def find_boxes(names: Sequence[str], files: Companions) -> FoundLabels | None:
     texts = _paired(names, (file for file in files if file.suffix.lower() == ".txt"))
     # A text file beside an image may as well be its caption.
     if any(file and (files[file] or re.match(r"\W*\d+[\s.]", glance_at(file))) for file in texts):
-        return read_yolo(texts, _shared_folder(texts))
+        return _from(texts, "YOLO text files", read_yolo(texts, _shared_folder(texts)))
     documents = _paired(names, (file for file in files if file.suffix.lower() == ".xml"))
-    return read_voc(documents, _shared_folder(documents)) if any(documents) else None
+    if not any(documents):
+        return None
+    return _from(documents, "Pascal VOC files", read_voc(documents, _shared_folder(documents)))
+
+
+def _from(files: Sequence[Path | None], form: str, found: FoundLabels) -> FoundLabels:
+    return replace(found, form=form, files=[file for file in files if file])
 
 
 def _paired(names: Sequence[str], files: Iterable[Path]) -> list[Path | None]:

@@ -1,6 +1,7 @@
 """Finds a listing's labels: those that the user named, else those that lie with the samples and suit the model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,14 @@ from edgetpu_pipeline.data.label_kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.boxes import is_coco, read_coco
 from edgetpu_pipeline.data.labels.cells import interpret_cells
 from edgetpu_pipeline.data.labels.companions import Companions, find_boxes, find_masks
-from edgetpu_pipeline.data.labels.places import companion_files, find_class_folders, label_files
+from edgetpu_pipeline.data.labels.exports import export_format, read_export
+from edgetpu_pipeline.data.labels.places import (
+    companion_files,
+    find_class_folders,
+    is_own_split,
+    is_plainly_labels,
+    label_files,
+)
 from edgetpu_pipeline.data.labels.tables import Cells, read_column, read_table
 from edgetpu_pipeline.data.listing import LABEL_KEYS, Listing, label_rows
 from edgetpu_pipeline.data.parts import ArrayRow
@@ -48,26 +56,46 @@ class LabelSearch:
     def at(self, path: Path) -> FoundLabels | None:
         """Read the labels in a file or folder that the user named. Return None if they describe no sample."""
         if path.is_dir():
-            return self._in_companions({file: True for file, _ in walk(path)}) or self._in_files(label_files(path))
+            holds_samples = self.listing.origin.is_relative_to(path)
+            files = dict(walk(path)) if holds_samples else {file: True for file, _ in walk(path)}
+            folders = self._in_class_folders() if path == self.listing.origin else None
+            return self._in_companions(files) or folders or self._in_files(label_files(path))
         if path.suffix.lower() in ARRAY_SUFFIXES:
             arrays = open_arrays(path, self.scratch)
             key = next((key for key in arrays if key.casefold() in LABEL_KEYS or len(arrays) == 1), None)
             return self._in_arrays(label_rows(arrays[key], len(self.names), str(path)), path) if key else None
         return self._in_file(path) or self._by_position(path)
 
-    def nearby(self) -> FoundLabels | None:
-        root = self.listing.origin
+    def nearby(self) -> list[FoundLabels]:
+        """Return the labels that lie with the samples, the likeliest first."""
+        root, found = self.listing.origin, None
         if self.listing.label_rows:
-            return self._in_arrays(self.listing.label_rows, root)
-        if root.suffix.lower() == ".txt" and root.is_file():  # A list of images, whose labels lie in folders beside it.
-            return self._in_companions(dict(walk(root.parent)))
-        if not root.is_dir():
+            found = self._in_arrays(self.listing.label_rows, root)
+        elif root.suffix.lower() == ".txt" and root.is_file():  # A list of images, whose labels lie beside it.
+            found = self._in_companions(dict(walk(root.parent)))
+        elif root.is_dir():
+            return self._around(root)
+        return [found] if found else []
+
+    def _around(self, root: Path) -> list[FoundLabels]:
+        """Class folders rank below a file that is plainly named as labels, and above any other table."""
+        if _COMPANION_READERS.keys() & self._tasks and (found := self._in_companions(companion_files(root))):
+            return [found]
+        files, folders = label_files(root), self._in_class_folders()
+        found = self._in_files([file for file in files if is_plainly_labels(file)]) or folders
+        found = found or self._in_files([file for file in files if not is_plainly_labels(file)])
+        if found is None or found.task == Task.DETECTION:
+            return [found] if found else []
+        rivals = [folders]
+        for file in (file for file in files if file not in (found.origin, self.names_file)):
+            with suppress(InputError):
+                rivals.append(self._in_file(file))
+        return [found, *(rival for rival in rivals if rival and rival is not found)]
+
+    def _in_class_folders(self) -> FoundLabels | None:
+        if Task.CLASSIFICATION not in self._tasks:
             return None
-        companions = companion_files(root) if _COMPANION_READERS.keys() & self._tasks else {}
-        found = self._in_companions(companions) or self._in_files(label_files(root))
-        if found is None and Task.CLASSIFICATION in self._tasks:
-            return find_class_folders(root, self.names, self._head.classes, self.class_names)
-        return found
+        return find_class_folders(self.listing.origin, self.names, self._head.classes, self.class_names)
 
     @cached_property
     def _tasks(self) -> Sequence[str]:
@@ -95,7 +123,9 @@ class LabelSearch:
                 if found := self._in_plain_file(file) if is_plain else self._in_file(file):
                     return found
             except InputError as error:
-                may_be_stray = isinstance(error, UnreadableTextError) and not (is_plain or is_coco(file))
+                may_be_stray = isinstance(error, UnreadableTextError) and not (
+                    is_plain or is_coco(file) or export_format(file)
+                )
                 if self.evaluates and not may_be_stray:
                     raise
                 message = f"A file that may hold labels is not used. {error.cause}"
@@ -118,7 +148,11 @@ class LabelSearch:
             raise UnreadableTextError(f"{file} is empty.", "Export the labels again, or remove the file.")
         if is_coco(file):
             return read_coco(file, self.names) if Task.DETECTION in self._tasks else None
-        return self._in_cells(read_table(file, self.names, self.columns), file) if self._takes_cells else None
+        if export_format(file):
+            root = self.listing.origin
+            return read_export(file, self.names, self._tasks, lambda path: is_own_split(root, path.split("/")[:-1]))
+        table = read_table(file, self.names, self.columns) if self._takes_cells else None
+        return self._in_cells(table.rows, file, table.headings) if table else None
 
     def _in_arrays(self, rows: Sequence[ArrayRow], origin: Path) -> FoundLabels | None:
         if len(rows) != len(self.names):
@@ -130,7 +164,7 @@ class LabelSearch:
         is_mask = self.task == Task.SEGMENTATION or (Task.SEGMENTATION in self._tasks and are_whole)
         return FoundLabels(Task.SEGMENTATION if is_mask else Task.REGRESSION, origin, [Mask(row) for row in rows])
 
-    def _in_cells(self, rows: Sequence[Cells | None] | None, origin: Path) -> FoundLabels | None:
+    def _in_cells(self, rows: Sequence[Cells | None] | None, origin: Path, headings: Cells = ()) -> FoundLabels | None:
         if not (rows and any(rows) and self._takes_cells):
             return None
-        return interpret_cells(rows, origin, self._head, self.task)
+        return interpret_cells(rows, origin, self._head, self.task, headings)

@@ -3,14 +3,20 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from edgetpu_pipeline.data.folders import contents, is_image_folder, is_label_folder, walk
 from edgetpu_pipeline.data.label_kinds import FoundLabels, named_labels
 from edgetpu_pipeline.data.labels.boxes import is_coco
+from edgetpu_pipeline.data.labels.exports import export_format
 from edgetpu_pipeline.data.splits import is_split, split_name
 from edgetpu_pipeline.records.base import Task
 
+CLASS_FOLDERS = "folder names"
+
+_PREDICTIONS = re.compile(r"(?<![a-z])(pred(s|ict\w*)?|infer\w*|submissions?|detections)(?![a-z])", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"labels?|instances|class(es)?|annotations?|targets?|ground|truth|gt|meta(data)?|info|coco")
 _TELLING_NAME = re.compile("label|instances|class|annot|target|truth|meta", re.IGNORECASE)
 
 
@@ -22,19 +28,38 @@ def enclosing(root: Path) -> list[Path]:
     return folders
 
 
-def label_files(root: Path) -> list[Path]:
-    """Return files that may describe all the samples at once, the likeliest first."""
-    own_splits = _splits_among([folder.name for folder in enclosing(root)])
+def files_around(root: Path) -> list[Path]:
+    """Return the files in the data set's folders and label folders, but for those named after another split."""
     found = []
     for folder in enclosing(root):
         inner, files = contents(folder)
         files += [file for each in inner if is_label_folder(each.name) for file in contents(each)[1]]
-        for file in files:
-            splits = _splits_among(re.split(r"[\W_]", file.stem))
-            is_another_splits = folder != root and splits and own_splits and not splits & own_splits
-            if not is_another_splits and _may_hold_labels(file):
-                found.append(file)
-    return sorted(found, key=lambda file: not re.search("label|instances", file.stem, re.IGNORECASE))
+        found += [file for file in files if folder == root or is_own_split(root, re.split(r"[\W_]", file.stem))]
+    return found
+
+
+def label_files(root: Path) -> list[Path]:
+    """Return files that may describe all the samples at once, the likeliest first. A model's answers are not such."""
+    found = [file for file in files_around(root) if not _PREDICTIONS.search(file.stem) and _may_hold_labels(file)]
+    return sorted(
+        found, key=lambda file: (not is_plainly_labels(file), not re.search("(?i)label|instances", file.stem))
+    )
+
+
+def is_plainly_labels(file: Path) -> bool:
+    """Tell whether a file's name says that it holds labels, and no more: val_labels.csv, but not labels_old.csv."""
+    words = re.findall(r"[^\W_]+", file.stem.casefold())
+    return all(_PLAIN_WORD.fullmatch(word) or is_split(word) for word in words)
+
+
+def has_telling_name(file: Path) -> bool:
+    return bool(_TELLING_NAME.search(file.stem) or _PREDICTIONS.search(file.stem))
+
+
+def is_own_split(root: Path, words: Sequence[str]) -> bool:
+    """Tell whether these words of a name or a path leave it open that it is about the split at `root`."""
+    own, named = _splits_among([folder.name for folder in enclosing(root)]), _splits_among(words)
+    return not (own and named) or bool(own & named)
 
 
 def companion_files(root: Path) -> dict[Path, bool]:
@@ -43,7 +68,7 @@ def companion_files(root: Path) -> dict[Path, bool]:
     return outside | dict(walk(root))
 
 
-def _splits_among(words: list[str]) -> set[str]:
+def _splits_among(words: Sequence[str]) -> set[str]:
     """Return the first letters of each split's name, so that `val` matches `validation`."""
     return {split_name(word)[:3] for word in words if is_split(word)}
 
@@ -53,7 +78,7 @@ def _may_hold_labels(file: Path) -> bool:
     suffix = file.suffix.lower()
     if suffix in (".txt", ".json"):
         return is_split(file.stem) or bool(_TELLING_NAME.search(file.stem)) or is_coco(file)
-    return suffix in (".csv", ".tsv")
+    return suffix in (".csv", ".tsv") or bool(export_format(file))
 
 
 def _label_folders_outside(root: Path) -> list[Path]:
@@ -84,5 +109,6 @@ def find_class_folders(
         return None
     are_numbers = all(folder.isdecimal() and (classes is None or int(folder) < classes) for folder in distinct)
     if are_numbers and not distinct <= set(class_names):
-        return FoundLabels(Task.CLASSIFICATION, root, [int(folder) if folder else None for folder in folders])
-    return named_labels(folders, root)
+        numbers = [int(folder) if folder else None for folder in folders]
+        return FoundLabels(Task.CLASSIFICATION, root, numbers, form=CLASS_FOLDERS)
+    return replace(named_labels(folders, root), form=CLASS_FOLDERS)

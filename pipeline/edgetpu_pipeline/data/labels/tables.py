@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from edgetpu_pipeline.data.labels.matching import NameIndex
 from edgetpu_pipeline.data.text import UnreadableTextError, read_json, read_text
@@ -17,10 +18,20 @@ Row = list[str]
 
 _DELIMITERS = (",", ";", "\t", "|")
 LABEL_HEADINGS = ("label", "labels", "class_id", "class_index", "class", "class_name", "target", "category")
+_FILE_HEADING = re.compile(r"(file|image|img)?_?(name|path|id)?", re.IGNORECASE)
+_PREDICTED = re.compile(r"(^|_)pred(s|icted|ictions?)?($|_)")
+_CONFIDENCE = re.compile("conf|prob|score")
 
 
-def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list[Cells | None] | None:
-    """Return each sample's label cells, or None if the file names no sample.
+class LabelTable(NamedTuple):
+    """Each sample's label cells, and the headings of those columns as written, if there is a header."""
+
+    rows: list[Cells | None]
+    headings: Cells
+
+
+def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> LabelTable | None:
+    """Return None if the file names no sample, or holds only a model's predictions.
 
     The delimiter and the column of file names are those under which most rows name a sample. So a header is optional,
     and titles, comments and totals fall away by themselves.
@@ -40,14 +51,17 @@ def read_table(file: Path, names: Sequence[str], columns: Sequence[str]) -> list
     body = [(sample, row) for sample, row in matched if sample is not None]
     if 2 * len(body) < len(names) and all(row[key_column].isdecimal() for _, row in body):
         return None  # Numbered class names, beside files that are numbered too.
-    chosen = _label_columns(file, _header(rows, body[0][1]), [row for _, row in body], key_column, columns)
+    header = _header(rows, body[0][1], key_column)
+    chosen = _label_columns(file, list(map(heading, header)), [row for _, row in body], key_column, columns)
+    if not chosen:
+        return None
     labels: list[Cells | None] = [None] * len(names)
     for sample, row in body:
         cells = tuple(row[column] if column < len(row) else "" for column in chosen)
         if labels[sample] not in (None, cells):
             raise InputError(f"{file} gives {names[sample]} two different labels.", "Keep one row for each sample.")
         labels[sample] = cells if all(cells) else None
-    return labels
+    return LabelTable(labels, tuple(header[column] for column in chosen) if max(chosen) < len(header) else ())
 
 
 def read_column(file: Path, count: int) -> list[Cells | None] | None:
@@ -112,12 +126,17 @@ def _matches_by_column(rows: Sequence[Row], index: NameIndex) -> dict[int, tuple
     return {column: (sum(samples.values()), len(samples)) for column, samples in found.items()}
 
 
-def _header(rows: Sequence[Row], first_match: Row) -> Row:
-    """Find the header: the last row above the samples that is as wide as theirs, with no number or file name."""
+def _header(rows: Sequence[Row], first_match: Row, key_column: int) -> Row:
+    """Find the header: the last row above the samples that is as wide as theirs, with no number or file name.
+
+    Above a column headed as the files', numbers are headings too: those of one-hot columns.
+    """
     for row in reversed(rows[: rows.index(first_match)]):
         is_data = any(re.search(r"^[-+0-9.,]+$|\.[a-zA-Z]{3,4}$", cell) for cell in row)
-        if not is_data and len(row) >= len(first_match) and sum(map(bool, row)) > 1:
-            return [heading(cell) for cell in row]
+        if len(row) >= len(first_match) and sum(map(bool, row)) > 1:
+            is_headed = row[key_column] and _FILE_HEADING.fullmatch(heading(row[key_column]))
+            if is_headed or not is_data:
+                return row
     return []
 
 
@@ -142,6 +161,9 @@ def _label_columns(file: Path, header: Row, rows: Sequence[Row], key_column: int
     others = [column for column in filled if not header or column >= len(header) or header[column]]
     if not others:
         raise InputError(f"{file} names the samples, but gives them no labels.", "Add a column named `label`.")
+    if any(map(_PREDICTED.search, header)):
+        answers = [column for column, name in enumerate(header) if _PREDICTED.search(name) or _CONFIDENCE.search(name)]
+        return [column for column in others if column not in answers]
     return others
 
 
