@@ -47,7 +47,7 @@ def test_other_outputs_are_not_taken_for_boxes():
 
 def test_the_recipe_settles_what_values_leave_open():
     keys = {"evaluate__box_layout": "yolov8", "evaluate__box_classes": 3, "evaluate__box_units": "normalized"}
-    decoder = decoder_of(detectors.yolov5(), **keys)
+    decoder = decoder_of(detectors.yolov8(), **keys)
     assert (decoder.layout, decoder.classes, decoder.units) == ("yolov8", 3, "normalized")
 
 

@@ -8,6 +8,7 @@ from edgetpu_pipeline.consumers.metadata import description_in
 from edgetpu_pipeline.consumers.pycoral import Pycoral
 from edgetpu_pipeline.consumers.ultralytics import Ultralytics
 from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Task
@@ -21,6 +22,8 @@ def consumer_for(
     archive = source.envelope.archive
     names = tuple(class_names or map(str, description_in(archive).get("names", {}).values()))
     subject = Subject(recipe.name, tuple(inputs), tuple(y.shape for y in source.outputs), names, boxes, archive)
+    if recipe.output.frigate_model_type and recipe.output.consumer != "frigate":
+        raise InputError("`frigate_model_type` is set, but the build is not for Frigate.", "Add --for frigate.")
     match recipe.output.consumer:
         case "frigate":
             return frigate(subject, recipe.output, source)

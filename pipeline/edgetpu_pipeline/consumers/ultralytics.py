@@ -7,6 +7,7 @@ from typing import Any
 from edgetpu_pipeline.consumers.base import Consumer, Delivery, File, sole_image, unreadable
 from edgetpu_pipeline.consumers.metadata import describing, description_in
 from edgetpu_pipeline.detection.operators import ultralytics_decoder, with_ultralytics_outputs
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Quantization, Tensor
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.input.pixels import with_unit_input
@@ -16,7 +17,7 @@ from edgetpu_pipeline.rewrites.versions import set_versions
 _BOX_LIMIT = 4  # Positions and scores lie in 0 to 1, or a little outside.
 _FEATURE_LIMIT = 32  # Mask coefficients, prototypes and logits.
 _UNNAMED_CLASSES = 128  # An NMS-free output does not show how many classes there are.
-_KEPT_KEYS = ("description", "author", "license", "version", "stride", "kpt_shape")
+_KEPT_KEYS = ("description", "author", "license", "version", "stride")
 _EXAMPLE = '''\
 """Needs ultralytics, tflite-runtime and libedgetpu. The model's name must keep its ending, _edgetpu.tflite."""
 
@@ -42,6 +43,11 @@ class Ultralytics(Consumer):
         boxes, shapes = self.subject.boxes, self.subject.output_shapes
         if boxes.layout == "ssd" if boxes else [len(shape) for shape in shapes] != [2]:
             raise unreadable(self.subject, self.title, "a YOLO's candidate boxes or a classifier's scores")
+        if boxes and self._extra_fields and self._task == "detect":  # It would take them for class scores.
+            raise InputError(
+                f"Each box has {self._extra_fields} values after its scores, which are neither keypoints nor a mask's.",
+                "If they are class scores, state `box_classes` under [evaluate]. Else leave out --for.",
+            )
 
     @property
     def boxes(self) -> BoxDecoder | None:
@@ -49,7 +55,7 @@ class Ultralytics(Consumer):
 
     def adapt(self, source: Graph) -> Graph:
         boxes = self.subject.boxes
-        return with_ultralytics_outputs(source, boxes, has_keypoints=self._task == "pose") if boxes else source
+        return with_ultralytics_outputs(source, boxes) if boxes else source
 
     def deliver(self, body: Graph, tail: Graph | None) -> Delivery:
         body = set_versions(with_unit_input(body))  # It quantizes values from 0 to 1 by the input's scale.
@@ -66,11 +72,11 @@ class Ultralytics(Consumer):
 
     @property
     def _task(self) -> str:
-        if not self.subject.boxes:
+        if not (boxes := self.boxes):
             return "classify"
-        if self._extra_fields and len(self.subject.output_shapes) > 1:
+        if boxes.prototypes is not None:
             return "segment"
-        return {0: "detect", 1: "obb"}.get(self._extra_fields, "pose")
+        return "pose" if boxes.keypoints else "obb" if self._extra_fields == 1 else "detect"
 
     @property
     def _class_names(self) -> tuple[str, ...]:
@@ -92,9 +98,8 @@ class Ultralytics(Consumer):
     def _archive(self) -> bytes:
         image, inherited = sole_image(self.subject, self.title, (3, 1)), description_in(self.subject.archive)
         description: dict[str, Any] = {"stride": 32}
-        if self._task == "pose":
-            per_point = 2 if self._extra_fields % 3 else 3
-            description["kpt_shape"] = [self._extra_fields // per_point, per_point]
+        if self.boxes and self.boxes.keypoints:
+            description["kpt_shape"] = [self.boxes.keypoints, 3]
         description |= {key: inherited[key] for key in _KEPT_KEYS if isinstance(inherited.get(key), str | int | list)}
         description |= {
             "task": self._task,

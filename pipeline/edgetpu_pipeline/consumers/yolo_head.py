@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgetpu_pipeline.edgetpu.target.checks.layout import is_large_and_flat
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.qparams import qparams_covering, quantized_weights, retyped, same_qparams, span
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.rewrites.region import averages_bins
+from edgetpu_pipeline.rewrites.region import averages_bins, trailing_operators
 from edgetpu_pipeline.rewrites.tail.split import Split
 from edgetpu_pipeline.rewrites.versions import set_versions
 
@@ -65,6 +66,15 @@ def with_safe_logits(body: Graph) -> Graph:
     return set_versions(
         body.but(outputs=(bins, safe), operators=(*body.operators, *builder.operators))
     ).with_unique_names()
+
+
+def with_large_join_last(body: Graph) -> tuple[Graph, int]:
+    """If the join of the levels is too large to map, its operators come last, as an inline tail. Gives their number."""
+    if not any(map(is_large_and_flat, body.outputs)):
+        return body, 0
+    flattening = [op for op in trailing_operators(body) if op.kind == "RESHAPE" and op.output.rank == 3]
+    joining = body.downstream(flattening)
+    return body.but(operators=tuple(sorted(body.operators, key=lambda op: op in joining))), len(joining)
 
 
 def _levels(boxes: BoxDecoder) -> list[tuple[int, int]]:

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
+from edgetpu_pipeline.recipe.boxes import BoxKeys
 from edgetpu_pipeline.recipe.invalidation import (
     EVALUATE,
-    Invalidates,
-    Stage,
 )
 from edgetpu_pipeline.records.preprocessing import Interpolation, Resize
 
@@ -17,7 +16,6 @@ Preset = Literal[
 ]
 # Samples are read anew by every build, and their hashes and class names are in the keys of the earlier stages.
 _SAMPLES = EVALUATE
-_BOXES = Invalidates(Stage.PREPARE, shapes_model=False)
 
 
 class DataSection(Section):
@@ -59,10 +57,7 @@ class PreprocessSection(InputSection):
     inputs: dict[str, InputSection] = Field(default_factory=dict)
 
 
-class EvaluateSection(Section):
+class EvaluateSection(BoxKeys):
     metric: Annotated[Location | None, EVALUATE] = None
     higher_is_better: Annotated[bool, EVALUATE] = True  # Of `metric`.
     output: Annotated[str | None, EVALUATE] = None  # The one that the labels describe, where a model has several.
-    box_layout: Annotated[Literal["yolov8", "yolov5", "nms_free", "ssd", "fastestdet"] | None, _BOXES] = None
-    box_units: Annotated[Literal["pixels", "normalized"] | None, _BOXES] = None
-    box_classes: Annotated[PositiveInt | None, _BOXES] = None

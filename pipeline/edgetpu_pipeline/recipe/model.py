@@ -45,6 +45,7 @@ class OutputSection(Section):
     output_type: Annotated[IntegerType | None, PREPARE] = None
     tail: Annotated[Literal["split", "inline", "none"] | None, PREPARE] = None
     consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
+    frigate_model_type: Annotated[Literal["yolo-generic", "ssd"] | None, PREPARE] = None
 
 
 class Recipe(Section):
