@@ -170,7 +170,7 @@ BUILD_FLAGS = (
     Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),
     Flag("tail", "Where final float operators go: split (default), inline or none.", key="output.tail"),
     Flag("for", "Write what frigate, ultralytics or pycoral reads.", key="output.consumer"),
-    Flag("frigate_model_type", "With --for frigate: yolo-generic or ssd.", key="output.frigate_model_type"),
+    Flag("frigate-model-type", "With --for frigate: yolo-generic or ssd.", key="output.frigate_model_type"),
     COMPILER,
     REQUIRE_COMPILER,
     *TARGET_FLAGS,
