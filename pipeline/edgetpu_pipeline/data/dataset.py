@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgetpu_pipeline.data.bit_depth import settle_bit_depth
 from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
-from edgetpu_pipeline.data.heads import Head, describe_heads, head_for
+from edgetpu_pipeline.data.heads import Head, check_logits, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.label_kinds import Boxes
 from edgetpu_pipeline.data.labels.class_names import embedded_class_names
@@ -74,6 +74,7 @@ def open_dataset(
     # Until the samples show otherwise, every input that could be an image is one.
     hopeful = describe_inputs(recipe, graph, dict.fromkeys(range(len(graph.inputs)), True))
     heads = describe_heads(graph, hopeful, recipe.evaluate.output)
+    check_logits(describe_heads(graph, hopeful), recipe.evaluate.logits)
     sources, notices = sources_by_role(recipe.data)
     limits = sample_limits(recipe.data, sets_aside="evaluation" not in sources)
     columns = recipe.data.label_columns

@@ -41,14 +41,24 @@ class Head:
 def describe_heads(graph: Graph, inputs: Sequence[InputSpec], only: str | None = None) -> tuple[Head, ...]:
     image = next((spec for spec in inputs if spec.image), None)
     heads = tuple(_head(graph, index, image) for index in range(len(graph.outputs)))
-    if only is None:
-        return heads
-    if named := tuple(head for head in heads if plain_name(head.name) == plain_name(only)):
+    return heads if only is None else heads_named(heads, only, "`evaluate.output`")
+
+
+def heads_named(heads: Sequence[Head], name: str, setting: str) -> tuple[Head, ...]:
+    if named := tuple(head for head in heads if plain_name(head.name) == plain_name(name)):
         return named
     raise InputError(
-        f"`evaluate.output` is {only!r}, which is no output of the model.",
+        f"{setting} is {name!r}, which is no output of the model.",
         f"Its outputs are: {', '.join(head.name for head in heads)}.",
     )
+
+
+def check_logits(heads: Sequence[Head], names: Sequence[str]) -> None:
+    """Refuse a name in --logits that is no output, or one that cannot hold logits."""
+    for head in (head for name in names for head in heads_named(heads, name, "--logits")):
+        if head.decided or head.ending in ("LOGISTIC", "SOFTMAX"):
+            holds = "class numbers" if head.decided else "probabilities"
+            raise InputError(f"--logits names {head.name}, but that output holds {holds} already.", "Leave it out.")
 
 
 def possible_tasks(heads: Sequence[Head]) -> tuple[Task, ...]:

@@ -8,6 +8,7 @@ from edgetpu_pipeline.recipe.base import Listed, Location, Section
 from edgetpu_pipeline.recipe.boxes import BoxKeys
 from edgetpu_pipeline.recipe.invalidation import (
     EVALUATE,
+    QUANTIZE,
 )
 from edgetpu_pipeline.records.preprocessing import Interpolation, Resize
 
@@ -61,3 +62,5 @@ class EvaluateSection(BoxKeys):
     metric: Annotated[Location | None, EVALUATE] = None
     higher_is_better: Annotated[bool, EVALUATE] = True  # Of `metric`.
     output: Annotated[str | None, EVALUATE] = None  # The one that the labels describe, where a model has several.
+    logits: Annotated[tuple[str, ...], Listed, QUANTIZE] = ()  # The outputs that a sigmoid follows in the application.
+    score_threshold: Annotated[float, EVALUATE] = Field(default=0.25, gt=0, lt=1)  # Of a detector, in the application.

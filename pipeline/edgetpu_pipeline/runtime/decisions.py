@@ -14,14 +14,14 @@ def class_scores(values: np.ndarray, head: Any) -> np.ndarray:
 
     `head` has the attributes of `interface.head` in report.json.
     """
-    scores = _first_of_batch(values, head)
+    scores = first_of_batch(values, head)
     if scores.shape[-1] > 1:
         return scores
     return np.concatenate([np.full_like(scores, _threshold(scores, head)), scores], axis=-1)
 
 
 def decide(values: np.ndarray, head: Any) -> np.ndarray:
-    scores = _first_of_batch(values, head)
+    scores = first_of_batch(values, head)
     if head.decided:
         return scores[..., 0].astype(np.intp)
     if scores.shape[-1] == 1:
@@ -36,7 +36,7 @@ def ranked_classes(values: np.ndarray, head: Any) -> tuple[np.ndarray, np.ndarra
     if head.decided:
         return decide(values, head).reshape(1), np.ones(1, np.float32)
     scores = class_scores(values, head)
-    if _first_of_batch(values, head).size == 1:  # The other class gets 1 - p, or the negative of a logit.
+    if first_of_batch(values, head).size == 1:  # The other class gets 1 - p, or the negative of a logit.
         scores = np.array([2 * scores[0] - scores[1], scores[1]])
     order = np.argsort(-scores, kind="mergesort")
     return order, scores[order]
@@ -50,7 +50,7 @@ def _threshold(scores: np.ndarray, head: Any) -> float:
     return 0.5 if bounded else 0.0
 
 
-def _first_of_batch(values: np.ndarray, head: Any) -> np.ndarray:
+def first_of_batch(values: np.ndarray, head: Any) -> np.ndarray:
     """With channels last. A fixed batch of several holds copies of one sample."""
     first = values[0] if values.ndim > 1 else values
     if head.form == "vector":

@@ -135,6 +135,8 @@ DATA_FLAGS = (
     Flag("bgr", "The source expects blue, green, red.", "switch", "preprocess.bgr"),
     Flag("resize", "stretch, crop or letterbox.", key="preprocess.resize"),
     Flag("arrays", "What arrays hold, if unclear: pixels, normalized or values.", key="preprocess.arrays"),
+    Flag("logits", "An output that a sigmoid follows in the application. Repeatable.", "list", "evaluate.logits"),
+    Flag("score-threshold", "The least score of a detected box. Default: 0.25.", key="evaluate.score_threshold"),
     Flag("bit-depth", "The bits that 16-bit or 32-bit images use, such as 12.", key="preprocess.bit_depth"),
     Flag("sample-rate", "The rate that a waveform input takes, in Hz.", key="preprocess.sample_rate"),
     Flag("amplitude", "The loudest value of a waveform input: 1 or 32768.", key="preprocess.amplitude"),

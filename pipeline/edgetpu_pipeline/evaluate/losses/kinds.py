@@ -1,0 +1,140 @@
+"""Tells what kind each output is, from what the user stated, the graph, and the values that the source gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.heads import Head, describe_heads
+from edgetpu_pipeline.data.inputs import plain_name
+from edgetpu_pipeline.evaluate.losses.anchors import anchor_measures
+from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, are_probabilities, rows_of, sigmoid, softmax
+from edgetpu_pipeline.evaluate.losses.boxes import BoxLoss
+from edgetpu_pipeline.evaluate.losses.choices import ClassLoss, DecidedLoss, Logits, MaskLoss, SequenceLoss, sharpening
+from edgetpu_pipeline.evaluate.losses.values import EmbeddingLoss, ValueLoss
+from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.recipe import Recipe
+from edgetpu_pipeline.records.base import Task
+from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.records.estimate import LossKind
+
+_CHOICES: dict[str, LossKind] = {"vector": "classes", "map": "mask", "other": "sequence"}
+_LEAST_PROBABILITY = 1e-7
+_LEAST_SCORE_CHANGE = 0.25  # Scores that vary by less than this are judged as if they varied by this much.
+_IMAGENET_CLASSES = (1000, 1001)
+_FEW_CLASSES = 10
+_WIDEST_LOGITS = 100
+_LEAST_EMBEDDING, _LEAST_GALLERY = 32, 8
+
+
+@dataclass(frozen=True)
+class OutputFacts:
+    """What is known of the outputs before the source runs. Outputs go by their positions."""
+
+    heads: tuple[Head, ...]
+    task: str = Task.OTHER
+    main: int | None = None  # The output that the task describes.
+    logits: frozenset[int] = frozenset()  # Those that a sigmoid follows.
+    boxes: BoxDecoder | None = None
+    takes_images: bool = False
+
+    @classmethod
+    def of(cls, source: Graph, dataset: Dataset, recipe: Recipe, boxes: BoxDecoder | None = None) -> "OutputFacts":
+        heads = describe_heads(source, dataset.inputs)
+        named = set(map(plain_name, recipe.evaluate.logits))
+        logits = frozenset(head.index for head in heads if plain_name(head.name) in named)
+        main = dataset.head.index if dataset.head else None
+        return cls(heads, dataset.task, main, logits, boxes, any(spec.image for spec in dataset.inputs))
+
+    def task_of(self, head: Head) -> str:
+        return self.task if head.index == self.main else Task.OTHER
+
+
+def loss_measures(facts: OutputFacts, answers: Sequence[Answers]) -> tuple[Measure, ...]:
+    """`answers` are the source's final outputs for some varied samples. A few dozen are enough."""
+    measures: list[Measure] = []
+    heads = list(facts.heads)
+    if facts.boxes:
+        measures.append(BoxLoss(heads[facts.boxes.outputs[0]], facts.boxes))
+        heads = [head for head in heads if head.index not in facts.boxes.outputs]
+    if facts.takes_images:
+        measures += anchor_measures(
+            [head for head in heads if facts.task_of(head) == Task.OTHER], facts.logits, answers
+        )
+    measured = {index for measure in measures for index in measure.outputs}
+    return (*measures, *(_measure(head, facts, answers) for head in heads if head.index not in measured))
+
+
+def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers]) -> Measure:
+    task, values = facts.task_of(head), [each[head.index] for each in answers]
+    if head.decided:
+        return DecidedLoss(head, _CHOICES[head.form])
+    rows = np.concatenate([rows_of(head, each)[:: each.size // 50_000 + 1] for each in values])
+    if task != Task.REGRESSION and (logits := _class_logits(head, rows, task, head.index in facts.logits)):
+        if head.form == "vector":
+            return ClassLoss(head, logits)
+        return MaskLoss(head, logits) if head.form == "map" else SequenceLoss(head, logits, answers)
+    if head.index in facts.logits:
+        return ValueLoss(head, "scores", answers, sigmoid, _LEAST_SCORE_CHANGE / np.sqrt(values[0].size))
+    if task != Task.REGRESSION and head.form == "vector" and _are_embeddings(head, rows):
+        return EmbeddingLoss(head, answers)
+    return ValueLoss(head, "values", answers)
+
+
+def _class_logits(head: Head, rows: np.ndarray, task: str, before_sigmoid: bool) -> Logits | None:
+    """How to read the output as logits of rival classes, if it holds such."""
+    stated = task in (Task.CLASSIFICATION, Task.SEGMENTATION)
+    bounded = are_probabilities(rows) and not before_sigmoid
+    if rows.shape[1] == 1:
+        if not (stated or before_sigmoid or head.ending == "LOGISTIC"):
+            return None
+        return partial(_binary_logits, head, bounded and (head.ending == "LOGISTIC" or head.form == "map"))
+    if head.ending == "SOFTMAX" or (bounded and (stated or np.allclose(rows.sum(axis=1), 1, atol=SLACK))):
+        return partial(_log_probabilities, head)
+    if stated or (not before_sigmoid and _are_class_logits(head, rows)):
+        varies = len(np.unique(rows.argmax(axis=1))) > 1
+        return partial(_scaled_logits, head, sharpening(rows[:: len(rows) // 1000 + 1]) if varies else 1.0)
+    return None
+
+
+def _binary_logits(head: Head, bounded: bool, output: np.ndarray) -> np.ndarray:
+    rows = rows_of(head, output)
+    return _log(np.hstack([1 - rows, rows])) if bounded else np.hstack([np.zeros_like(rows), rows])
+
+
+def _log_probabilities(head: Head, output: np.ndarray) -> np.ndarray:
+    return _log(rows_of(head, output))
+
+
+def _scaled_logits(head: Head, factor: float, output: np.ndarray) -> np.ndarray:
+    return factor * rows_of(head, output)
+
+
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+
+
+def _are_class_logits(head: Head, rows: np.ndarray) -> bool:
+    """For an output that nothing names as classes. Coordinates and other values must not pass for them."""
+    if rows.min() >= 0 or np.ptp(rows, axis=1).mean() > _WIDEST_LOGITS:
+        return False
+    if rows.max() <= SLACK and np.allclose(np.exp(rows).sum(axis=1), 1, atol=SLACK):
+        return True
+    if head.form == "vector" and rows.shape[1] in _IMAGENET_CLASSES:
+        return True
+    variation = rows.var(axis=0).mean()
+    if head.form == "vector" and rows.mean(axis=0).var() > variation:  # Each value keeps to a place of its own.
+        return False
+    classes = rows.shape[1]
+    sure = softmax(rows).max(axis=1).mean() >= (1 + 1 / classes) / 2 - (0.25 if head.form == "vector" else 0)
+    # Training with a softmax never moves the sum of the logits, so it varies less than that of unrelated values.
+    return bool(sure and (classes >= _FEW_CLASSES or rows.sum(axis=1).var() < classes * variation / 2))
+
+
+def _are_embeddings(head: Head, rows: np.ndarray) -> bool:
+    """Vectors of length 1, or pooled features."""
+    if rows.shape[1] < _LEAST_EMBEDDING or len(np.unique(rows, axis=0)) < _LEAST_GALLERY:
+        return False
+    return head.ending in ("MEAN", "AVERAGE_POOL_2D") or np.allclose(np.linalg.norm(rows, axis=1), 1, atol=SLACK)
