@@ -1,6 +1,7 @@
 """Imports a recipe's model, in any format, as a Source."""
 
 import ast
+import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +16,17 @@ from edgetpu_pipeline.importers.keras_file import check_code_is_allowed, read_ke
 from edgetpu_pipeline.importers.learned_ranges import is_quantized, with_learned_ranges
 from edgetpu_pipeline.importers.loops import unroll_loops
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
-from edgetpu_pipeline.importers.source import READ_AS_ONNX, Format, Source, is_pytorch, require_packages
+from edgetpu_pipeline.importers.source import (
+    CLASS_NAMES_KEY,
+    MODEL_FOLDERS,
+    PREPROCESS_KEY,
+    READ_AS_ONNX,
+    UNTRAINED_KEY,
+    Format,
+    Source,
+    is_pytorch,
+    require_packages,
+)
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
 from edgetpu_pipeline.importers.tensorflow.conversion import convert
 from edgetpu_pipeline.importers.tensorflow.prepared import with_source_names
@@ -102,7 +113,14 @@ def _qat_notice(graph: Graph) -> Notice:
 
 
 def _with_exporter_metadata(source: Source, metadata: Mapping[str, str]) -> Source:
-    """Take the preprocessing and class names from an ONNX file's metadata. Only Ultralytics writes them."""
+    """Take the preprocessing and class names from an ONNX file's metadata, as Ultralytics or we wrote them."""
+    if source.format in MODEL_FOLDERS:
+        preprocess, names = json.loads(metadata[PREPROCESS_KEY]), json.loads(metadata[CLASS_NAMES_KEY])
+        return replace(source, preprocess=tuple(preprocess.items()), class_names=tuple(names))
+    if source.format == "torch_function" and UNTRAINED_KEY in metadata:
+        message = "The model was made without --weights and loaded none itself, so its weights seem to be random."
+        remedy = "Give the trained state dict or checkpoint with --weights."
+        return replace(source, notices=(*source.notices, Notice(code="untrained", message=message, remedy=remedy)))
     if metadata.get("author") != "Ultralytics":
         return source
     preprocess = {"preset": "unit", "resize": "crop"} if metadata.get("task") == "classify" else {"preset": "yolo"}

@@ -9,13 +9,17 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.base import Notice
 
 TensorFlowFormat = Literal["saved_model", "keras", "h5", "graph_def"]
-PyTorchFormat = Literal["pt2", "torchscript", "torch_function", "torch_pickle", "ultralytics"]
+PyTorchFormat = Literal["pt2", "torchscript", "torch_function", "torch_pickle", "ultralytics", "timm", "transformers"]
 Format = Literal[TensorFlowFormat, PyTorchFormat, "tflite", "onnx", "caffe2"]
 
 TENSORFLOW_FORMATS = get_args(TensorFlowFormat)
 PYTORCH_FORMATS = get_args(PyTorchFormat)
 READ_AS_ONNX = ("onnx", "caffe2", *PYTORCH_FORMATS)
 RUN_USERS_CODE = ("torch_function", "torch_pickle")
+MODEL_FOLDERS = ("timm", "transformers")
+
+# What our PyTorch loaders note in the metadata of the ONNX that they export.
+PREPROCESS_KEY, CLASS_NAMES_KEY, UNTRAINED_KEY = "pipeline.preprocess", "pipeline.class_names", "pipeline.untrained"
 
 
 def is_pytorch(format: Format) -> TypeGuard[PyTorchFormat]:
@@ -43,6 +47,10 @@ class Source:
 def require_packages(format: Format) -> None:
     if is_pytorch(format):
         require("A PyTorch model", "torch", "onnx", "onnxruntime", extra="pytorch")
+        if format in MODEL_FOLDERS and find_spec(format) is None:
+            raise ToolError(
+                f"This model folder needs {format}, which this environment does not have.", f"Run: pip install {format}"
+            )
     elif format in ("onnx", "caffe2"):
         require("An ONNX model" if format == "onnx" else "A Caffe2 model", "onnx", "onnxruntime", extra="onnx")
 

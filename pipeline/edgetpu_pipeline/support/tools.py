@@ -12,6 +12,7 @@ _ALWAYS_USED = ("ai-edge-litert", "numpy", "pillow")
 TENSORFLOW = ("tensorflow", "keras", "tf-keras")
 ONNX = ("onnx", "onnxruntime")
 PYTORCH = ("torch",)
+_MODEL_LIBRARIES = ("ultralytics", "timm", "transformers")
 
 
 @cache
@@ -24,7 +25,7 @@ def installed_version(package: str) -> str | None:
     return None
 
 
-def tool_versions(frameworks: tuple[str, ...] = (*TENSORFLOW, *ONNX, *PYTORCH, "ultralytics")) -> dict[str, str]:
+def tool_versions(frameworks: tuple[str, ...] = (*TENSORFLOW, *ONNX, *PYTORCH, *_MODEL_LIBRARIES)) -> dict[str, str]:
     packages = (*_ALWAYS_USED, *frameworks)
     found = {package: version for package in packages if (version := installed_version(package))}
     return {"edgetpu-pipeline": __version__, "python": platform.python_version(), **found}

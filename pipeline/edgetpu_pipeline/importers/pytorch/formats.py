@@ -6,10 +6,12 @@ import zipfile
 import zlib
 from pathlib import Path
 
+from edgetpu_pipeline.data.text import read_json
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.source import PyTorchFormat
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
+from edgetpu_pipeline.support import limits
 
 SAFETENSORS = re.compile(rb'.{4}\0{4}\{"', re.DOTALL)
 # A pickle names its classes near its start. The rest may be gigabytes of numbers.
@@ -18,6 +20,8 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _ULTRALYTICS_CLASS = re.compile(rb"ultralytics\.(nn|yolo)\.")
 _YOLOV5_CLASS = b"cmodels.yolo\n"
 _KEY_OF_EVERY_MODULE = b"_forward_hooks"
+_FOLDER_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_FOLDER_SETTINGS = ("config.json", "*processor_config.json", "*.index.json")
 
 
 def identify_pytorch(path: Path) -> PyTorchFormat | None:
@@ -26,7 +30,7 @@ def identify_pytorch(path: Path) -> PyTorchFormat | None:
         _check_function_file(function[0])
         return "torch_function"
     if not path.is_file():
-        return None
+        return _identify_folder(path)
     if path.suffix == ".py":
         raise InputError(
             f"{path} is Python code, and names no model.",
@@ -42,6 +46,8 @@ def pytorch_files(recipe: Recipe) -> tuple[Path, ...]:
     """The files that the model is read from. What a function imports or opens is not among them."""
     module, _ = split_function(recipe.model) or (None, None)
     files = [recipe.model] if module is None else [Path(module)] if module.endswith(".py") else []
+    if recipe.model.is_dir():
+        files = _matching(recipe.model, (*_FOLDER_SETTINGS, *_FOLDER_WEIGHTS))
     if weights := recipe.source.weights:
         if not weights.is_file():
             raise InputError(f"There is no file of weights at {weights}.", "Check the path after --weights.")
@@ -72,6 +78,19 @@ def ultralytics_export(checkpoint: Path) -> str:
 def _check_function_file(module: str) -> None:
     if module.endswith(".py") and not Path(module).is_file():
         raise InputError(f"There is no Python file at {module}.", "Check the path before the colon.")
+
+
+def _identify_folder(folder: Path) -> PyTorchFormat | None:
+    if not ((folder / "config.json").is_file() and (weights := _matching(folder, _FOLDER_WEIGHTS))):
+        return None
+    limits.MODEL_SIZE.check(sum(file.stat().st_size for file in weights if file.suffix == weights[0].suffix), folder)
+    config = read_json(folder / "config.json")
+    keys = config if isinstance(config, dict) else ()
+    return "transformers" if "model_type" in keys else "timm" if "architecture" in keys else None
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return [file for pattern in patterns for file in sorted(folder.glob(pattern)) if file.is_file()]
 
 
 def _identify_file(path: Path) -> PyTorchFormat | None:
@@ -117,7 +136,7 @@ def _identify_pickle(path: Path, content: bytes) -> PyTorchFormat | None:
 
 
 def _weights_alone(path: Path, kind: str) -> InputError:
-    return InputError(
-        f"{path} is {kind}: weights alone, without the model that they belong to.",
-        f"Name the function or class that makes the model: --model net.py:Net --weights {shlex.quote(str(path))}",
-    )
+    remedy = f"Name the function or class that makes the model: --model net.py:Net --weights {shlex.quote(str(path))}"
+    if path in _matching(path.parent, _FOLDER_WEIGHTS) and (path.parent / "config.json").is_file():
+        remedy = f"Give its folder: --model {shlex.quote(str(path.parent))}"
+    return InputError(f"{path} is {kind}: weights alone, without the model that they belong to.", remedy)

@@ -9,6 +9,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.exported import load_exported
 from edgetpu_pipeline.importers.pytorch.loading.inference import EXACT_ENGINE, engines
 from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
+from edgetpu_pipeline.importers.pytorch.loading.model_folders import load_timm, load_transformers
 from edgetpu_pipeline.importers.pytorch.loading.modules import load_from_function, load_pickled
 from edgetpu_pipeline.importers.pytorch.loading.scripted import load_scripted
 from edgetpu_pipeline.importers.pytorch.loading.yolo import load_ultralytics
@@ -21,6 +22,8 @@ _LOADERS = {
     "torch_function": load_from_function,
     "torch_pickle": load_pickled,
     "ultralytics": load_ultralytics,
+    "timm": load_timm,
+    "transformers": load_transformers,
 }
 
 

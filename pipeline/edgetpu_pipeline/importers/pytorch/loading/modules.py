@@ -3,8 +3,13 @@
 import inspect
 import runpy
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -13,6 +18,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode, repack_weights
 from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe, with_examples, without_examples
 from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights, unpickle
+from edgetpu_pipeline.importers.source import UNTRAINED_KEY
 from edgetpu_pipeline.recipe import Recipe
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
@@ -21,18 +27,42 @@ _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 def load_from_function(recipe: Recipe) -> LoadedModel:
     """The function returns a module, or a module and a tuple of example inputs."""
     engine = torch.backends.quantized.engine
-    function = load_function(recipe.model)
-    if not isinstance(function, torch.nn.Module):
-        _check_takes_no_arguments(function, recipe.model)
-    with blaming(recipe.model):
-        made = function if isinstance(function, torch.nn.Module) else function()
+    random_state = torch.get_rng_state()
+    with _noting_loads() as loads:
+        function = load_function(recipe.model)
+        if not isinstance(function, torch.nn.Module):
+            _check_takes_no_arguments(function, recipe.model)
+        with blaming(recipe.model):
+            made = function if isinstance(function, torch.nn.Module) else function()
+    is_untrained = not (recipe.source.weights or loads or torch.equal(random_state, torch.get_rng_state()))
     module, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{recipe.model} returns a {type(module).__name__}.", "Have it return a torch.nn.Module.")
     module = _prepared(module, recipe, engine)
     if examples is None:
-        return without_examples(module, recipe)
-    return with_examples(module, tuple(examples) if isinstance(examples, tuple | list) else (examples,), recipe)
+        model = without_examples(module, recipe)
+    else:
+        model = with_examples(module, tuple(examples) if isinstance(examples, tuple | list) else (examples,), recipe)
+    return replace(model, metadata={UNTRAINED_KEY: "true"}) if is_untrained and module.state_dict() else model
+
+
+@contextmanager
+def _noting_loads() -> Iterator[list[str]]:
+    """Note each call by which the user's code may give a model its weights. PyTorch has no hook for all modules."""
+    loads: list[str] = []
+
+    def noting(function: Any) -> Any:
+        @wraps(function)
+        def noted(*arguments: Any, **keywords: Any) -> Any:
+            loads.append(function.__name__)
+            return function(*arguments, **keywords)
+
+        return noted
+
+    with ExitStack() as patches:
+        for owner, name in ((torch.nn.Module, "load_state_dict"), (torch, "load"), (torch.Tensor, "backward")):
+            patches.enter_context(patch.object(owner, name, noting(getattr(owner, name))))
+        yield loads
 
 
 def load_pickled(recipe: Recipe) -> LoadedModel:
