@@ -7,7 +7,7 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.debug.comparison import Comparison, LayerValues, stored_feed
-from edgetpu_pipeline.edgetpu.target.cost import macs
+from edgetpu_pipeline.edgetpu.target.cycles import macs
 from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
 from edgetpu_pipeline.graph.kernels import kernel_of

@@ -7,7 +7,8 @@ from typing import Literal
 
 from edgetpu_pipeline.edgetpu.compiler.compiled import CompiledModel, read_compiled
 from edgetpu_pipeline.edgetpu.compiler.log import decode_log, is_recognized, parse_log
-from edgetpu_pipeline.edgetpu.target.cost import estimate_cost, macs
+from edgetpu_pipeline.edgetpu.target.cost import estimate_cost
+from edgetpu_pipeline.edgetpu.target.cycles import macs
 from edgetpu_pipeline.edgetpu.target.loadable import load_problems
 from edgetpu_pipeline.edgetpu.target.partition import expected_on_cpu, predict
 from edgetpu_pipeline.edgetpu.target.settings import Target

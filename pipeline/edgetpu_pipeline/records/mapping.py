@@ -4,6 +4,8 @@ from typing import Literal
 
 from edgetpu_pipeline.records.base import Figure, Record
 
+HostName = Literal["usb3", "usb2", "pcie", "dev-board"]
+
 
 class Placement(Record):
     """The prediction for one operator of the file."""
@@ -39,12 +41,43 @@ class Mapping(Record):
     summary: str
 
 
+class Correction(Record):
+    """Factors for the terms of an estimate, fitted to what was measured on one host."""
+
+    host: HostName
+    factors: dict[str, float]
+    measurements: int
+
+
 class LatencyEstimate(Record):
+    """The time of a whole frame, which is the sum of the `terms`."""
+
     host: str
     low: Figure
     typical: Figure
     high: Figure
     terms: dict[str, Figure]
+    output_transfer: Figure | None = None  # The part of the term "transfer" that brings the outputs back.
+    inference: Figure | None = None  # What `benchmark` times: no front, split tail or decoding.
+    corrected_from: int = 0  # The number of measured models behind a correction.
+
+
+class LayerCost(Record):
+    """The predicted cost of the operator with this index in the mapping, on the first host."""
+
+    index: int
+    cycles: int
+    cache_bytes: int
+    streamed: bool
+    milliseconds: float
+
+
+class Saving(Record):
+    """A change that would make a frame quicker on the first host. `code` is stable, for scripts."""
+
+    code: str
+    change: str
+    time: Figure
 
 
 class Cost(Record):
@@ -52,7 +85,10 @@ class Cost(Record):
     parameter_bytes: Figure
     cached_bytes: Figure
     streamed_bytes: Figure
-    latency: tuple[LatencyEstimate, ...] = ()
+    output_bytes: Figure | None = None  # What the Edge TPU sends back, with its padding.
+    latency: tuple[LatencyEstimate, ...] = ()  # The chosen host comes first.
+    layers: tuple[LayerCost, ...] = ()
+    savings: tuple[Saving, ...] = ()
 
 
 class Port(Record):

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from edgetpu_pipeline.edgetpu.target.cost import CACHE_BYTES, estimate_cost, macs, parameter_bytes, workload
-from edgetpu_pipeline.edgetpu.target.latency import estimate_latency
+from edgetpu_pipeline.edgetpu.target.cost import estimate_cost, mapped_operators, parameter_bytes
+from edgetpu_pipeline.edgetpu.target.cycles import cache_bytes, macs
+from edgetpu_pipeline.edgetpu.target.latency import HOSTS, estimate_latency
+from edgetpu_pipeline.edgetpu.target.savings import how_to_fit_the_cache
+from edgetpu_pipeline.edgetpu.target.workload import CACHE_BYTES, workload
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Notice
 from edgetpu_pipeline.records.compilation import Compilation
@@ -14,12 +17,12 @@ _NOTABLE_STREAMING_MS = 0.5  # Some kilobytes are streamed even while there is r
 _SMALL_CACHE_BYTES = CACHE_BYTES / 2
 
 
-def cautions(graph: Graph, mapping: Mapping, compilation: Compilation) -> tuple[Notice, ...]:
-    """Latencies are estimates for the first host, the Dev Board."""
-    cost = estimate_cost(graph, mapping, compilation)
+def cautions(graph: Graph, mapping: Mapping, compilation: Compilation, cost: Cost | None = None) -> tuple[Notice, ...]:
+    """Latencies are estimates for the first host in `cost`."""
+    cost = cost or estimate_cost(graph, mapping, compilation)
     if not cost.latency:
         return ()
-    mapped = [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.runs_on == "edgetpu"]
+    mapped = mapped_operators(graph, mapping)
     slow = (*_streaming(mapped, cost), *_too_small(graph, cost))
     if compilation.status == "compiled":
         return slow
@@ -44,13 +47,14 @@ def _products_of_activations(graph: Graph, mapped: list[Operator], cost: Cost) -
         return
     estimate, stranded = cost.latency[0], graph.downstream(products)
     share = 100 * sum(map(macs, stranded)) / cost.macs.value
-    if_refused = _estimate(graph, [op for op in mapped if op not in stranded], int(cost.streamed_bytes.value)).typical
+    as_it_is = _estimate(graph, mapped, cost).typical
+    if_refused = _estimate(graph, [op for op in mapped if op not in stranded], cost).typical
     yield Notice(
         code="product_of_activations",
         message=f"BATCH_MATMUL in {listed(dict.fromkeys(op.origin for op in products), most=2)} multiplies two "
         "activations, as attention does. Google does not list that, though compiler 16 is reported to map it. "
         f"If it is refused, {len(stranded)} operators go to the CPU, {percentage(share)} of the compute: "
-        f"an estimated {if_refused.value:.1f} ms on a {estimate.host}, in place of {estimate.typical.value:.1f}.",
+        f"an estimated {if_refused.value:.1f} ms on a {estimate.host}, in place of {as_it_is.value:.1f}.",
         remedy="Compile it to find out. If it is refused, use fewer tokens, or convolutions in the block's place.",
     )
 
@@ -63,7 +67,8 @@ def _streaming(mapped: list[Operator], cost: Cost) -> Iterator[Notice]:
         f"{byte_size(streamed.value)} of weights miss the on-chip cache ({PROVENANCE_WORDS[streamed.provenance]}), "
         f"and are sent at every inference: an estimated {delay:.1f} ms on a {estimate.host}."
     )
-    if cost.cached_bytes.value < _SMALL_CACHE_BYTES:
+    fitting = how_to_fit_the_cache(mapped)
+    if not fitting and cost.cached_bytes.value < _SMALL_CACHE_BYTES:
         largest = max(mapped, key=lambda op: op.output.size)
         cause = (
             f"Only {byte_size(cost.cached_bytes.value)} were cached, probably since activations share that memory. "
@@ -71,24 +76,25 @@ def _streaming(mapped: list[Operator], cost: Cost) -> Iterator[Notice]:
         )
         remedy = "Use a smaller input, or narrow that layer."
     else:
-        heaviest = max(mapped, key=lambda op: parameter_bytes([op]))
+        heaviest = max(mapped, key=cache_bytes)
         cause = f"The layer with the most weights is {heaviest.origin}, with {byte_size(parameter_bytes([heaviest]))}."
-        remedy = "Use a smaller model, or spread it over several Edge TPUs with --segments."
+        remedy = fitting or "Use a smaller model, or spread it over several Edge TPUs with --segments."
     remedy += " gates.max_streamed_bytes makes this a gate."
     yield Notice(code="weights_streamed", message=f"{message} {cause}", remedy=remedy)
 
 
 def _too_small(graph: Graph, cost: Cost) -> Iterator[Notice]:
-    terms = _estimate(graph, mapped=[]).terms
-    if terms["cpu"].value < terms["call"].value:
+    call = cost.latency[0].terms["call"].value
+    if _estimate(graph, [], cost).terms["cpu"].value < call:
         yield Notice(
             code="too_small_to_gain",
-            message=f"A call to the Edge TPU takes an estimated {terms['call'].value:.1f} ms whatever the model, "
+            message=f"A call to the Edge TPU takes an estimated {call:.1f} ms whatever the model, "
             f"and a {cost.latency[0].host}'s CPU would run all of this one in less.",
             remedy="Compare with `benchmark --device cpu`. The int8 file runs there as it is.",
             level="info",
         )
 
 
-def _estimate(graph: Graph, mapped: list[Operator], streamed_bytes: int = 0) -> LatencyEstimate:
-    return estimate_latency(workload(graph, mapped, streamed_bytes))[0]
+def _estimate(graph: Graph, mapped: list[Operator], cost: Cost) -> LatencyEstimate:
+    host = next(host for host in HOSTS.values() if host.name == cost.latency[0].host)
+    return estimate_latency(workload(graph, mapped, int(cost.streamed_bytes.value)), host)

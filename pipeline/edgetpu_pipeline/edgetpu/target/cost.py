@@ -1,77 +1,115 @@
-"""Estimates a model's work, whether its weights fit the on-chip cache, and its latency."""
+"""Estimates the time of a frame and of each layer, and whether the weights fit the on-chip cache.
 
-import math
+`frame_time` is the plain answer, and `estimate_cost` the whole record. A float graph counts as the int8 graph that it
+will become.
+"""
 
-from edgetpu_pipeline.edgetpu.target.latency import Workload, estimate_latency
+from collections.abc import Iterable, Iterator, Sequence
+
+from edgetpu_pipeline.edgetpu.target.cycles import cache_bytes, cycles, is_parameter, macs, written_words
+from edgetpu_pipeline.edgetpu.target.latency import HOSTS, Host, correction_from, estimate_latency, frame_milliseconds
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.savings import savings
+from edgetpu_pipeline.edgetpu.target.settings import Target
+from edgetpu_pipeline.edgetpu.target.workload import Workload, cpu_work, streamed_layers, workload
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
-from edgetpu_pipeline.records.mapping import Cost, Mapping
-
-# The room that the program leaves for weights: 6.1 to 8.05 MiB in real logs. The latency model was fitted with this.
-CACHE_BYTES = round(7.61 * 1024**2)
+from edgetpu_pipeline.records.mapping import Correction, Cost, HostName, LatencyEstimate, LayerCost, Mapping
 
 
-def macs(op: Operator) -> int:
-    """Multiply-accumulates. Operators without weights or a matrix product count for none."""
-    match op.kind:
-        case "CONV_2D" | "FULLY_CONNECTED":
-            return op.output.size * math.prod(op.input(1).shape[1:])
-        case "DEPTHWISE_CONV_2D":
-            return op.output.size * math.prod(op.input(1).shape[1:3])
-        case "TRANSPOSE_CONV":
-            return op.data_input.size * math.prod(op.input(1).shape[:3])
-        case "BATCH_MATMUL":
-            return op.output.size * op.input(0).shape[-2 if op.options.get("adj_x") else -1]
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            return math.prod(op.input(0).shape[:-1]) * sum(weights.size for weights in op.inputs[1:9] if weights)
-    return 0
+def frame_time(
+    body: Graph,
+    *,
+    front: Graph | None = None,
+    tail: Graph | None = None,
+    host: HostName = "usb3",
+    correction: Correction | None = None,
+) -> LatencyEstimate:
+    """The predicted time of one frame of an uncompiled model. Its `typical.value` is in milliseconds."""
+    return estimate_latency(_predicted_workload(body, front, tail), HOSTS[host], _for_host(correction, host))
 
 
-def estimate_cost(graph: Graph, mapping: Mapping, compilation: Compilation | None = None) -> Cost:
-    """A float graph counts as the int8 graph that it will become. What a compiler reported overrides the estimate."""
-    mapped = [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.runs_on == "edgetpu"]
-    weights = parameter_bytes(mapped)
-    cached, streamed = _bytes(min(weights, CACHE_BYTES)), _bytes(max(weights - CACHE_BYTES, 0))
+def fit_correction(measured: Iterable[tuple[Graph, float]], host: HostName = "usb3") -> Correction:
+    """From uncompiled models, each with the milliseconds that one inference of its compiled file took on `host`."""
+    return correction_from([(_predicted_workload(graph), time) for graph, time in measured], host)
+
+
+def estimate_cost(
+    graph: Graph,
+    mapping: Mapping,
+    compilation: Compilation | None = None,
+    *,
+    front: Graph | None = None,
+    tail: Graph | None = None,
+    host: HostName = "usb3",
+    correction: Correction | None = None,
+    segments: int = 1,
+    classes: int = 0,
+) -> Cost:
+    """Every host gets an estimate, with `host` first. What a compiler reported of the cache overrides ours."""
+    mapped = mapped_operators(graph, mapping)
+    missing = streamed_layers(mapped, segments)
+    streamed = _bytes(sum(map(cache_bytes, missing)))
+    cached = _bytes(sum(map(cache_bytes, mapped)) - streamed.value)
     if compilation and compilation.cached_bytes and compilation.streamed_bytes:
         cached, streamed = compilation.cached_bytes, compilation.streamed_bytes
+    work = workload(graph, mapped, int(streamed.value), front, tail)
+    hosts = sorted(HOSTS, key=lambda name: name != host) if mapped else []
+    stranded = [graph.operators[at] for at in mapping.cpu_op_indices if not mapping.operators[at].expected_on_cpu]
+    own = _for_host(correction, host)
     return Cost(
         macs=Figure(value=sum(map(macs, graph.operators)), unit="MACs", provenance="predicted"),
-        parameter_bytes=_bytes(weights),
+        parameter_bytes=_bytes(parameter_bytes(mapped)),
         cached_bytes=cached,
         streamed_bytes=streamed,
-        latency=estimate_latency(workload(graph, mapped, int(streamed.value))) if mapped else (),
+        output_bytes=_bytes(work.output_bytes),
+        latency=tuple(estimate_latency(work, HOSTS[name], _for_host(correction, name)) for name in hosts),
+        layers=tuple(_layers(graph, mapping, set(missing if streamed.value else ()), HOSTS[host], own)),
+        savings=savings(graph, mapped, stranded, work, HOSTS[host], own, classes) if mapped else (),
     )
 
 
-def workload(graph: Graph, mapped: list[Operator], streamed_bytes: int) -> Workload:
-    on_cpu = set(graph.operators).difference(mapped)
-    made = {tensor for op in mapped for tensor in op.outputs}
-    received = {tensor for op in mapped for tensor in op.computed_inputs if not tensor.is_variable} - made
-    returned = made.intersection((*graph.outputs, *(tensor for op in on_cpu for tensor in op.operands)))
-    return Workload(
-        edgetpu_macs=sum(map(macs, mapped)),
-        transferred_bytes=sum(tensor.size for tensor in received | returned),
-        streamed_bytes=streamed_bytes,
-        cpu_macs=sum(map(macs, on_cpu)),
-        cpu_elements=sum(_elements_handled(op) for op in on_cpu if not macs(op)),
-    )
+def mapped_operators(graph: Graph, mapping: Mapping) -> list[Operator]:
+    return [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.runs_on == "edgetpu"]
 
 
-def _elements_handled(op: Operator) -> int:
-    """SSD's post-processing writes next to nothing, but reads the score of every box."""
-    handled = op.computed_inputs if op.custom_code == "TFLite_Detection_PostProcess" else op.outputs
-    return sum(tensor.size for tensor in handled)
-
-
-def parameter_bytes(operators: list[Operator]) -> int:
+def parameter_bytes(operators: Sequence[Operator]) -> int:
+    """Without the padding that they get in the cache."""
     sizes: dict[Tensor, int] = {}
     for op in operators:
         for tensor in op.operands:
-            if tensor.is_constant and (tensor.is_float or tensor.quantization or tensor is op.bias):
+            if is_parameter(tensor) or (tensor.is_constant and tensor is op.bias):
                 sizes[tensor] = tensor.size * (4 if tensor is op.bias else 1)
     return sum(sizes.values())
 
 
-def _bytes(count: int) -> Figure:
+def _predicted_workload(body: Graph, front: Graph | None = None, tail: Graph | None = None) -> Workload:
+    is_float = not any(tensor.is_quantized for op in body.operators for tensor in op.outputs)
+    mapped = mapped_operators(body, predict(body, Target(), as_quantized=is_float))
+    return workload(body, mapped, sum(map(cache_bytes, streamed_layers(mapped))), front, tail)
+
+
+def _for_host(correction: Correction | None, host: HostName) -> Correction | None:
+    return correction if correction and correction.host == host else None
+
+
+def _layers(
+    graph: Graph, mapping: Mapping, streamed: set[Operator], host: Host, correction: Correction | None
+) -> Iterator[LayerCost]:
+    for op, place in zip(graph.operators, mapping.operators, strict=True):
+        size = cache_bytes(op) if place.runs_on == "edgetpu" else 0
+        work = Workload(calls=0, cpu=cpu_work([op]))
+        if place.runs_on == "edgetpu":
+            work = Workload(0, cycles(op), written_words(op), streamed_bytes=size if op in streamed else 0)
+        yield LayerCost(
+            index=place.index,
+            cycles=work.cycles,
+            cache_bytes=size,
+            streamed=op in streamed,
+            milliseconds=round(frame_milliseconds(work, host, correction), 4),
+        )
+
+
+def _bytes(count: float) -> Figure:
     return Figure(value=count, unit="bytes", provenance="predicted")

@@ -1,70 +1,111 @@
-"""A linear model of latency, which can be off by a factor of two.
+"""Turns a workload into milliseconds on a host, and corrects the rates from measurements.
 
-It is fitted to Google's published figures for 18 models on a desktop with USB 3, and for 8 of them on the Dev Board.
+The USB 3 rates are the fit that `benchmarks/latency.py` prints. Its timings are those published by
+iwatake2222/EdgeTPU_Analysis, fmfi-compbio/coral-benchmark, Google (coral.ai) and Ultralytics.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from edgetpu_pipeline.edgetpu.target.workload import CpuWork, Workload
 from edgetpu_pipeline.records.base import Figure
-from edgetpu_pipeline.records.mapping import LatencyEstimate
+from edgetpu_pipeline.records.mapping import Correction, HostName, LatencyEstimate
 
 _SPREAD = 2
+_CYCLES_A_MILLISECOND = 500_000
+_INFERENCE_TERMS = ("call", "compute", "input", "output", "streaming", "cpu")
+_PULL = 0.1  # How firmly a correction holds each factor to 1, against the relative errors.
+_SMALLEST_FACTOR = 0.1
 
 
 @dataclass(frozen=True)
-class Workload:
-    """What one inference asks of the Edge TPU, the link and the host."""
+class Host:
+    """Milliseconds for a call, for each 10^6 bytes or elements, and for each 10^9 multiply-accumulates.
 
-    edgetpu_macs: int
-    transferred_bytes: int
-    streamed_bytes: int
-    cpu_macs: int = 0
-    cpu_elements: int = 0  # Written by CPU operators that have no multiply-accumulates.
-
-
-@dataclass(frozen=True)
-class _Host:
-    """Milliseconds for a call, for each 10^9 multiply-accumulates, and for each 10^6 bytes or elements."""
+    `cycle` and `written_word` are in ticks of the clock. Inputs and streamed weights share the rate `upload`.
+    """
 
     name: str
-    streaming: float
-    cpu_elements: float
-    cpu_macs: float
-    call: float = 0.63
-    edgetpu_macs: float = 2.02
-    transfer: float = 5.44
+    call: float = 0.30
+    cycle: float = 0.94
+    written_word: float = 2.16
+    upload: float = 2.91
+    output: float = 15.0
+    cpu_elements: float = 3.61
+    cpu_macs: float = 70  # Not fitted: the pace of Google's CPU-only figures for MobileNet, ResNet and VGG.
 
 
-# Too few Dev Board figures exist to fit it alone. It shares the terms on which the two hosts are seen to agree.
-# `cpu_macs` is not fitted: it is the pace of Google's CPU-only figures for MobileNet, ResNet and VGG.
-_HOSTS = (
-    _Host("Dev Board", streaming=2.65, cpu_elements=33.0, cpu_macs=280),
-    _Host("desktop with USB 3", streaming=1.88, cpu_elements=4.9, cpu_macs=70),
-)
+_USB_3 = Host("desktop with USB 3")
+# The others differ only where there is evidence. USB 2's rates are from EdgeTPU_Analysis, PCIe's from
+# mouad-zouhdi/sparta-edgetpu and Jorgitou98/EdgeTPU-QuantRL-Evaluation, and the Dev Board's from Google.
+HOSTS: Mapping[HostName, Host] = {
+    "usb3": _USB_3,
+    "usb2": replace(_USB_3, name="desktop with USB 2", call=0.37, upload=28.0, output=85.0),
+    "pcie": replace(_USB_3, name="desktop with PCIe", call=0.12, upload=2.67, output=9.0),
+    "dev-board": replace(_USB_3, name="Dev Board", upload=2.65, cpu_elements=33.0, cpu_macs=280),
+}
 
 
-def estimate_latency(work: Workload) -> tuple[LatencyEstimate, ...]:
-    return tuple(_estimate(work, host) for host in _HOSTS)
-
-
-def _estimate(work: Workload, host: _Host) -> LatencyEstimate:
+def milliseconds(work: Workload, host: Host, correction: Correction | None = None) -> dict[str, float]:
+    """The terms of a frame's time. Nothing is taken to overlap, so they add up."""
     terms = {
-        "call": host.call,
-        "compute": host.edgetpu_macs * work.edgetpu_macs / 1e9,
-        "transfer": host.transfer * work.transferred_bytes / 1e6,
-        "streaming": host.streaming * work.streamed_bytes / 1e6,
-        # The fitted term already covers the few convolutions in a tail. The other takes over when many are stranded.
-        "cpu": max(host.cpu_elements * work.cpu_elements / 1e6, host.cpu_macs * work.cpu_macs / 1e9),
+        "call": host.call * work.calls,
+        "compute": (host.cycle * work.cycles + host.written_word * work.written_words) / _CYCLES_A_MILLISECOND,
+        "input": host.upload * work.input_bytes / 1e6,
+        "output": host.output * work.output_bytes / 1e6,
+        "streaming": host.upload * work.streamed_bytes / 1e6,
+        "cpu": _on_cpu(work.cpu, host),
+        "front": _on_cpu(work.front, host),
+        "tail": _on_cpu(work.tail, host),
+        "decoding": _on_cpu(work.decoding, host),
     }
-    total = sum(terms.values())
+    factors = correction.factors if correction else {}
+    return {name: value * factors.get(name, 1) for name, value in terms.items()}
+
+
+def frame_milliseconds(work: Workload, host: Host, correction: Correction | None = None) -> float:
+    return sum(milliseconds(work, host, correction).values())
+
+
+def estimate_latency(work: Workload, host: Host, correction: Correction | None = None) -> LatencyEstimate:
+    terms = milliseconds(work, host, correction)
+    total, inference = sum(terms.values()), sum(terms[name] for name in _INFERENCE_TERMS)
+    output = terms.pop("output")
+    terms["transfer"] = terms.pop("input") + output
     return LatencyEstimate(
         host=host.name,
-        low=_milliseconds(total / _SPREAD),
-        typical=_milliseconds(total),
-        high=_milliseconds(total * _SPREAD),
-        terms={name: _milliseconds(value) for name, value in terms.items()},
+        low=predicted_time(total / _SPREAD),
+        typical=predicted_time(total),
+        high=predicted_time(total * _SPREAD),
+        terms={name: predicted_time(value) for name, value in terms.items()},
+        output_transfer=predicted_time(output),
+        inference=predicted_time(inference),
+        corrected_from=correction.measurements if correction else 0,
     )
 
 
-def _milliseconds(value: float) -> Figure:
+def correction_from(measured: Sequence[tuple[Workload, float]], host: HostName) -> Correction:
+    """Least squares on the relative error, with a factor for each term of an inference.
+
+    The factors are pulled towards 1, so a term that the measured models do not exercise stays as it is.
+    """
+    if not measured or not all(0 < time < np.inf for _, time in measured):
+        raise ValueError("A correction needs at least one measured time, and each must be above zero.")
+    predicted = [milliseconds(work, HOSTS[host]) for work, _ in measured]
+    times = np.array([time for _, time in measured])
+    shares = np.array([[terms[name] for name in _INFERENCE_TERMS] for terms in predicted]) / times[:, None]
+    pull = _PULL**2 * np.diag(np.square(shares).max(0) + _PULL**2)
+    changes = np.linalg.solve(shares.T @ shares + pull, shares.T @ (1 - shares.sum(1)))
+    factors = np.maximum(1 + changes, _SMALLEST_FACTOR).round(3).tolist()
+    return Correction(host=host, factors=dict(zip(_INFERENCE_TERMS, factors, strict=True)), measurements=len(times))
+
+
+def predicted_time(value: float) -> Figure:
     return Figure(value=round(value, 2), unit="ms", provenance="predicted")
+
+
+def _on_cpu(work: CpuWork, host: Host) -> float:
+    # The fitted term already covers the few convolutions in a tail. The other takes over when many are stranded.
+    return max(host.cpu_elements * work.elements / 1e6, host.cpu_macs * work.macs / 1e9)

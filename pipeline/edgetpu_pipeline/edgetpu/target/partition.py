@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edgetpu_pipeline.edgetpu.target.cost import macs
+from edgetpu_pipeline.edgetpu.target.cycles import macs
 from edgetpu_pipeline.edgetpu.target.obstacles import obstacles
 from edgetpu_pipeline.edgetpu.target.rules import Verdict, judge
 from edgetpu_pipeline.edgetpu.target.settings import Target
