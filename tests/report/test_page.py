@@ -4,10 +4,14 @@ from contextlib import contextmanager
 
 import pytest
 
+from edgetpu_pipeline.edgetpu.target.cost import estimate_cost
+from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import Attempt, MethodChoice, QuantizationSummary
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.report.html import render_report
+from tests.edgetpu.graphs import chain
 from tests.helpers import reports
 from tests.helpers.browser import chromium, scrolls_sideways, visiting
 from tests.helpers.reports import changed, report
@@ -178,6 +182,18 @@ def test_latency_is_a_predicted_range_until_it_is_measured(opened):
     with opened(report(compilation=reports.compiled(), device=reports.device_run(p50=12.3))) as page:
         assert "12.3 ms edgetpu" in page.inner_text("#measured")
         assert page.locator("#estimates").count() == 0
+
+
+def test_the_page_says_where_the_time_goes_and_sets_the_estimate_beside_a_measurement(opened):
+    graph = chain("CONV_2D", size=256)
+    mapping = predict(graph, Target())
+    cost = estimate_cost(graph, mapping)
+    run = reports.device_run(p50=2 * cost.latency[1].inference.value, device="A laptop, Edge TPU on USB 2")
+    with opened(report(cost=cost, mapping=mapping, compilation=reports.compiled(), device=run)) as page:
+        assert "Sending the outputs back" in page.locator("#time-parts tr").nth(1).inner_text()
+        assert "192x192 in place of 256x256" in page.inner_text("#savings")
+        assert "4,096" in page.inner_text("#slowest-layers")
+        assert "on a desktop with USB 2. The measured median is 2.00 times that." in page.inner_text("#latency")
 
 
 def test_each_figure_carries_its_own_provenance(opened):

@@ -5,7 +5,7 @@ from typing import Any
 
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.report import graph_drawing, highlights, verdict
+from edgetpu_pipeline.report import graph_drawing, highlights, speed, verdict
 from edgetpu_pipeline.report.pages import render_page
 from edgetpu_pipeline.report.sample_panels import panels
 from edgetpu_pipeline.support.wording import amount, shape_text
@@ -32,6 +32,7 @@ def render_report(report: Report) -> str:
         BOX_SIZE=(graph_drawing.BOX_WIDTH, graph_drawing.BOX_HEIGHT),
         worst_layers=sorted(report.quantization.layers, key=_harm, reverse=True)[:_WORST_LAYERS],
         panels=panels,
+        speed=speed,
         settings=list(_settings(report.recipe)),
     )
 

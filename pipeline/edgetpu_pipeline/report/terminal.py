@@ -12,7 +12,9 @@ from edgetpu_pipeline.records.accuracy import Accuracy, Metric, OutputParity, So
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, figure_text
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.interface import TensorInfo
+from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.report import speed
 from edgetpu_pipeline.report.verdict import all_gates, headline, next_steps, outcome
 from edgetpu_pipeline.support.wording import byte_size, counted, listed, number, shape_text, spaced
 
@@ -41,6 +43,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
         sections(
             ("Model", _lines(_model(report))),
             ("Mapping", _lines(_mapping(report))),
+            ("Speed", _lines(speed.estimate_lines(report.cost)) if report.cost.latency else None),
             ("Accuracy", accuracy_table(report.accuracy) if report.accuracy else None),
             ("Source parity", _lines(_parity(report.parity)) if report.parity else None),
             ("Gates", gate_table(all_gates(report))),
@@ -52,7 +55,7 @@ def summary(report: Report, folder: Path) -> RenderableType:
     )
 
 
-def device_summary(run: DeviceRun) -> Iterator[RenderableType]:
+def device_summary(run: DeviceRun, cost: Cost | None = None) -> Iterator[RenderableType]:
     """Yield the lines and tables that `benchmark` and `deploy` print."""
     latency = run.latency
     percentiles = ", ".join(f"{name} {figure_text(getattr(latency, name))}" for name in ("p50", "p90", "p99"))
@@ -60,6 +63,8 @@ def device_summary(run: DeviceRun) -> Iterator[RenderableType]:
     yield f"Device       {run.device}"
     yield f"Software     {', '.join(f'{name} {version}' for name, version in run.versions.items())}"
     yield f"Latency      {timings}, {PROVENANCE_WORDS[run.provenance]}"
+    if cost and (comparison := speed.comparison(cost, run)):
+        yield f"Estimate     {comparison}"
     if run.tail_latency:
         yield f"Tail         p50 {figure_text(run.tail_latency.p50)}, {PROVENANCE_WORDS['cpu']}"
     if run.clock:

@@ -53,9 +53,10 @@ def benchmark(recipe: RecipeFlags) -> int:
 
     chosen, finished = recipe.chosen_build()
     with showing_progress():
-        run = deploying.benchmark(chosen, finished).device
+        report = deploying.benchmark(chosen, finished)
+    run = report.device
     assert run is not None
-    show(*device_summary(run))
+    show(*device_summary(run, report.cost))
     show("", f"The figures are in {chosen.out / 'report.json'}.")
     return 0 if run.passed else GateError.exit_code
 
@@ -80,7 +81,7 @@ def deploy(recipe: RecipeFlags) -> None:
         show(*device_summary(error.run))
         raise
     assert deployment.report.device is not None
-    show(*device_summary(deployment.report.device))
+    show(*device_summary(deployment.report.device, deployment.report.cost))
     switch = deployment.switch
     example = shlex.join([chosen.board.python or "python3", f"{switch.folder}/current/example.py", "IMAGE"])
     show("", switch.summary, f"Try it there: {example}")

@@ -61,7 +61,8 @@ def test_ten_megabytes_of_weights_do_not_fit_the_cache():
     y = builder.conv(x, weights(1024, 1, 1, 8))
     builder.origin = "heavy"
     caution = cautions_for(builder.graph([x], [builder.conv(y, weights(1152, 3, 3, 1024))]))["weights_streamed"]
-    assert "(predicted)" in caution and "heavy, with 10.1 MiB" in caution and "--segments" in caution
+    assert "(predicted)" in caution and "heavy, with 10.1 MiB" in caution
+    assert "Remove at least 2.54 MiB of weights. Segments cannot help" in caution
 
 
 def test_a_tiny_mlp_is_slower_than_on_the_cpu():

@@ -88,7 +88,11 @@ def _fewer_classes(graph: Graph, mapped: Sequence[Operator], work: Workload, cla
     if saved:
         left = 1 - saved / work.output_bytes
         changed = replace(work, output_bytes=work.output_bytes - saved, tail=_scaled(work.tail, left))
-        yield "fewer_classes", f"Keep only the classes that you need. This is for {_KEPT_CLASSES} of {classes}.", changed
+        yield (
+            "fewer_classes",
+            f"Keep only the classes that you need. This is for {_KEPT_CLASSES} of {classes}.",
+            changed,
+        )
 
 
 def _smaller_input(graph: Graph, work: Workload) -> Iterator[_Change]:

@@ -9,9 +9,10 @@ from rich.text import Text
 
 from edgetpu_pipeline.edgetpu.target.partition import stranding
 from edgetpu_pipeline.edgetpu.target.rules import ABSORBED
-from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, ModelInspection, Placement, Prediction
+from edgetpu_pipeline.records.mapping import Cost, ModelInspection, Placement, Prediction
 from edgetpu_pipeline.report.inspect import parts
 from edgetpu_pipeline.report.inspect.parts import BAD, DOUBTFUL, GOOD, QUIET, Row, text
+from edgetpu_pipeline.report.speed import estimate_lines
 from edgetpu_pipeline.support.wording import byte_size, counted, shape_text
 
 _GROUPS_SHOWN = 4
@@ -105,21 +106,10 @@ def _cost(cost: Cost) -> RenderableType:
             [
                 ("Compute", f"{cost.macs.value / 1e6:,.{0 if cost.macs.value >= 1e7 else 2}f} million MACs"),
                 ("Weights", text(f"{byte_size(cost.parameter_bytes.value)} on the Edge TPU: ", fit)),
-                ("Latency", Group(*map(_latency, cost.latency))),
+                ("Latency", Group(*map(text, estimate_lines(cost)))),
             ]
         ),
     )
-
-
-def _latency(estimate: LatencyEstimate) -> RenderableType:
-    terms = sorted(estimate.terms.items(), key=lambda term: -term[1].value)
-    listed = " + ".join(f"{name} {_rounded(figure.value)}" for name, figure in terms if figure.value >= 0.05)
-    span = f"{_rounded(estimate.low.value)} to {_rounded(estimate.high.value)} ms"
-    return Group(text(f"{span} on a {estimate.host}"), text((f"  {listed}", QUIET)))
-
-
-def _rounded(milliseconds: float) -> str:
-    return f"{milliseconds:.{1 if milliseconds < 10 else 0}f}"
 
 
 def _operator_table(prediction: Prediction) -> RenderableType:
