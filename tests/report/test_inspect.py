@@ -119,3 +119,12 @@ def test_nothing_heavy_is_imported(tmp_path):
     script = "import sys; from edgetpu_pipeline.tasks.program import main; main(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, "inspect", tmp_path / "m.tflite"], text=True)
     assert "LEAKY_RELU" in loaded and not {"tensorflow", "docker", "fabric", "PIL"} & set(loaded.split())
+
+
+def test_the_estimate_is_for_the_chosen_host(cli, tmp_path):
+    file = tmp_path / "model.tflite"
+    file.write_bytes(write_graph(CUT))
+    code, printed = cli("inspect", file, "--host", "pcie")
+    assert code == 0 and "a frame on a desktop with PCIe (predicted). The largest part is" in " ".join(printed.split())
+    code, printed = cli("inspect", file, "--host", "pi")
+    assert code == 2 and "Give one of usb3, usb2, pcie, dev-board." in printed

@@ -16,7 +16,14 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Tensor, is_tflite, read_graph
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compiler_log import CompilerLog
-from edgetpu_pipeline.records.mapping import CompiledInspection, CpuOperator, ModelInspection, Port, Prediction
+from edgetpu_pipeline.records.mapping import (
+    CompiledInspection,
+    CpuOperator,
+    HostName,
+    ModelInspection,
+    Port,
+    Prediction,
+)
 from edgetpu_pipeline.support import limits
 from edgetpu_pipeline.support.files import reading
 
@@ -25,7 +32,7 @@ Inspection = CompilerLog | ModelInspection | CompiledInspection
 _WHAT_TO_GIVE = "Give a .tflite file or a compiler's log. `build-edgetpu --model` takes other kinds of model."
 
 
-def inspect_file(path: Path, target: Target) -> Inspection:
+def inspect_file(path: Path, target: Target, host: HostName = "usb3") -> Inspection:
     if path.is_dir():
         raise InputError(f"{path} is a folder.", _WHAT_TO_GIVE)
     content = _read_within_limits(path)
@@ -35,7 +42,7 @@ def inspect_file(path: Path, target: Target) -> Inspection:
     if compiled := read_compiled(graph):
         return _inspect_compiled(graph, compiled, len(content))
     try:
-        return _inspect_model(graph, target, len(content))
+        return _inspect_model(graph, target, host, len(content))
     except (AssertionError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged: an operator in it lacks the tensors or the shapes that its kind needs.",
@@ -56,10 +63,10 @@ def _inspect_log(content: bytes, path: Path) -> CompilerLog:
     return log
 
 
-def _inspect_model(graph: Graph, target: Target, size_bytes: int) -> ModelInspection:
+def _inspect_model(graph: Graph, target: Target, host: HostName, size_bytes: int) -> ModelInspection:
     quantization = _quantization(graph)
     return ModelInspection(
-        **dict(_prediction(graph, target, as_quantized=False)),
+        **dict(_prediction(graph, target, host, as_quantized=False)),
         size_bytes=size_bytes,
         quantization=quantization,
         inputs=_ports(graph.inputs),
@@ -68,13 +75,13 @@ def _inspect_model(graph: Graph, target: Target, size_bytes: int) -> ModelInspec
         weights_only=quantization == "none"
         and any(tensor.is_quantized for tensor in graph.tensors if tensor.is_constant),
         board_problems=load_problems(graph, "board"),
-        once_quantized=None if quantization == "full" else _prediction(graph, target, as_quantized=True),
+        once_quantized=None if quantization == "full" else _prediction(graph, target, host, as_quantized=True),
     )
 
 
-def _prediction(graph: Graph, target: Target, as_quantized: bool) -> Prediction:
+def _prediction(graph: Graph, target: Target, host: HostName, as_quantized: bool) -> Prediction:
     mapping = predict(graph, target, as_quantized)
-    return Prediction(**dict(mapping), cost=estimate_cost(graph, mapping))
+    return Prediction(**dict(mapping), cost=estimate_cost(graph, mapping, host=host))
 
 
 def _quantization(graph: Graph) -> Literal["full", "partial", "none"]:

@@ -25,6 +25,7 @@ from edgetpu_pipeline.recipe.invalidation import (
 from edgetpu_pipeline.recipe.messages import explain
 from edgetpu_pipeline.recipe.source import Download, SourceSection
 from edgetpu_pipeline.records.base import Task
+from edgetpu_pipeline.records.mapping import HostName
 
 RECIPE_FILE = "recipe.toml"
 
@@ -45,6 +46,7 @@ class OutputSection(Section):
     output_type: Annotated[IntegerType | None, PREPARE] = None
     tail: Annotated[Literal["split", "inline", "none"] | None, PREPARE] = None
     consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
+    host: Annotated[HostName, PREPARE] = "usb3"  # For the estimate of a frame's time, and the choices made by it.
     frigate_model_type: Annotated[Literal["yolo-generic", "ssd"] | None, PREPARE] = None
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from edgetpu_pipeline.errors import GateError, InputError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
-from edgetpu_pipeline.tasks.flags import DATA_FLAGS, QUANTIZE_FLAGS, SOURCE_FLAGS, TARGET_FLAGS, Flag, RecipeFlags
+from edgetpu_pipeline.tasks.flags import DATA_FLAGS, HOST, QUANTIZE_FLAGS, SOURCE_FLAGS, TARGET_FLAGS, Flag, RecipeFlags
 
 if TYPE_CHECKING:
     from edgetpu_pipeline.records.base import Record
@@ -23,7 +23,7 @@ _GATE = Flag(
     Flag("file", "A .tflite model, compiled or not, or a log of the compiler.", "input_path", positional=True),
     _JSON,
     Flag("operators", "List each operator of an uncompiled model, with its verdict.", "switch"),
-    *(replace(flag, key=None) for flag in TARGET_FLAGS),
+    *(replace(flag, key=None) for flag in (*TARGET_FLAGS, HOST)),
 )
 def inspect(
     file: Path,
@@ -31,12 +31,14 @@ def inspect(
     operators: bool = False,
     compiler_version: str | None = None,
     multiple_subgraphs: bool = False,
+    host: str = "usb3",
 ) -> None:
     """Say what runs on the Edge TPU, what does not, and why.
 
     An uncompiled model gets a prediction, which needs no compiler. A compiled model or a log is read and explained.
     """
     from edgetpu_pipeline.edgetpu.inspection import inspect_file
+    from edgetpu_pipeline.edgetpu.target.latency import HOSTS
     from edgetpu_pipeline.edgetpu.target.settings import Target
     from edgetpu_pipeline.recipe.compiler import LAST_COMPILER, major_version
 
@@ -44,7 +46,9 @@ def inspect(
         target = Target(major_version(compiler_version or LAST_COMPILER), multiple_subgraphs)
     except ValueError as error:
         raise InputError(f"--compiler-version is {compiler_version!r}.", f"It {error}.") from None
-    found = inspect_file(file, target)
+    if host not in HOSTS:
+        raise InputError(f"--host is {host!r}.", f"Give one of {', '.join(HOSTS)}.")
+    found = inspect_file(file, target, host)
     if json:
         _print_json(found)
     else:

@@ -159,6 +159,7 @@ TARGET_FLAGS = (
     ),
 )
 
+HOST = Flag("host", "Estimate the time for usb3 (default), usb2, pcie or dev-board.", key="output.host")
 COMPILER = Flag("compiler", "The path of edgetpu_compiler.", "input_path", "compiler.path")
 REQUIRE_COMPILER = Flag("require-compiler", "Exit with 3 if there is no compiler.", "switch", "compiler.required")
 MAX_ACCURACY_DROP = Flag("max-accuracy-drop", "Gate: points lost. Default: 2.", key="gates.max_accuracy_drop")
@@ -172,6 +173,7 @@ BUILD_FLAGS = (
     Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),
     Flag("tail", "Where final float operators go: split (default), inline or none.", key="output.tail"),
     Flag("for", "Write what frigate, ultralytics or pycoral reads.", key="output.consumer"),
+    HOST,
     Flag("frigate-model-type", "With --for frigate: yolo-generic or ssd.", key="output.frigate_model_type"),
     COMPILER,
     REQUIRE_COMPILER,
