@@ -11,6 +11,7 @@ from edgetpu_pipeline.tasks.flags import DATA_FLAGS, HOST, QUANTIZE_FLAGS, SOURC
 
 if TYPE_CHECKING:
     from edgetpu_pipeline.records.base import Record
+    from edgetpu_pipeline.records.mapping import HostName
 
 _JSON = Flag("json", "Print everything, as JSON.", "switch")
 _GATE = Flag(
@@ -31,7 +32,7 @@ def inspect(
     operators: bool = False,
     compiler_version: str | None = None,
     multiple_subgraphs: bool = False,
-    host: str = "usb3",
+    host: "HostName" = "usb3",
 ) -> None:
     """Say what runs on the Edge TPU, what does not, and why.
 

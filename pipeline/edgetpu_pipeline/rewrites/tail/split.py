@@ -13,11 +13,13 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import JOINS, KEEPING_VALUES, SLICES, SPLITS
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.mapping import HostName
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.region import ARITHMETIC, trailing_operators
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
-from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, Cause, find_causes
+from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, QUICKER, Cause, find_causes
+from edgetpu_pipeline.rewrites.tail.cheapest import cheapest_cut
 from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
 
 _HEAD_KINDS = {*KEEPING_VALUES, *SLICES, *SPLITS, *JOINS, "LOGISTIC", "SOFTMAX", "TANH"}
@@ -34,14 +36,20 @@ class Split:
     notices: tuple[Notice, ...] = ()
 
 
-def split_tail(graph: Graph, target: Target, feeds: Feeds = (), *, closes_floats: bool = False) -> Split:
+def split_tail(
+    graph: Graph, target: Target, feeds: Feeds = (), *, closes_floats: bool = False, host: HostName | None = None
+) -> Split:
     """For float and quantized graphs. A model that needs no tail is its own body.
 
     A quantized graph's last float operators go to the tail, unless the caller `closes_floats` by quantizing them.
+    With a `host`, the tail also takes what is predicted to be quicker there.
     """
     graph, narrowing = widen_narrow_channels(graph, trailing_operators(graph), feeds)
     trailing = trailing_operators(graph)
     causes = find_causes(graph, trailing, target, feeds, closes_floats) | dict.fromkeys(narrowing, MIXED_RANGES)
+    if host:
+        graph, quicker = cheapest_cut(graph, _tail_operators(graph, set(trailing), causes), host)
+        trailing, causes = trailing_operators(graph), causes | dict.fromkeys(quicker, QUICKER)
     if not causes:
         return Split(graph)
     body, tail = _cut(graph, _tail_operators(graph, set(trailing), causes))
