@@ -5,6 +5,7 @@ from typing import Literal
 from edgetpu_pipeline.records.base import Record
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.preprocessing import Preprocessing
+from edgetpu_pipeline.records.shortcut import ShortcutPlan
 
 
 class TensorInfo(Record):
@@ -39,4 +40,5 @@ class Interface(Record):
     class_names: tuple[str, ...] = ()  # By the model's own class index.
     head: ClassOutput | None = None
     boxes: BoxDecoder | None = None
+    shortcut: ShortcutPlan | None = None  # Set where the build verified that it gives the tail's boxes.
     consumer: str | None = None

@@ -25,6 +25,7 @@ from edgetpu_pipeline.runtime.manifest import guessed_head, read_manifest
 from edgetpu_pipeline.runtime.resize import boxes_on_picture, frame_pixels, mask_on_picture
 from edgetpu_pipeline.runtime.results import Result
 from edgetpu_pipeline.runtime.runner import CPU, CoralError, LoadedModel, tensor_names
+from edgetpu_pipeline.runtime.shortcut import Shortcut
 from edgetpu_pipeline.runtime.tensors import in_source_layout, pixel_bytes, real_values, stored_values
 
 __all__ = ["CoralError", "Model", "Result"]
@@ -64,6 +65,7 @@ class Model:
         self.inputs: list[dict[str, Any]] = [self._inputs[position] for position in self._given]
         head = manifest["head"] or guessed_head(manifest, self._outputs)
         self._head = head and SimpleNamespace(**head)
+        self._shortcut = manifest["shortcut"] and Shortcut(manifest["shortcut"], manifest["outputs"])
         self.reset()
 
     def reset(self) -> None:
@@ -78,7 +80,7 @@ class Model:
         if self._state:
             outputs = list(result.outputs.values())
             self._state = {position: outputs[output].copy() for position, output in self._output_fed_to.items()}
-        self._interpret(result, picture)
+        self._interpret(result, picture, raw)
         return result
 
     def _load_body(self, device: str) -> LoadedModel:
@@ -124,18 +126,25 @@ class Model:
             by_name[f"{tensor['name']}_{position}" if tensor["name"] in by_name else tensor["name"]] = values
         return by_name
 
-    def _interpret(self, result: Result, picture: Any) -> None:
-        head, decoder = self._head, self._manifest["boxes"]
-        if decoder and picture:
-            outputs = list(result.outputs.values())
-            corners, result.scores, result.classes = decode(
-                outputs, decoder, self.min_score, self.max_overlap, self.max_boxes
-            )
-            result.boxes = boxes_on_picture(corners, *picture)
+    def _interpret(self, result: Result, picture: Any, raw: Sequence[np.ndarray] = ()) -> None:
+        head = self._head
+        if self._manifest["boxes"] and picture:
+            self._detect(result, picture, raw)
         elif head and head.form == "vector":
             result.classes, result.scores = ranked_classes(list(result.outputs.values())[head.index], head)
         elif head and picture:
             result.mask = mask_on_picture(decide(list(result.outputs.values())[head.index], head), *picture)
+
+    def _detect(self, result: Result, picture: Any, raw: Sequence[np.ndarray]) -> None:
+        decoder = self._manifest["boxes"]
+        if self._shortcut and raw:
+            outputs, decoder = [self._shortcut.candidates(raw, self.min_score)], {**decoder, "fields_first": False}
+        else:
+            outputs = list(result.outputs.values())
+        corners, result.scores, result.classes = decode(
+            outputs, decoder, self.min_score, self.max_overlap, self.max_boxes
+        )
+        result.boxes = boxes_on_picture(corners, *picture)
 
 
 def _checked_array(values: Any, tensor: Mapping[str, Any]) -> np.ndarray:

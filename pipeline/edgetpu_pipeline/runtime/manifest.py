@@ -10,7 +10,13 @@ from typing import Any, Mapping, Sequence
 
 from edgetpu_pipeline.runtime.runner import CoralError
 
-_NOT_IN_THE_FIRST_RELEASE: dict[str, Any] = {"front_model": None, "front_inputs": [], "state": [], "head": None}
+_NOT_IN_THE_FIRST_RELEASE: dict[str, Any] = {
+    "front_model": None,
+    "front_inputs": [],
+    "state": [],
+    "head": None,
+    "shortcut": None,
+}
 
 
 def model_files(files: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

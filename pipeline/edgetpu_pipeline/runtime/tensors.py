@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -9,7 +11,10 @@ import numpy as np
 
 def pixel_bytes(pixels: np.ndarray, dtype: str, shape: Sequence[int]) -> np.ndarray:
     """An image goes in as raw pixels, since its normalization is inside the model."""
-    return ((pixels ^ 0x80).view(np.int8) if dtype == "int8" else pixels.astype(dtype, copy=False)).reshape(shape)
+    stored = (pixels ^ 0x80).view(np.int8) if dtype == "int8" else pixels.astype(dtype, copy=False)
+    if stored.size == functools.reduce(operator.mul, shape):
+        return stored.reshape(shape)
+    return np.repeat(stored.reshape(1, *shape[1:]), shape[0], axis=0)  # A fixed batch of several is filled with copies.
 
 
 def stored_values(real: np.ndarray, tensor: Mapping[str, Any]) -> np.ndarray:

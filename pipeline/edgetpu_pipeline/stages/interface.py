@@ -1,11 +1,15 @@
 """Describes how an application talks to the model that a build delivers."""
 
 from edgetpu_pipeline.consumers.base import Delivery
+from edgetpu_pipeline.detection.shortcut import may_have_shortcut, verified_shortcut
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.records.base import Task
+from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.interface import ClassOutput, Interface, TensorInfo
 from edgetpu_pipeline.records.preprocessing import Preprocessing
+from edgetpu_pipeline.records.shortcut import ShortcutPlan
 from edgetpu_pipeline.stages.state import Inputs
+from edgetpu_pipeline.support.isolation import isolated
 
 
 def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: tuple[int, ...]) -> Interface:
@@ -21,8 +25,15 @@ def describe_interface(delivery: Delivery, inputs: Inputs, transposed_outputs: t
         class_names=consumer.subject.class_names,
         head=_class_output(inputs),
         boxes=consumer.boxes,
+        shortcut=_shortcut(tail, consumer.boxes, [_describe(model, tensor) for tensor in model.outputs]),
         consumer=consumer.stated.consumer,
     )
+
+
+def _shortcut(tail: Graph | None, boxes: BoxDecoder | None, outputs: list[TensorInfo]) -> ShortcutPlan | None:
+    if not (tail and boxes and may_have_shortcut(tail, boxes)):
+        return None
+    return isolated("Comparing the decoding shortcut with the tail", verified_shortcut, tail, boxes, outputs)
 
 
 def _class_output(inputs: Inputs) -> ClassOutput | None:
