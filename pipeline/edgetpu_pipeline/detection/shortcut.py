@@ -33,6 +33,7 @@ _MOVING = {
 }
 _SMOOTH = {"DEQUANTIZE", "ADD", "SUB", "MUL", "DIV", "SUM", "SOFTMAX", "LOGISTIC", "CONV_2D", "FULLY_CONNECTED"}
 _MAX_LEVELS = 8
+_MAX_SCALE = 2.0  # With a larger one, the exponential of 255 steps may not fit in float64.
 _EQUATIONS = 256
 _SPREADS = (256, 256, 64, 16)  # How many 8-bit values each round of the verification draws from.
 _BOX_TOLERANCE = 0.01  # In pixels of the input. Rounding in float32 comes to a tenth of that.
@@ -54,7 +55,9 @@ def may_have_shortcut(tail: Graph, decoder: BoxDecoder) -> bool:
         decoder.layout == "yolov8"
         and (len(tail.outputs), output.rank, output.dtype) == (1, 3, "float32")
         and output.shape[1 if decoder.fields_first else 2] == 4 + decoder.classes
-        and all(x.dtype in ("int8", "uint8") and x.is_quantized for x in tail.inputs)
+        and all(
+            x.dtype in ("int8", "uint8") and x.quantization and x.quantization.scale < _MAX_SCALE for x in tail.inputs
+        )
         and all(op.kind in _MOVING | _SMOOTH and op.activation == "NONE" for op in tail.operators)
     )
 

@@ -19,10 +19,16 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from edgetpu_pipeline.runtime.boxes import decode
+from edgetpu_pipeline.runtime.boxes import decode_instances
 from edgetpu_pipeline.runtime.decisions import decide, ranked_classes
 from edgetpu_pipeline.runtime.manifest import guessed_head, read_manifest
-from edgetpu_pipeline.runtime.resize import boxes_on_picture, frame_pixels, mask_on_picture
+from edgetpu_pipeline.runtime.resize import (
+    boxes_on_picture,
+    frame_pixels,
+    instances_on_picture,
+    keypoints_on_picture,
+    mask_on_picture,
+)
 from edgetpu_pipeline.runtime.results import Result
 from edgetpu_pipeline.runtime.runner import CPU, CoralError, LoadedModel, tensor_names
 from edgetpu_pipeline.runtime.shortcut import Shortcut
@@ -141,10 +147,16 @@ class Model:
             outputs, decoder = [self._shortcut.candidates(raw, self.min_score)], {**decoder, "fields_first": False}
         else:
             outputs = list(result.outputs.values())
-        corners, result.scores, result.classes = decode(
-            outputs, decoder, self.min_score, self.max_overlap, self.max_boxes
+        found = decode_instances(outputs, decoder, self.min_score, self.max_overlap, self.max_boxes)
+        result.boxes, result.scores, result.classes = (
+            boxes_on_picture(found.boxes, *picture),
+            found.scores,
+            found.classes,
         )
-        result.boxes = boxes_on_picture(corners, *picture)
+        if found.keypoints is not None:
+            result.keypoints = keypoints_on_picture(found.keypoints, *picture)
+        if found.masks is not None:
+            result.masks = instances_on_picture(found.masks, *picture)
 
 
 def _checked_array(values: Any, tensor: Mapping[str, Any]) -> np.ndarray:

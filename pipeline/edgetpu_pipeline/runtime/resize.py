@@ -104,17 +104,34 @@ def boxes_on_picture(boxes: np.ndarray, size: tuple[int, int], settings: Mapping
     return (np.clip(shares, 0, 1) * size).reshape(-1, 4)
 
 
+def keypoints_on_picture(keypoints: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]) -> np.ndarray:
+    """x, y and a score on the last axis: from the input's pixels to the picture's, which they may lie outside."""
+    place = placement(size, settings)
+    return (keypoints - (place.left, place.top, 0)) * (size[0] / place.width, size[1] / place.height, 1)
+
+
+def instances_on_picture(masks: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]) -> np.ndarray:
+    """Boolean masks over the input, as (objects, height, width) over the picture."""
+    return _sampled(masks, False, size, settings, (size[1], size[0]))
+
+
 def mask_on_picture(
     mask: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any], shape: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """A map of classes over the input, as one over the picture: of `shape` if given. What a crop cut off is -1."""
-    place = placement(size, settings)
-    height, width = shape or (size[1], size[0])
-    rows = _cells(height, place.top, place.height, settings["height"], mask.shape[0])
-    columns = _cells(width, place.left, place.width, settings["width"], mask.shape[1])
-    bordered = np.full((mask.shape[0] + 2, mask.shape[1] + 2), -1, np.int32)
-    bordered[1:-1, 1:-1] = mask
-    return bordered.take(columns + 1, axis=1).take(rows + 1, axis=0)  # Whole rows are the cheapest to copy.
+    return _sampled(mask, np.int32(-1), size, settings, shape or (size[1], size[0]))
+
+
+def _sampled(
+    maps: np.ndarray, outside: Any, size: tuple[int, int], settings: Mapping[str, Any], shape: tuple[int, ...]
+) -> np.ndarray:
+    """Resamples the last two axes to `shape`. The result has the type of `outside`."""
+    place, (height, width) = placement(size, settings), maps.shape[-2:]
+    rows = _cells(shape[0], place.top, place.height, settings["height"], height)
+    columns = _cells(shape[1], place.left, place.width, settings["width"], width)
+    bordered = np.full((*maps.shape[:-2], height + 2, width + 2), outside)
+    bordered[..., 1:-1, 1:-1] = maps
+    return bordered.take(columns + 1, axis=-1).take(rows + 1, axis=-2)  # Whole rows are the cheapest to copy.
 
 
 def _cells(count: int, start: float, length: float, input_side: int, mask_side: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 _TOP_CLASSES = 5
 _VISIBLE = 0.5
+_MOST_VALUES = 10000  # Of one output in JSON.
 
 
 class Result:
@@ -19,7 +20,7 @@ class Result:
     scores     (N,): of a detector's boxes, or of all of a classifier's classes, best first
     classes    (N,) class numbers, in the same order
     names      the names of those classes
-    keypoints  (N, K, 2) x and y, or (N, K, 3) with a score: of a pose model
+    keypoints  (N, K, 3) x, y and a score: of a pose model
     masks      (N, height, width) booleans: of an instance segmenter
     mask       (height, width) class numbers: of a semantic segmenter. What a centre crop cut off is -1
     outputs    the source model's outputs by name, as real values in the source's layout
@@ -57,7 +58,7 @@ class Result:
         if self.classes is not None:
             best = zip(self.classes[:_TOP_CLASSES], self.scores)
             return {"classes": [self._class(number, score=score) for number, score in best]}
-        return {"outputs": {name: values.tolist() for name, values in self.outputs.items()}}
+        return {"outputs": {name: _output_for_json(values) for name, values in self.outputs.items()}}
 
     def __repr__(self) -> str:
         if self.classes is None and self.mask is None:
@@ -86,8 +87,8 @@ class Result:
             _tint(picture, self.masks[index], number)
         left, top, right, bottom = (round(float(edge)) for edge in self.boxes[index])
         canvas.rectangle((left, top, max(left, right), max(top, bottom)), outline=_colour(number), width=2)
-        for x, y, *score in self.keypoints[index].tolist() if self.keypoints is not None else ():
-            if not score or score[0] >= _VISIBLE:
+        for x, y, score in self.keypoints[index].tolist() if self.keypoints is not None else ():
+            if score >= _VISIBLE:
                 canvas.ellipse((x - 3, y - 3, x + 3, y + 3), fill="white", outline=_colour(number))
         caption(picture, (left, top), f"{self._name(number)} {self.scores[index]:.2f}", _colour(number))
 
@@ -115,6 +116,12 @@ def caption(picture: Image.Image, corner: tuple[int, int], text: str, background
     width = font.getlength(text) if hasattr(font, "getlength") else font.getsize(text)[0]
     canvas.rectangle((left, top, left + width + 5, top + 12), fill=background)
     canvas.text((left + 3, top), text, fill="black")
+
+
+def _output_for_json(values: np.ndarray) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so they become null."""
+    plain: Any = np.where(np.isfinite(values), values, None).tolist() if values.size <= _MOST_VALUES else None
+    return {"shape": list(values.shape), "values": plain}
 
 
 def _line(found: dict[str, Any]) -> str:
