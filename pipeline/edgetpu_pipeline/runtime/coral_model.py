@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -82,14 +82,18 @@ class Model:
         """Takes one argument for each of `self.inputs`: a frame for an image, and otherwise an array of real values."""
         feed, picture = self._feed(inputs)
         raw = self._body(self._front(feed) if self._front else feed)
-        result = Result(self.class_names, lambda: self._by_name(self._finish(raw)))
+        return self._answer(lambda: self._by_name(self._finish(raw)), picture, raw)
+
+    def _answer(self, final: Callable[[], dict[str, np.ndarray]], picture: Any, raw: Sequence[Any] = ()) -> Result:
+        """`final` computes the source's outputs, and `raw` has the body's."""
+        result = Result(self.class_names, final)
         if self._state:
             outputs = list(result.outputs.values())
             self._state = {position: outputs[output].copy() for position, output in self._output_fed_to.items()}
         self._interpret(result, picture, raw)
         return result
 
-    def _load_body(self, device: str) -> LoadedModel:
+    def _load_body(self, device: str) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
         (uncompiled,), compiled = self._manifest["cpu_models"], self._manifest["edgetpu_models"]
         if device == CPU:
             return LoadedModel([self._read(uncompiled)], CPU)
@@ -132,7 +136,7 @@ class Model:
             by_name[f"{tensor['name']}_{position}" if tensor["name"] in by_name else tensor["name"]] = values
         return by_name
 
-    def _interpret(self, result: Result, picture: Any, raw: Sequence[np.ndarray] = ()) -> None:
+    def _interpret(self, result: Result, picture: Any, raw: Sequence[np.ndarray]) -> None:
         head = self._head
         if self._manifest["boxes"] and picture:
             self._detect(result, picture, raw)

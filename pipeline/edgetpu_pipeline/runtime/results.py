@@ -120,7 +120,7 @@ def caption(picture: Image.Image, corner: tuple[int, int], text: str, background
 
 def _output_for_json(values: np.ndarray) -> dict[str, Any]:
     """JSON has no NaN or infinity, so they become null."""
-    plain: Any = np.where(np.isfinite(values), values, None).tolist() if values.size <= _MOST_VALUES else None
+    plain = np.ma.masked_invalid(values).tolist() if values.size <= _MOST_VALUES else None
     return {"shape": list(values.shape), "values": plain}
 
 
