@@ -11,6 +11,22 @@ from edgetpu_pipeline.data.parts import ArrayRow
 from edgetpu_pipeline.records.base import Task
 
 
+class RunLengths(NamedTuple):
+    """A mask, column by column, as the lengths of runs that are outside and inside it in turn."""
+
+    height: int
+    width: int
+    runs: tuple[int, ...]
+
+
+class Shape(NamedTuple):
+    """What labels say of an object beyond its box, in the box's units."""
+
+    keypoints: tuple[float, ...] = ()  # x, y and visibility of each, which is 0 if it is not labelled.
+    polygons: tuple[tuple[float, ...], ...] = ()  # x and y of each corner.
+    run_lengths: RunLengths | None = None
+
+
 class LabelledBox(NamedTuple):
     category: int
     left: float
@@ -20,6 +36,7 @@ class LabelledBox(NamedTuple):
     area: float | None = None  # Of the object itself, in pixels, where the labels give it.
     crowd: bool = False
     difficult: bool = False
+    shape: Shape | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,4 +104,5 @@ def named_boxes(
 
 
 def label_digest(label: Label | None) -> str:
-    return label.digest if isinstance(label, Mask) else repr(label)
+    # Plain boxes keep the digest that baselines have stored for them.
+    return label.digest if isinstance(label, Mask) else repr(label).replace(", shape=None", "")

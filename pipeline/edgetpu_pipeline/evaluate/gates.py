@@ -10,6 +10,7 @@ from edgetpu_pipeline.support.wording import few
 
 _DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
 _ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
+_GATED_TOGETHER = (("mAP50-95", "keypoint mAP50-95"), ("mAP50-95", "mask mAP50-95"))
 _COLLAPSES = {
     None: (
         "the source's answers vary, and these do not.",
@@ -73,8 +74,11 @@ def undecided(accuracy: Accuracy, limits: GatesSection) -> str | None:
 
 
 def _gated_metric(accuracy: Accuracy | None) -> Metric | None:
-    first = accuracy.metrics[0] if accuracy and accuracy.metrics else None
-    return first if first and first.against == "labels" and first.drop else None
+    """The first; or that of a detector's keypoints or masks, if they lose more than its boxes."""
+    metrics = accuracy.metrics if accuracy else ()
+    gated = [each for each in metrics if each is metrics[0] or (metrics[0].name, each.name) in _GATED_TOGETHER]
+    drops = [(each.drop.value, each) for each in gated if each.against == "labels" and each.drop]
+    return max(drops, key=lambda pair: pair[0])[1] if drops else None
 
 
 def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:

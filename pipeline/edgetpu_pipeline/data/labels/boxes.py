@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from edgetpu_pipeline.data.label_kinds import Boxes, FoundLabels, LabelledBox, named_boxes
 from edgetpu_pipeline.data.labels.classes import tidy
 from edgetpu_pipeline.data.labels.matching import NameIndex
+from edgetpu_pipeline.data.labels.shapes import coco_shape, yolo_shape
 from edgetpu_pipeline.data.text import glance_at, read_document, read_json, read_text
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Task
@@ -48,7 +49,8 @@ def _coco_box(annotation: dict[str, Any]) -> LabelledBox:
     left, top, width, height = finite(annotation["bbox"])
     (area,) = finite([annotation.get("area") or width * height])
     crowd = bool(int(annotation.get("iscrowd") or 0))
-    return LabelledBox(int(annotation["category_id"]), left, top, left + width, top + height, area, crowd)
+    corners = (left, top, left + width, top + height)
+    return LabelledBox(int(annotation["category_id"]), *corners, area, crowd, shape=coco_shape(annotation))
 
 
 def _coco_categories(stored: dict[str, Any], used: set[int]) -> dict[int, str]:
@@ -85,8 +87,7 @@ def _yolo_boxes(file: Path) -> tuple[LabelledBox, ...]:
 def _yolo_box(numbers: list[float]) -> LabelledBox:
     """Parse a line: the class, then a polygon or a box. A score or key points may follow the box."""
     category, *values = numbers
-    has_key_points = len(values) > 6 and (len(values) - 4) % 3 == 0 and set(values[6::3]) <= {0, 1, 2}
-    if len(values) >= 6 and len(values) % 2 == 0 and not has_key_points:
+    if (shape := yolo_shape(values)) and shape.polygons:
         corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
     else:
         x, y, width, height = values[:4]
@@ -94,7 +95,7 @@ def _yolo_box(numbers: list[float]) -> LabelledBox:
     in_picture = min(corners) >= -_SHARE_SLACK and max(corners) <= 1 + _SHARE_SLACK
     if not (category.is_integer() and in_picture and corners[0] <= corners[2] and corners[1] <= corners[3]):
         raise ValueError
-    return LabelledBox(int(category), *corners)
+    return LabelledBox(int(category), *corners, shape=shape)
 
 
 def read_voc(files: Sequence[Path | None], origin: Path) -> FoundLabels:

@@ -27,16 +27,22 @@ class Matches(NamedTuple):
 
 
 class CocoMatches:
-    """One model's boxes, matched with the truth. Boxes and truth are COCO's own dicts, less their ids."""
+    """One model's boxes, matched with the truth. Boxes and truth are COCO's own dicts, less their ids.
 
-    def __init__(self) -> None:
+    `kind` says what is matched: "bbox", "segm" for masks, or so many "keypoints".
+    """
+
+    def __init__(self, kind: str = "bbox", keypoints: int = 0) -> None:
+        self._kind, self._keypoints = kind, keypoints
         self.pictures = 0
         self._matches: dict[tuple[int, str], list[Matches]] = defaultdict(list)
 
     def add(self, truth: list[dict[str, Any]], boxes: list[dict[str, Any]]) -> None:
         bucket = self.pictures % BUCKETS
         self.pictures += 1
-        evaluator = _evaluator(_indexed(truth), _indexed(boxes))
+        evaluator = _evaluator(_indexed(truth), _indexed(boxes), self._kind)
+        if self._keypoints and self._keypoints != len(evaluator.params.kpt_oks_sigmas):
+            evaluator.params.kpt_oks_sigmas = np.full(self._keypoints, 1 / self._keypoints)  # As Ultralytics has it.
         with redirect_stdout(io.StringIO()):
             evaluator.evaluate()
         for found in filter(None, evaluator.evalImgs):
@@ -76,6 +82,12 @@ class CocoMatches:
         with redirect_stdout(io.StringIO()):
             evaluator.accumulate()
         return 100 * evaluator.eval["precision"].reshape(10, -1).mean(axis=1)
+
+    def counts(self) -> tuple[int, int]:
+        """How many boxes are right at an IoU of 0.5, and how many are false."""
+        pieces = [each for (_, area), pieces in self._matches.items() if area == "all" for each in pieces]
+        right = sum(np.count_nonzero(each.right[0] & ~each.ignored[0]) for each in pieces)
+        return int(right), int(sum(np.count_nonzero(~each.ignored[0]) for each in pieces) - right)
 
     def resampled(self, area: str, weights: np.ndarray) -> np.ndarray:
         """The same, as (rounds, thresholds), with each bucket of pictures counted as often as `weights` says.
@@ -117,18 +129,19 @@ def _indexed(boxes: list[dict[str, Any]]) -> Any:
 
     index = COCO()
     annotations = [box | {"id": number, "image_id": 0} for number, box in enumerate(boxes, start=1)]
-    index.dataset = {"images": [{"id": 0}], "annotations": annotations, "categories": []}
+    index.dataset = {"images": [{"id": 0, "height": 0, "width": 0}], "annotations": annotations, "categories": []}
     with redirect_stdout(io.StringIO()):
         index.createIndex()
     return index
 
 
-def _evaluator(truth: Any, boxes: Any) -> Any:
+def _evaluator(truth: Any, boxes: Any, kind: str = "bbox") -> Any:
     from pycocotools.cocoeval import COCOeval
 
-    evaluator = COCOeval(truth, boxes, "bbox")
+    evaluator = COCOeval(truth, boxes, kind)
     if truth is not None:
         used = {box["category_id"] for index in (truth, boxes) for box in index.anns.values()}
-        evaluator.params.catIds, evaluator.params.maxDets = sorted(used), [MAX_BOXES]
+        evaluator.params.catIds = sorted(used)
+        evaluator.params.maxDets = evaluator.params.maxDets[-1:]  # COCO counts 100 boxes or masks, or 20 poses.
         evaluator.params.areaRng = list(AREAS.values())
     return evaluator

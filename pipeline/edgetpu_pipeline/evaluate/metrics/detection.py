@@ -1,6 +1,7 @@
 """COCO mAP, on boxes in each picture's own pixels."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from edgetpu_pipeline.evaluate.intervals import BUCKETS, central_interval, resam
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import MAX_BOXES, CocoMatches
 from edgetpu_pipeline.evaluate.runners import Outputs
-from edgetpu_pipeline.records.accuracy import Answer, Box
+from edgetpu_pipeline.records.accuracy import Answer, Box, Metric
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.runtime.boxes import decode, iou
@@ -19,8 +20,8 @@ from edgetpu_pipeline.runtime.resize import boxes_on_picture
 
 # The name, the range of areas, and which of the IoU thresholds from 0.5 to 0.95 are averaged.
 _METRICS = (("mAP50-95", "all", slice(None)), ("mAP50", "all", slice(1)), ("mAP50-95 small", "small", slice(None)))
-_MIN_SCORE = 0.001
-_CONFIDENT = 0.25  # Boxes that an application would show. The reference's are the truth where there are no labels.
+MIN_SCORE = 0.001
+CONFIDENT = 0.25  # Boxes that an application would show. The reference's are the truth where there are no labels.
 _SAME_OBJECT = 0.5
 _ROUNDS = 200
 _BOXES_SHOWN = 30
@@ -45,30 +46,21 @@ class DetectionScorer(Scorer):
     def add(self, sample: Sample, reference: Outputs | None, built: Outputs) -> float:
         given = self._found(sample, built)
         wanted = self._found(sample, reference) if reference else given
-        truth = _coco_boxes(wanted.above(_CONFIDENT))
+        truth = coco_boxes(wanted.above(CONFIDENT))
         if isinstance(sample.label, Boxes):
-            truth = _coco_truth(sample.label, picture_size(sample))
-            self._compare_classes(sample.label, picture_size(sample), wanted.above(_CONFIDENT))
-        self._built.add(truth, _coco_boxes(given))
+            truth = coco_truth(sample.label, picture_size(sample))
+            self._compare_classes(sample.label, picture_size(sample), wanted.above(CONFIDENT))
+        self._built.add(truth, coco_boxes(given))
         if reference:
-            self._reference.add(truth, _coco_boxes(wanted))
-        return _lost_score(wanted.above(_CONFIDENT), given) + _lost_score(given.above(_CONFIDENT), wanted)
+            self._reference.add(truth, coco_boxes(wanted))
+        return _lost_score(wanted.above(CONFIDENT), given) + _lost_score(given.above(CONFIDENT), wanted)
 
     def scores(self) -> Scores:
         models = (self._reference, self._built) if self._scoring.has_reference else (self._built,)
-        weights = resampling_weights(min(self._built.pictures, BUCKETS), _ROUNDS)
-        areas = dict.fromkeys(area for _, area, _ in _METRICS)
-        figures = {area: np.array([model.average_precision(area) for model in models]) for area in areas}
-        resampled = {area: np.array([model.resampled(area, weights) for model in models]) for area in areas}
-        scores = Scores(notices=self._numbering_notices())
-        for name, area, thresholds in _METRICS:
-            point, rounds = figures[area][:, thresholds].mean(axis=-1), resampled[area][..., thresholds].mean(axis=-1)
-            interval = central_interval(rounds[0] - rounds[-1], point[0] - point[-1], self._built.pictures)
-            scores.metrics += self._scoring.metrics(name, (float(point[0]), float(point[-1]), interval))
-        return scores
+        return Scores(compared(self._scoring, models, _METRICS), notices=self._numbering_notices())
 
     def answer(self, sample: Sample, outputs: Outputs, picture: Size) -> Answer:
-        found = self._found(sample, outputs, every_class=False).above(_CONFIDENT)
+        found = self._found(sample, outputs, every_class=False).above(CONFIDENT)
         shown = list(zip(found.corners, found.classes.tolist(), found.scores.tolist(), strict=True))[:_BOXES_SHOWN]
         return Answer(boxes=tuple(self._box(sample, *each) for each in shown))
 
@@ -80,7 +72,7 @@ class DetectionScorer(Scorer):
 
     def _found(self, sample: Sample, outputs: Outputs, every_class: bool = True) -> Found:
         corners, scores, classes = decode(
-            outputs, self._decoder, _MIN_SCORE, max_boxes=MAX_BOXES, every_class=every_class
+            outputs, self._decoder, MIN_SCORE, max_boxes=MAX_BOXES, every_class=every_class
         )
         return Found(boxes_on_picture(corners, picture_size(sample), self._resizing), scores, classes)
 
@@ -103,18 +95,32 @@ class DetectionScorer(Scorer):
         return [Notice(code="class_numbering_suspected", message=message, remedy=remedy)]
 
 
+def compared(scoring: Scoring, models: Sequence[CocoMatches], wanted: Sequence[tuple[str, str, slice]]) -> list[Metric]:
+    """`models` are the reference's matches, if there is one, and the built model's. `wanted` is as `_METRICS`."""
+    weights = resampling_weights(min(models[-1].pictures, BUCKETS), _ROUNDS)
+    areas = dict.fromkeys(area for _, area, _ in wanted)
+    figures = {area: np.array([model.average_precision(area) for model in models]) for area in areas}
+    resampled = {area: np.array([model.resampled(area, weights) for model in models]) for area in areas}
+    metrics = []
+    for name, area, thresholds in wanted:
+        point, rounds = figures[area][:, thresholds].mean(axis=-1), resampled[area][..., thresholds].mean(axis=-1)
+        interval = central_interval(rounds[0] - rounds[-1], point[0] - point[-1], models[-1].pictures)
+        metrics += scoring.metrics(name, (float(point[0]), float(point[-1]), interval))
+    return metrics
+
+
 def _coco_box(corners: list[float], number: int) -> dict[str, Any]:
     left, top, right, bottom = corners
     width, height = right - left, bottom - top
     return {"bbox": [left, top, width, height], "area": width * height, "category_id": number, "iscrowd": 0}
 
 
-def _coco_boxes(found: Found) -> list[dict[str, Any]]:
+def coco_boxes(found: Found) -> list[dict[str, Any]]:
     rows = zip(*(array.tolist() for array in found), strict=True)
     return [_coco_box(corners, number) | {"score": score} for corners, score, number in rows]
 
 
-def _coco_truth(label: Boxes, size: Size) -> list[dict[str, Any]]:
+def coco_truth(label: Boxes, size: Size) -> list[dict[str, Any]]:
     truth = []
     for corners, box in zip(label.corners(size).tolist(), label.objects, strict=True):
         described = _coco_box(corners, box.category) | {"iscrowd": int(box.crowd)}
