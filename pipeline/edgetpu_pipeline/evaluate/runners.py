@@ -28,12 +28,15 @@ class Built:
     transposed_outputs: tuple[int, ...] = ()  # NHWC where the source's are NCHW.
     boxes: BoxDecoder | None = None
     takes_pixels: bool = True
+    front: bytes | None = None
 
 
 class BuiltModel:
     def __init__(self, built: Built, inputs: Sequence[InputSpec]) -> None:
         self._built, self._body = built, read_graph(built.model)
-        self._inputs = ModelInputs(inputs, self._body.inputs, built.takes_pixels)
+        first = read_graph(built.front) if built.front else self._body
+        self._inputs = ModelInputs(inputs, first.inputs, built.takes_pixels)
+        self._run_front = _OnCpu(built.front, "The front") if built.front else None
         self._tail = read_graph(built.tail) if built.tail else None
         self._run_body = _OnCpu(built.model, "The quantized model")
         self._run_tail = _OnCpu(built.tail, "The tail") if built.tail else None
@@ -43,7 +46,9 @@ class BuiltModel:
         return self.finish(self._run_body(self.feed(sample)))
 
     def feed(self, sample: Sample) -> Feed:
-        return feed(sample, self._inputs)
+        """The body's raw inputs, which come through the front."""
+        arrays = feed(sample, self._inputs)
+        return self._run_front(arrays) if self._run_front else arrays
 
     def finish(self, raw: Outputs) -> Outputs:
         """The body's raw outputs, taken through the tail."""

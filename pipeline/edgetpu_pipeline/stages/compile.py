@@ -7,6 +7,7 @@ from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for
+from edgetpu_pipeline.rewrites.front.join import bind_front
 from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.support.cache import fingerprint
@@ -20,11 +21,13 @@ def deliver(build: Build) -> None:
 
 def compile(build: Build) -> None:
     build.compiled = _compiled(build)
+    build.front = bind_front(build.model.front, build.compiled.graph) if build.model.front else None
     build.built = Built(
         model=write_graph(build.compiled.graph),
         tail=write_graph(build.delivery.tail) if build.delivery.tail else None,
         transposed_outputs=build.model.transposed_outputs,
         boxes=build.inputs.consumer.boxes,
+        front=write_graph(build.front) if build.front else None,
     )
     build.files = _files(build)
 
@@ -45,6 +48,8 @@ def _compiled(build: Build) -> Compiled:
 
 def _files(build: Build) -> list[File]:
     files: list[File] = [("quantized", f"{build.recipe.name}_quant.tflite", build.built.model)]
+    if build.built.front:
+        files.append(("front", f"{build.recipe.name}_front.tflite", build.built.front))
     if build.built.tail:
         files.append(("tail", f"{build.recipe.name}_tail.tflite", build.built.tail))
     for role, name, content in build.compiled.files:

@@ -20,6 +20,7 @@ from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.invalidation import Stage
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.quantization import Attempt
+from edgetpu_pipeline.rewrites.front.join import bind_front, inline_front
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail
 from edgetpu_pipeline.stages.load import no_data_error
@@ -127,11 +128,12 @@ def _measured(attempt: _Tried, source: Graph, context: Context) -> _Tried:
 def _mean_sqnr(model: LoweredModel, source: Graph, samples: Samples) -> Figure:
     """The mean over the final outputs, so that a large output does not drown a small one."""
     whole = inline_tail(model.body, bind_tail(model.tail, model.body)) if model.tail else model.body
+    whole = inline_front(bind_front(model.front, whole), whole) if model.front else whole
     run_source, run_whole = Interpreter(source), Interpreter(whole)
     signals, noises = np.zeros((2, len(source.outputs)))
     for sample in track(samples, "Comparing the strategies", len(samples)):
         wanted = run_source(feed(sample, ModelInputs(samples.inputs, source.inputs)))
-        given = run_whole(feed(sample, ModelInputs(model.inputs, whole.inputs, takes_pixels=True)))
+        given = run_whole(feed(sample, ModelInputs(samples.inputs, whole.inputs, takes_pixels=True)))
         for index, (theirs, ours) in enumerate(zip(source.outputs, whole.outputs, strict=True)):
             right, actual = theirs.real(wanted[index]).astype(np.float32), ours.real(given[index])
             if index in model.transposed_outputs:

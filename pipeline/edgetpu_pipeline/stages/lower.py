@@ -11,12 +11,14 @@ from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.layers import layer_errors
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites import passes, versions
 from edgetpu_pipeline.rewrites import pool_to_mean as pooling
 from edgetpu_pipeline.rewrites.engine import Rewritten, check_invariants
+from edgetpu_pipeline.rewrites.front import split as fronts
 from edgetpu_pipeline.rewrites.input import affine, normalization, pixels
 from edgetpu_pipeline.rewrites.qdq import passes as qdq
 from edgetpu_pipeline.rewrites.repairs import passes as repairs
@@ -37,7 +39,7 @@ Pass = Callable[[LoweredModel, Context], LoweredModel]
 def run_passes(steps: Sequence[Pass], model: LoweredModel, context: Context) -> LoweredModel:
     """A pass that leaves the graph unsound is named, whether or not it is made of the engine's rewrites."""
     for step in steps:
-        before, model = model, step(model, context)
+        before, model = model, step(model, context.behind(model.front))
         check_invariants(step.__name__, before.body, model.body)
     return model
 
@@ -45,6 +47,21 @@ def run_passes(steps: Sequence[Pass], model: LoweredModel, context: Context) -> 
 def simplify(model: LoweredModel, context: Context) -> LoweredModel:
     announce("Rewriting the graph for the Edge TPU")
     return model.after(passes.simplify(model.body, context.target, channels_first(model.inputs)))
+
+
+def split_front(model: LoweredModel, context: Context) -> LoweredModel:
+    stated = context.consumer.stated
+    parts = fronts.split_front(model.body, model.inputs, context.target, context.samples)
+    if parts.front is None:
+        return model
+    if stated.consumer:
+        raise InputError(
+            f"{context.consumer.title} runs one file, and this model needs a front before it on the host. "
+            f"{parts.applied[0].reason} The first is {parts.applied[0].layers[0]}.",
+            "Leave out --for, and run it with coral_model.py. Or export the model without those layers.",
+        )
+    model = model.after(Rewritten(parts.body, parts.applied))
+    return replace(model, front=parts.front, inputs=parts.front.body_inputs)
 
 
 def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
@@ -164,6 +181,7 @@ def _with_split(model: LoweredModel, parts: split.Split) -> LoweredModel:
 # Runs once on a float source, and is cached. Every strategy and effort starts from its result.
 PREPARE = (
     simplify,  # Exact clean-ups come first, so that later passes see few patterns. Images become NHWC.
+    split_front,  # What must precede 8 bits goes to the host. From here on, the samples are those of the body.
     split_tail,  # What cannot map, or loses too much in 8 bits, leaves before it can be legalized at a cost.
     shape_for_consumer,  # Frigate and others need the cut at a place of their own.
     legalize,  # What the Edge TPU refuses becomes operators that it accepts.

@@ -46,7 +46,8 @@ def source_parity(build: Build) -> None:
 
 
 def _key(build: Build) -> str:
-    return build.inputs.key(Stage.EVALUATE, [sha256(part or b"") for part in (build.built.model, build.built.tail)])
+    parts = (build.built.front, build.built.model, build.built.tail)
+    return build.inputs.key(Stage.EVALUATE, [sha256(part or b"") for part in parts])
 
 
 def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built) -> tuple[Gate, SourceParity | None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from edgetpu_pipeline.consumers.base import Consumer, Delivery, File
 from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.front import Front
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled
@@ -59,12 +60,16 @@ class Context:
     effort: Effort
     keep_float_reference: bool = False
 
+    def behind(self, front: Front | None) -> "Context":
+        """With the samples as the body takes them."""
+        return replace(self, samples=front.applied_to(self.samples)) if front and self.samples else self
+
 
 @dataclass(frozen=True)
 class LoweredModel:
     """A model on its way through the passes, with all that was done to it.
 
-    `inputs` says how a sample becomes each input. `tail` is float. `float_reference` is the float graph that our
+    `inputs` says how a sample becomes each input of the body. `tail` is float. `float_reference` is the float graph that our
     quantizer's body approximates, tensor for tensor. `problems` says why a finished model does not count.
     """
 
@@ -80,6 +85,7 @@ class LoweredModel:
     float_reference: Graph | None = None
     problems: tuple[str, ...] = ()
     runs: bool = True
+    front: Front | None = None
 
     def after(self, step: Rewritten) -> "LoweredModel":
         return replace(
@@ -106,6 +112,7 @@ class Build:
     model: LoweredModel = field(init=False)  # lower
     attempts: tuple[Attempt, ...] = field(init=False)  # lower
     delivery: Delivery = field(init=False)  # deliver
+    front: Graph | None = None  # compile: bound to the body that is shipped
     compiled: Compiled = field(init=False)  # compile
     built: Built = field(init=False)  # compile: the bytes that are shipped
     files: list[File] = field(init=False)  # compile

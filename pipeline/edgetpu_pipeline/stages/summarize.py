@@ -1,7 +1,6 @@
 """The stage that judges what the others found, and makes the report."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from edgetpu_pipeline.edgetpu.target.cautions import cautions
@@ -13,6 +12,7 @@ from edgetpu_pipeline.records.base import Gate, Notice
 from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import OutputFile, Report
+from edgetpu_pipeline.rewrites.front.join import front_notices
 from edgetpu_pipeline.stages.interface import describe_interface
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.stages.verify import full_integer_gate
@@ -31,7 +31,7 @@ def gate(build: Build) -> None:
         gates=gates,
         notices=tuple(dict.fromkeys(_notices(build))),
         files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
-        interface=describe_interface(replace(build.delivery, model=compiled.graph), inputs, model.transposed_outputs),
+        interface=describe_interface(build),
         accuracy=build.evaluation.accuracy if build.evaluation else None,
         parity=build.parity,
         compilation=compiled.record,
@@ -66,6 +66,7 @@ def _notices(build: Build) -> Iterator[Notice]:
     yield from (*build.inputs.source.notices, *build.inputs.dataset.notices, *build.warnings)
     for stage in (build.model, build.delivery, build.compiled, build.evaluation):
         yield from stage.notices if stage else ()
+    yield from front_notices(build.front) if build.front else ()
     yield from cautions(build.compiled.graph, build.compiled.mapping, build.compiled.record)
     if build.evaluation:
         yield from low_score_notices(build.evaluation.accuracy, build.inputs.dataset)

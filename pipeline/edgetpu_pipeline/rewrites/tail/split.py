@@ -97,7 +97,7 @@ def _cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
     body_operators = [op.substitute(computed) for op in graph.operators if op not in in_tail] + through_body.operators
     tail_operators = [op.substitute(handed) for op in tail_operators] + through_tail.operators
     between = tuple(handed.values())
-    body = Graph(graph.inputs, between, tuple(body_operators), graph.name, _body_envelope(graph, body_operators))
+    body = Graph(graph.inputs, between, tuple(body_operators), graph.name, part_envelope(graph, body_operators))
     envelope = Envelope(signatures=body.envelope.signatures, subgraphs=_subgraphs(graph, tail_operators))
     return body.pruned().with_unique_names(), Graph(between, graph.outputs, tuple(tail_operators), "tail", envelope)
 
@@ -110,8 +110,8 @@ def _crossing(graph: Graph, tail_operators: Sequence[Operator]) -> list[Tensor]:
     return sorted(crossing, key=lambda tensor: -math.prod(tensor.shape[:-1]))
 
 
-def _body_envelope(graph: Graph, operators: Sequence[Operator]) -> Envelope:
-    """TFLite's metadata describes the source's outputs, which the body does not have."""
+def part_envelope(graph: Graph, operators: Sequence[Operator]) -> Envelope:
+    """TFLite's metadata describes the source's inputs and outputs, which a part of it does not have."""
     metadata = tuple(entry for entry in graph.envelope.metadata if entry[0] != "TFLITE_METADATA")
     signatures = tuple(signature for signature in graph.envelope.signatures if signature.subgraph == 0)
     return replace(graph.envelope, metadata=metadata, signatures=signatures, subgraphs=_subgraphs(graph, operators))
