@@ -1,7 +1,7 @@
 """Streams samples through a device, and keeps its answers on disk until they are scored."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -41,11 +41,17 @@ def batch_size(model: Graph, milliseconds_each: float) -> int:
 
 
 def collect_answers(
-    runner: Link, feeds: Iterable[Sequence[np.ndarray]], count: int, size: int, file: Path
+    runner: Link,
+    feeds: Iterable[Sequence[np.ndarray]],
+    count: int,
+    size: int,
+    file: Path,
+    on_answer: Callable[[Feed], None] = lambda _: None,
 ) -> DeviceAnswers:
     remaining = track(feeds, "Running the samples on the device", count)
     with file.open("wb") as stream:
         while batch := list(islice(remaining, size)):
             for outputs in runner.call("run", feeds=batch):
                 pickle.dump(tuple(outputs), stream, pickle.HIGHEST_PROTOCOL)
+                on_answer(tuple(outputs))
     return DeviceAnswers(file, count)

@@ -1,8 +1,10 @@
 """The checks on a device: latency, heat, the task metric and device parity, and the gates on them."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,10 @@ from edgetpu_pipeline.board import miscompilation, survey
 from edgetpu_pipeline.board.answers import DeviceAnswers, batch_size, collect_answers
 from edgetpu_pipeline.board.link import Link, Machine
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.feeds import Feed, Feeds, ModelInputs
+from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate
-from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import Graph, read_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
@@ -26,7 +28,7 @@ from edgetpu_pipeline.support.progress import announce
 from edgetpu_pipeline.support.scratch import scratch_folder
 
 _TIMING_SECONDS = 20
-_TAIL_RUNS = 20
+_HOST_RUNS = 20
 _RANDOM_SAMPLES = 8
 _BYTES_PER_SECOND = 100_000  # The slowest link that a model is waited for.
 
@@ -45,11 +47,14 @@ class DeviceModel:
         """Of the evaluation set."""
         return len(self.dataset.evaluation or ()) if self.dataset else 0
 
-    def feeds(self) -> Iterator[Feed]:
-        """The evaluation set; failing that, seeded noise, which serves for device parity alone."""
+    def feeds(self, answers: Iterator[Feed] | None = None) -> Iterator[Feed]:
+        """The evaluation set; failing that, seeded noise, which serves for device parity alone.
+
+        The front runs here. A streaming model's state comes from the device's `answers`.
+        """
         tensors = read_graph(self.built.model).inputs
         if self.dataset and self.dataset.evaluation:
-            yield from Feeds(self.dataset.evaluation, ModelInputs(self.dataset.inputs, tensors, takes_pixels=True))
+            yield from BuiltModel(self.built, self.dataset.inputs).feeds(self.dataset.evaluation, answers)
         else:
             random = np.random.default_rng(0)
             for _ in range(_RANDOM_SAMPLES):
@@ -79,10 +84,9 @@ def run_checks(
                 _load(runner, models, device, graph)
                 latency = _timed(runner, recipe.board.runs, provenance)
             heat = [runner.call("heat")]
-            count, size = subject.sample_count or _RANDOM_SAMPLES, batch_size(graph, latency.p50.value)
-            answers = collect_answers(runner, subject.feeds(), count, size, scratch / "answers")
+            answers = _answers(runner, subject, batch_size(graph, latency.p50.value), scratch / "answers")
             heat.append(runner.call("heat"))
-            tail_latency = _time_tail(runner, tail) if tail else None
+            front_latency, tail_latency = (_time_on_cpu(runner, part) for part in (subject.built.front, tail))
         accuracy, parities, notices = isolated("Scoring the device's answers", _score, subject, answers, provenance)
     gates = (
         *accuracy_gates(accuracy, recipe.gates),
@@ -93,6 +97,7 @@ def run_checks(
         provenance=provenance,
         device=survey.device_name(found, on_cpu=provenance == "cpu"),
         latency=latency,
+        front_latency=front_latency,
         tail_latency=tail_latency,
         clock=survey.clock(found),
         temperature=_hottest(heat, provenance),
@@ -140,10 +145,20 @@ def _timed(runner: Link, runs: int, provenance: Provenance) -> Latency:
     return Latency(runs=times["runs"], **figures)
 
 
-def _time_tail(runner: Link, tail: str | bytes) -> Latency:
-    """This also proves that the device's own interpreter loads it."""
-    runner.call("load", files=[tail], device="cpu")
-    return _timed(runner, _TAIL_RUNS, "cpu")
+def _answers(runner: Link, subject: DeviceModel, size: int, file: Path) -> DeviceAnswers:
+    """A streaming model runs one sample at a time, since each needs the answer to the one before."""
+    latest: deque[Feed] = deque(maxlen=1)
+    size = 1 if subject.dataset and subject.dataset.evaluation and subject.dataset.evaluation.state else size
+    feeds = subject.feeds(iter(latest.pop, None))
+    return collect_answers(runner, feeds, subject.sample_count or _RANDOM_SAMPLES, size, file, latest.append)
+
+
+def _time_on_cpu(runner: Link, part: str | bytes | None) -> Latency | None:
+    """Times a front or a tail, which also proves that the device's own interpreter loads it."""
+    if not part:
+        return None
+    runner.call("load", files=[part], device="cpu")
+    return _timed(runner, _HOST_RUNS, "cpu")
 
 
 def _hottest(heat: Sequence[Mapping[str, Any]], provenance: Provenance) -> Figure | None:
@@ -155,7 +170,7 @@ def _score(
     subject: DeviceModel, answers: DeviceAnswers, provenance: Provenance
 ) -> tuple[Accuracy | None, tuple[Parity, ...], tuple[Notice, ...]]:
     announce("Comparing with the CPU")
-    feeds, limit = islice(subject.feeds(), parity.SAMPLES), subject.recipe.gates.max_parity_steps
+    feeds, limit = islice(subject.feeds(iter(answers)), parity.SAMPLES), subject.recipe.gates.max_parity_steps
     parities = parity.measure_parity(subject.built.model, feeds, answers, provenance, limit)
     if not (subject.dataset and subject.sample_count):
         message = "No evaluation samples were used: accuracy is not checked, and device parity only on noise."

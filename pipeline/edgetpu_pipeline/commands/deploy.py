@@ -126,7 +126,8 @@ def _subject(recipe: Recipe, report: Report, files: Mapping[str, bytes]) -> Iter
 def _built_model(report: Report, files: Mapping[str, bytes]) -> Built:
     (model,), tails = report.files_of("quantized"), report.files_of("tail")
     tail = files[tails[0].name] if tails else None
-    return Built(files[model.name], tail, report.interface.transposed_outputs, report.interface.boxes)
+    front = next((files[file.name] for file in report.files_of("front")), None)
+    return Built(files[model.name], tail, report.interface.transposed_outputs, report.interface.boxes, front=front)
 
 
 def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:

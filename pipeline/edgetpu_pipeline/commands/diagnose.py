@@ -16,7 +16,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.model_file import ModelFile
 from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
-from edgetpu_pipeline.evaluate.runners import Built
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.load import import_model
@@ -25,6 +25,7 @@ from edgetpu_pipeline.importers.starved_weights import starved_layers
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.diagnosis import Diagnosis
+from edgetpu_pipeline.rewrites.front.join import bind_front
 from edgetpu_pipeline.rewrites.input.pixels import input_range_notices
 from edgetpu_pipeline.rewrites.passes import simplify
 from edgetpu_pipeline.rewrites.qdq.passes import fuse_qdq
@@ -99,11 +100,25 @@ def _of_our_build(recipe: Recipe, inputs: Inputs) -> _Subject:
     model = try_strategies(inputs, Target.of(recipe.compiler), StageCache(), keep_float_reference=True)[0]
     delivery = inputs.consumer.deliver(model.body, model.tail)
     tail = write_graph(delivery.tail) if delivery.tail else None
-    built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes)
-    feeds = list(Feeds(_few_samples(inputs), ModelInputs.float_reference(inputs.dataset.inputs, model.body.inputs)))
+    front = write_graph(bind_front(model.front, delivery.model)) if model.front else None
+    built = Built(write_graph(delivery.model), tail, model.transposed_outputs, inputs.consumer.boxes, front=front)
+    feeds = isolated("Running the front", _body_feeds, built, inputs) if front else _own_feeds(model.body, inputs)
     title = f"{recipe.name}, as build-edgetpu quantizes it"
     reference = model.float_reference or dequantize(model.body)
     return _Subject(title, built, model.body, reference, feeds, _BY_US, model.notices, model.tail)
+
+
+def _own_feeds(body: Graph, inputs: Inputs) -> list[Feed]:
+    return list(Feeds(_few_samples(inputs), ModelInputs.float_reference(inputs.dataset.inputs, body.inputs)))
+
+
+def _body_feeds(built: Built, inputs: Inputs) -> list[Feed]:
+    """The real values that the front gives the body."""
+    tensors, feeds = (
+        read_graph(built.model).inputs,
+        BuiltModel(built, inputs.dataset.inputs).feeds(_few_samples(inputs)),
+    )
+    return [tuple(tensor.real(array) for tensor, array in zip(tensors, feed, strict=True)) for feed in feeds]
 
 
 def _of_source(path: Path, quantized: Source, inputs: Inputs) -> _Subject:
@@ -141,7 +156,7 @@ def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
         remedy="Leave out --quantized to include it.",
         level="info",
     )
-    feeds = list(Feeds(_few_samples(inputs), ModelInputs.float_reference(inputs.dataset.inputs, body.inputs)))
+    feeds = isolated("Running the front", _body_feeds, built, inputs) if built.front else _own_feeds(body, inputs)
     return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,))
 
 

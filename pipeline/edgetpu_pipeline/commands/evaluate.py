@@ -104,6 +104,7 @@ def _score(job: _Job) -> FileScore:
     evaluation = isolated("Measuring accuracy", evaluate, built, job.source, dataset, job.recipe)
     return FileScore(
         file=str(file.path),
+        front=str(file.front_path) if file.front_path else None,
         tail=str(file.tail_path) if file.tail_path else None,
         source=str(job.recipe.model) if job.source else None,
         task=Task.DETECTION if job.boxes else dataset.task,

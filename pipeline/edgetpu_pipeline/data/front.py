@@ -24,7 +24,8 @@ class Front:
 
     def applied_to(self, samples: Samples) -> Samples:
         """These run native code as they are read, so use them in a child process."""
-        kept = {each.name: getattr(samples, each.name) for each in fields(Samples)} | {"inputs": self.body_inputs}
+        kept = {each.name: getattr(samples, each.name) for each in fields(Samples)}
+        kept |= {"inputs": self.body_inputs, "state": ()}
         return _BodySamples(**kept, source=samples, front=self, local=PerThread(write_graph(self.graph)))
 
 

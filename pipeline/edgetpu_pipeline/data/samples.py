@@ -36,6 +36,7 @@ class Entry:
     parts: tuple[Part, ...]
     digest: str = ""
     label: Label | None = None
+    step: int = 0  # Its place in a stream. Samples that follow one another differ by one.
 
     @property
     def files(self) -> list[Path]:
@@ -51,6 +52,7 @@ class Samples(Sequence[Sample]):
     entries: tuple[Entry, ...]
     inputs: tuple[InputSpec, ...]
     spool: Path | None = None
+    state: tuple[tuple[int, int], ...] = ()  # Of a streaming model: each input that is fed back, with its output.
 
     def __len__(self) -> int:
         return len(self.entries)

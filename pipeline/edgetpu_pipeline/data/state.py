@@ -100,7 +100,9 @@ def _carries(graph: Graph, x: Tensor, y: Tensor) -> bool:
     """Whether `y` is `x` shifted along as a buffer is, or `x` gated and added to, as in an LSTM or a GRU."""
     moved = _reached(graph, [x], MOVING)
     if y in moved:
-        kept = _reached(graph, [z for op in graph.operators if op.kind in SLICES for z in op.outputs if z in moved], MOVING)
+        kept = _reached(
+            graph, [z for op in graph.operators if op.kind in SLICES for z in op.outputs if z in moved], MOVING
+        )
         return y in kept and any(op.kind in JOINS and op.output in moved for op in graph.upstream([y]))
     return any(y in _reached(graph, update.outputs, MOVING) for _, update in _gated_updates(graph, x))
 

@@ -10,6 +10,7 @@ from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.heads import Head, describe_heads
 from edgetpu_pipeline.data.parallel import ordered_map
 from edgetpu_pipeline.data.samples import Sample, Samples
+from edgetpu_pipeline.data.streams import only_state
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.evaluate.fidelity import OutputWatch
 from edgetpu_pipeline.evaluate.gates import undecided
@@ -64,7 +65,7 @@ def evaluate(
         harm = scorer.add(sample, wanted, given)
         custom.add(sample, wanted, given)
         if wanted:
-            sqnr = min(watch.add(*pair) for watch, *pair in zip(watches, wanted, given, strict=True))
+            sqnr = min(watch.add(wanted[watch.index], given[watch.index]) for watch in watches)
             worst.offer(Compared(index, sample, wanted, given, harm, sqnr))
     scores = scorer.scores()
     accuracy = Accuracy(
@@ -103,7 +104,11 @@ def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: 
     heads = list(describe_heads(reference, dataset.inputs))
     if dataset.head:
         heads[dataset.head.index] = dataset.head
-    return [OutputWatch(head, chooses(head), scale) for head, scale in zip(heads, model.output_scales(), strict=True)]
+    scales, state = (
+        model.output_scales(),
+        only_state(dataset.evaluation.state if dataset.evaluation else (), len(heads)),
+    )
+    return [OutputWatch(head, chooses(head), scales[head.index]) for head in heads if head.index not in state]
 
 
 def paired_outputs(
@@ -113,15 +118,17 @@ def paired_outputs(
 
     def run(index: int) -> tuple[Sample, Outputs | None, Outputs]:
         sample = samples[index]
-        return sample, reference(sample) if reference else None, () if runner else model(sample)
+        return sample, reference(sample) if reference else None, () if runner or samples.state else model(sample)
 
     # A runner reads ahead by a batch, so it gets a pass of its own, and no samples pile up here.
     remote = iter(runner(map(model.feed, samples))) if runner else None
+    streamed = model.stream(samples) if samples.state and not runner else None
     for sample, wanted, given in ordered_map(run, range(len(samples))):
         if remote:
             if (raw := next(remote, None)) is None:
                 raise ToolError(f"The device gave no answer for {sample.name}.", "Run it again.")
             given = model.finish(tuple(raw))
+        given = next(streamed) if streamed else given
         _check_finite(sample, wanted or (), "source")
         _check_finite(sample, given, "built")
         yield sample, wanted, _shaped_like(wanted, given) if wanted else given

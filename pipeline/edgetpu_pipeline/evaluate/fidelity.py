@@ -33,6 +33,7 @@ class OutputWatch:
 
     def __init__(self, head: Head, chooses: bool, scale: float | None) -> None:
         self._head, self._chooses, self._scale = head, chooses, scale
+        self.index = head.index
         self._signal = self._noise = self._agreeing = self._compared = 0.0
         self._levels = np.empty(0)
         self._collapse, self._ranges = CollapseWatch(head), ChannelRanges()

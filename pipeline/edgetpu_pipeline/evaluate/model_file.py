@@ -1,8 +1,9 @@
-"""A .tflite file that is to be scored: whose it is, its tail, and how it lines up with a source."""
+"""A .tflite file that is to be scored: whose it is, its front and tail, and how it lines up with a source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from edgetpu_pipeline.data.inputs import plain_name
 from edgetpu_pipeline.edgetpu.compiler.compiled import is_compiled
@@ -11,6 +12,7 @@ from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Graph, Tensor, load_graph, read_graph, write_graph
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.rewrites.front.join import inline_front
 from edgetpu_pipeline.rewrites.tail.join import inline_tail
 from edgetpu_pipeline.support.files import read_bytes, sha256
 
@@ -26,6 +28,8 @@ class ModelFile:
     tail: Graph | None = None
     tail_path: Path | None = None
     report: Report | None = None
+    front: Graph | None = None
+    front_path: Path | None = None
 
     @classmethod
     def open(cls, path: Path) -> "ModelFile":
@@ -36,7 +40,8 @@ class ModelFile:
                 f"{path} is compiled for the Edge TPU, and cannot run on a CPU.",
                 "Score it on a Coral with `benchmark`, or give the NAME_quant.tflite that it was compiled from.",
             )
-        return cls(path, body, *_tail_beside(path, body), _report_beside(path, sha256(content)))
+        report = _report_beside(path, sha256(content))
+        return cls(path, body, *_part_beside(path, body, "tail"), report, *_part_beside(path, body, "front"))
 
     @property
     def is_ours(self) -> bool:
@@ -44,7 +49,8 @@ class ModelFile:
 
     @property
     def whole(self) -> Graph:
-        return inline_tail(self.body, self.tail) if self.tail else self.body
+        whole = inline_tail(self.body, self.tail) if self.tail else self.body
+        return inline_front(self.front, whole) if self.front else whole
 
     def as_built(self, source: Graph | None, boxes: BoxDecoder | None, takes_pixels: bool) -> Built:
         """With its inputs and outputs in the source's order, which other converters do not keep."""
@@ -54,14 +60,16 @@ class ModelFile:
             final = self.tail or self.body
             final = final.but(outputs=self._matched(final, final.outputs, source, source.outputs, "outputs"))
             body = self.body if self.tail else final
-            body = body.but(inputs=self._matched(body, body.inputs, source, source.inputs, "inputs"))
-            lined_up = replace(self, body=body, tail=self.tail and final)
+            first = self.front or body
+            first = first.but(inputs=self._matched(first, first.inputs, source, source.inputs, "inputs"))
+            body = body if self.front else first
+            lined_up = replace(self, body=body, tail=self.tail and final, front=self.front and first)
             pairs = enumerate(zip(final.outputs, source.outputs, strict=True))
             transposed = tuple(n for n, (own, its) in pairs if own.shape != its.shape and _is_transposed(own, its))
         if source and self.report:  # Shapes cannot show that an output with equal sides was transposed.
             transposed = self.report.interface.transposed_outputs
-        tail = write_graph(lined_up.tail) if lined_up.tail else None
-        return Built(write_graph(lined_up.body), tail, transposed, boxes, takes_pixels)
+        front, tail = (write_graph(part) if part else None for part in (lined_up.front, lined_up.tail))
+        return Built(write_graph(lined_up.body), tail, transposed, boxes, takes_pixels, front)
 
     def _matched(
         self, graph: Graph, own: Sequence[Tensor], source: Graph, wanted: Sequence[Tensor], side: str
@@ -78,7 +86,7 @@ class ModelFile:
             raise InputError(
                 f"The {side} of {self.path.name} are {[t.shape for t in own]}, but the source's are "
                 f"{[t.shape for t in wanted]}.",
-                "Compare a file with the source that it was made from, and keep its NAME_tail.tflite beside it.",
+                "Compare a file with the source that it was made from, and keep any front and tail beside it.",
             )
         return tuple(matched)
 
@@ -93,16 +101,23 @@ def _is_transposed(own: Tensor, source: Tensor) -> bool:
     return source.rank == 4 and own.shape == tuple(source.shape[axis] for axis in (0, 2, 3, 1))
 
 
-def _tail_beside(path: Path, body: Graph) -> tuple[Graph | None, Path | None]:
-    file = path.with_name(f"{path.stem.removesuffix('_quant')}_tail.tflite")
+def _part_beside(path: Path, body: Graph, role: Literal["front", "tail"]) -> tuple[Graph | None, Path | None]:
+    file = path.with_name(f"{path.stem.removesuffix('_quant')}_{role}.tflite")
     if not file.is_file():
         return None, None
-    tail = load_graph(file)
-    if [(t.shape, t.dtype) for t in tail.inputs] == [(t.shape, t.dtype) for t in body.outputs]:
-        return tail, file
+    part = load_graph(file)
+    given, taken = (part.outputs, body.inputs) if role == "front" else (body.outputs, part.inputs)
+    if [(t.shape, t.dtype) for t in given] == [(t.shape, t.dtype) for t in taken] and _is_built(path, body, role):
+        return part, file
     if path.stem.endswith("_quant"):
-        raise InputError(f"{file} does not take the outputs of {path.name}.", "They are from different builds.")
+        fault = "give the inputs" if role == "front" else "take the outputs"
+        raise InputError(f"{file} does not {fault} of {path.name}.", "They are from different builds.")
     return None, None  # This is the source, which lies beside what was built from it.
+
+
+def _is_built(path: Path, body: Graph, role: str) -> bool:
+    """A source that lies beside its build may well have inputs like the front's outputs."""
+    return role == "tail" or path.stem.endswith("_quant") or body.envelope.description.startswith(OUR_MARK)
 
 
 def _report_beside(path: Path, digest: str) -> Report | None:

@@ -55,8 +55,9 @@ def _watched_until_varied(built: Built, unrounded: Graph, dataset: Dataset) -> l
     model = BuiltModel(built, dataset.inputs)
     watches = output_watches(unrounded, model, dataset, dataset.task)
     for _, wanted, given in paired_outputs(dataset.evaluation, model, ReferenceModel(unrounded, dataset.inputs)):
-        for watch, *pair in zip(watches, wanted or (), given, strict=True):
-            watch.add(*pair)
+        assert wanted
+        for watch in watches:
+            watch.add(wanted[watch.index], given[watch.index])
         if not any(watch.may_collapse for watch in watches):
             break
     return watches

@@ -7,7 +7,8 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed, ModelInputs, feed
 from edgetpu_pipeline.data.inputs import InputSpec
-from edgetpu_pipeline.data.samples import Sample
+from edgetpu_pipeline.data.samples import Sample, Samples
+from edgetpu_pipeline.data.streams import ClosedLoop
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import PerThread
@@ -49,6 +50,21 @@ class BuiltModel:
         """The body's raw inputs, which come through the front."""
         arrays = feed(sample, self._inputs)
         return self._run_front(arrays) if self._run_front else arrays
+
+    def stream(self, samples: Samples) -> Iterator[Outputs]:
+        """The outputs of a streaming model, which is given its own state back."""
+        loop = ClosedLoop(samples)
+        for sample, entry in zip(samples, samples.entries, strict=True):
+            loop.after(outputs := self(loop.before(sample, entry)))
+            yield outputs
+
+    def feeds(self, samples: Samples, answers: Iterator[Outputs] | None = None) -> Iterator[Feed]:
+        """For a body that runs elsewhere. With a state, each feed after the first waits for one of its `answers`."""
+        loop = ClosedLoop(samples)
+        for sample, entry in zip(samples, samples.entries, strict=True):
+            yield self.feed(loop.before(sample, entry))
+            if samples.state and answers and (raw := next(answers, None)):
+                loop.after(self.finish(raw))
 
     def finish(self, raw: Outputs) -> Outputs:
         """The body's raw outputs, taken through the tail."""

@@ -71,6 +71,7 @@ class FileScore(Record):
     """What `evaluate --json` prints. `fed` says whether images went in as raw pixels or as normalized values."""
 
     file: str
+    front: str | None = None
     tail: str | None = None
     source: str | None = None
     task: str

@@ -33,6 +33,7 @@ class DeviceRun(Record):
     provenance: Provenance
     device: str  # Figures are comparable only where this is equal.
     latency: Latency
+    front_latency: Latency | None = None  # On the device's CPU.
     tail_latency: Latency | None = None  # Of a split tail, on the device's CPU.
     clock: Figure | None = None  # The Edge TPU's, as its driver sets it.
     temperature: Figure | None = None

@@ -12,7 +12,7 @@ from edgetpu_pipeline.support.wording import counted
 
 
 def score_summary(score: FileScore) -> RenderableType:
-    files = [short_path(Path(file).absolute()) for file in (score.file, score.tail) if file]
+    files = [short_path(Path(file).absolute()) for file in (score.file, score.front, score.tail) if file]
     compared = accuracy_table(score.accuracy, "int8" if score.quantized else "this file")
     return sections(
         ("Model", Text(", then ".join(files))),

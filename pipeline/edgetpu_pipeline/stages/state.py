@@ -69,8 +69,8 @@ class Context:
 class LoweredModel:
     """A model on its way through the passes, with all that was done to it.
 
-    `inputs` says how a sample becomes each input of the body. `tail` is float. `float_reference` is the float graph that our
-    quantizer's body approximates, tensor for tensor. `problems` says why a finished model does not count.
+    `inputs` says how a sample becomes each input of the body. `tail` is float. `float_reference` is the float graph
+    that our quantizer's body approximates, tensor for tensor. `problems` says why a finished model does not count.
     """
 
     body: Graph

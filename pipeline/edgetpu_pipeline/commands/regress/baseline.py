@@ -55,6 +55,8 @@ class BaselinePort(Record):
 class Contract(Record):
     inputs: tuple[BaselinePort, ...]
     outputs: tuple[BaselinePort, ...]
+    front_inputs: tuple[BaselinePort, ...] = ()
+    state: tuple[tuple[int, int], ...] = ()
     tail: str = "none"
     tail_outputs: tuple[BaselinePort, ...] = ()
     class_names: str | None = None  # A hash.

@@ -64,6 +64,12 @@ def _contract(old: Contract, new: Contract) -> Check:
 
 
 def _contract_changes(old: Contract, new: Contract) -> Iterator[str]:
+    if bool(old.front_inputs) != bool(new.front_inputs):
+        yield "the model now has a front" if new.front_inputs else "the model no longer has a front"
+    else:
+        yield from _port_changes("front input", old.front_inputs, new.front_inputs)
+    if old.state != new.state:
+        yield "other outputs are fed back as the state"
     yield from _port_changes("input", old.inputs, new.inputs)
     yield from _port_changes("output", old.outputs, new.outputs)
     if old.tail != new.tail:

@@ -96,7 +96,7 @@ def _mapping(report: Report) -> Iterator[Reading]:
 
 
 def _sizes(report: Report) -> Iterator[Reading]:
-    roles: tuple[Role, ...] = ("quantized", "tail", "compiled")
+    roles: tuple[Role, ...] = ("front", "quantized", "tail", "compiled")
     for role in roles:
         if size := sum(file.size_bytes for file in report.files_of(role)):
             figure = Figure(value=size, unit="bytes", provenance="compiler" if role == "compiled" else "cpu")
@@ -106,9 +106,10 @@ def _sizes(report: Report) -> Iterator[Reading]:
 def _on_device(run: DeviceRun) -> Iterator[Reading]:
     if run.accuracy:
         yield from _accuracy(run.accuracy, run.device)
-    for name, latency in (LATENCY, run.latency), (f"{LATENCY} of the tail", run.tail_latency):
+    parts = {"": run.latency, " of the front": run.front_latency, " of the tail": run.tail_latency}
+    for part, latency in parts.items():
         if latency:
             median = latency.p50
             jitter = min(latency.p90.value - median.value, median.value / 2)
             noise = max(_LATENCY_NOISE[median.provenance] * median.value, jitter, _LEAST_LATENCY_NOISE_MS)
-            yield _reading(name, median, "lower", noise, run.device)
+            yield _reading(LATENCY + part, median, "lower", noise, run.device)

@@ -49,6 +49,8 @@ def _contract(interface: Interface) -> Contract:
     return Contract(
         inputs=_ports(interface.inputs),
         outputs=outputs,
+        front_inputs=_ports(interface.front_inputs),
+        state=interface.state,
         tail=interface.tail,
         tail_outputs=_ports(interface.tail_outputs),
         class_names=sha256(class_names)[:_HASH_DIGITS] if interface.class_names else None,

@@ -87,7 +87,9 @@ def _statistics(graph: Graph, tensors: Sequence[Tensor], feeds: Feeds) -> dict[T
     probe = graph.but(operators=(*graph.operators, *copies.operators)).between(graph.inputs, outputs)
     rows = [[(y.min(0), y.max(0), y.mean(0)) for y in sample] for sample in real_outputs(probe, feeds)]
     columns = (np.array(column) for column in zip(*rows, strict=True))
-    seen = {x: _Statistics(c[:, 0].min(0), c[:, 1].max(0), c[:, 2].mean(0)) for x, c in zip(tensors, columns, strict=True)}
+    seen = {
+        x: _Statistics(c[:, 0].min(0), c[:, 1].max(0), c[:, 2].mean(0)) for x, c in zip(tensors, columns, strict=True)
+    }
     return {x: each for x, each in seen.items() if np.isfinite(each.range).all()}
 
 

@@ -27,10 +27,10 @@ def up_to_the_layers(graph: Graph, taken: Collection[Operator], inputs: Iterable
     found, known = set(taken), {*inputs, *(tensor for op in taken for tensor in op.outputs)}
     for op in graph.operators:
         operands = op.computed_inputs
-        if op in useful and operands and known.issuperset(operands) and not is_layer(op, graph):
-            if sum(y.size for y in op.outputs) <= sum(x.size for x in operands):
-                found.add(op)
-                known.update(op.outputs)
+        enlarges = sum(y.size for y in op.outputs) > sum(x.size for x in operands)
+        if op in useful and known.issuperset(operands) and not (enlarges or is_layer(op, graph)):
+            found.add(op)
+            known.update(op.outputs)
     return found
 
 

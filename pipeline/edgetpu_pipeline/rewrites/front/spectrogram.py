@@ -1,7 +1,7 @@
 """Recognizes a spectrogram, whether it is written with a Fourier transform or with convolutions.
 
-    waveform -> RFFT2D -> COMPLEX_ABS              -> [filter bank] -> LOG
-    waveform -> CONV_2D (cosines, sines) -> re² + im²  -> [filter bank] -> LOG
+waveform -> RFFT2D -> COMPLEX_ABS              -> [filter bank] -> LOG
+waveform -> CONV_2D (cosines, sines) -> re² + im²  -> [filter bank] -> LOG
 """
 
 from edgetpu_pipeline.graph import Graph, Operator, Tensor

@@ -60,7 +60,9 @@ def bound_state(graph: Graph, taken: Collection[Operator], samples: Samples) -> 
     """The graph, its new operators for the front, and the SQNR of the stream with those bounds and 8-bit parts."""
     inputs = [graph.inputs[at] for at, _ in samples.state]
     of_state = readers_of(inputs, graph)
-    parts = [x for x in crossing(graph, taken) if x.dtype == "float32" and (x in inputs or graph.producer(x) in of_state)]
+    parts = [
+        x for x in crossing(graph, taken) if x.dtype == "float32" and (x in inputs or graph.producer(x) in of_state)
+    ]
     stream = in_order(samples)[:_STEPS]
     peaks = _peaks(graph, parts, samples)
     wanted, ignored = list(_outputs(graph, stream)), only_state(samples.state, len(graph.outputs))
