@@ -1,6 +1,7 @@
 """The stage that judges what the others found, and makes the report."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from edgetpu_pipeline.edgetpu.target.cautions import cautions
@@ -9,10 +10,11 @@ from edgetpu_pipeline.evaluate.feeding import low_score_notices
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS, is_pytorch
 from edgetpu_pipeline.records.base import Gate, Notice
+from edgetpu_pipeline.records.interface import Interface
 from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import OutputFile, Report
-from edgetpu_pipeline.rewrites.front.join import front_notices
+from edgetpu_pipeline.rewrites.front.join import front_notices, inline_front
 from edgetpu_pipeline.stages.interface import describe_interface
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.stages.verify import full_integer_gate
@@ -31,7 +33,7 @@ def gate(build: Build) -> None:
         gates=gates,
         notices=tuple(dict.fromkeys(_notices(build))),
         files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
-        interface=describe_interface(build),
+        interface=_interface(build),
         accuracy=build.evaluation.accuracy if build.evaluation else None,
         parity=build.parity,
         compilation=compiled.record,
@@ -50,6 +52,17 @@ def gate(build: Build) -> None:
         ),
         mapping=compiled.mapping,
     )
+
+
+def _interface(build: Build) -> Interface:
+    inputs, body, front = build.inputs, build.compiled.graph, build.model.front
+    whole = inline_front(build.front, body) if build.front else body
+    interface = describe_interface(replace(build.delivery, model=whole), inputs, build.model.transposed_outputs)
+    if front is None:
+        return interface
+    inputs = replace(inputs, dataset=replace(inputs.dataset, inputs=front.body_inputs))
+    of_body = describe_interface(replace(build.delivery, model=body), inputs, build.model.transposed_outputs)
+    return of_body.model_copy(update={"front_inputs": interface.inputs})
 
 
 def _gates(build: Build, cost: Cost) -> Iterator[Gate]:
