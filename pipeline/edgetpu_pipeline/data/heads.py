@@ -97,7 +97,7 @@ def head_for(task: str, heads: Sequence[Head]) -> Head | None:
 
 def _head(graph: Graph, index: int, image: InputSpec | None) -> Head:
     tensor = graph.outputs[index]
-    last = _last_operator(graph, tensor)
+    last = last_operator(graph, tensor)
     name, ending = graph.public_name(tensor), last.label if last else ""
     if ending == DETECTION_POSTPROCESS:
         return Head(index, name, "other", _post_processed_classes(last), ending=ending)
@@ -128,7 +128,7 @@ def _covers(height: int, width: int, image: Preprocessing) -> bool:
     return min(height, width) > 1 and abs(width - height * image.width / image.height) <= max(0.9, 0.1 * width)
 
 
-def _last_operator(graph: Graph, tensor: Tensor) -> Operator | None:
+def last_operator(graph: Graph, tensor: Tensor) -> Operator | None:
     op = graph.producer(tensor)
     while op and op.kind in _KEEP_MEANING:
         op = graph.producer(op.input(0))

@@ -2,4 +2,61 @@
 
 from typing import Literal
 
+from edgetpu_pipeline.records.base import Figure, Record
+
 LossKind = Literal["classes", "mask", "boxes", "scores", "coordinates", "embedding", "sequence", "values"]
+
+# What the points of each kind stand for.
+ESTIMATED: dict[LossKind, str] = {
+    "classes": "top-1",
+    "mask": "IoU",
+    "boxes": "mAP50-95",
+    "scores": "F1 of the scores",
+    "coordinates": "R² of the coordinates",
+    "embedding": "top-1 of a search",
+    "sequence": "accuracy per step",
+    "values": "R²",
+}
+
+
+class LossEstimate(Record):
+    """The drop in one output, as estimated from the source's own answers."""
+
+    output: str
+    kind: LossKind
+    drop: Figure
+    interval: tuple[float, float] | None = None  # 95 %, for the choice of samples alone.
+    has_labels: bool = False  # Labels score this output, so the gate goes by those.
+    blind_spot: str = ""  # Why these samples could not show a loss.
+
+
+class ContrastCheck(Record):
+    """The loss on dim samples that were set aside, once their pixels are stretched to cover 0 to 255."""
+
+    pixels: tuple[int, int]  # The range that the calibration samples cover.
+    worst: LossEstimate
+
+
+class InputResponse(Record):
+    """How far an output moves when one input changes alone, as a share of how far the source's does."""
+
+    input: str
+    output: str
+    response: Figure
+    ignored: bool
+
+
+class BoxCount(Record):
+    """Of the source's boxes, those that the build found and missed; and the build's boxes that the source lacks."""
+
+    name: str
+    found: int
+    missed: int
+    false: int
+    confidence_shift: Figure | None = None  # The mean change in the scores of the source's boxes.
+
+
+class BoxCounts(Record):
+    threshold: float
+    total: BoxCount
+    classes: tuple[BoxCount, ...] = ()  # Those with the most mistakes first.

@@ -31,7 +31,8 @@ class Measure(ABC):
 
 def points(totals: np.ndarray) -> np.ndarray:
     """The loss, from summed tallies on the last two axes."""
-    return _shares(totals[..., 0, :], totals[..., 1, :])
+    lost, at_stake = totals[..., 0, :], totals[..., 1, :]
+    return _shares(np.minimum(lost, at_stake), at_stake)
 
 
 def sample_losses(measures: Sequence[Measure], wanted: Sequence[Answers], given: Sequence[Answers]) -> np.ndarray:

@@ -30,6 +30,15 @@ def overlaps(first: Found, second: Found) -> np.ndarray:
     return iou(first.corners[:, np.newaxis], second.corners) * (first.classes[:, np.newaxis] == second.classes)
 
 
+def matches(overlap: np.ndarray) -> np.ndarray:
+    """For each row in turn, the free column that it overlaps most; or -1 if none overlaps it enough."""
+    partners, overlap = np.full(len(overlap), -1), overlap.copy()
+    for row in np.flatnonzero((overlap > SAME_OBJECT).any(axis=1)):
+        if overlap[row, best := overlap[row].argmax()] > SAME_OBJECT:
+            partners[row], overlap[:, best] = best, 0
+    return partners
+
+
 class BoxLoss(Measure):
     def __init__(self, head: Head, decoder: BoxDecoder) -> None:
         super().__init__(head, "boxes")

@@ -121,4 +121,6 @@ def _mask_tally(logits: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     regrets = _regrets(logits, own, chosen)
     lost = np.bincount(own, regrets, classes) + np.bincount(chosen, regrets, classes)
     union = chances.sum(axis=0) + np.bincount(chosen, 1 - chances[np.arange(len(chosen)), chosen], classes)
-    return np.array([lost, union])[:, 1 if classes == 2 else 0 :]
+    if classes == 2:
+        return np.array([lost, union])[:, 1:]
+    return np.array([lost, union * (np.bincount(own, minlength=classes) > 0)])

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.heads import Head, describe_heads
+from edgetpu_pipeline.data.heads import Head, describe_heads, last_operator
 from edgetpu_pipeline.data.inputs import plain_name
 from edgetpu_pipeline.evaluate.losses.anchors import anchor_measures
 from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, are_probabilities, rows_of, sigmoid, softmax
 from edgetpu_pipeline.evaluate.losses.boxes import BoxLoss
 from edgetpu_pipeline.evaluate.losses.choices import ClassLoss, DecidedLoss, Logits, MaskLoss, SequenceLoss, sharpening
 from edgetpu_pipeline.evaluate.losses.values import EmbeddingLoss, ValueLoss
-from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph import Envelope, Graph, Operator
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder
@@ -25,8 +25,18 @@ _LEAST_PROBABILITY = 1e-7
 _LEAST_SCORE_CHANGE = 0.25  # Scores that vary by less than this are judged as if they varied by this much.
 _IMAGENET_CLASSES = (1000, 1001)
 _FEW_CLASSES = 10
+_VALUES_READ = 50_000  # Of each sample's output.
 _WIDEST_LOGITS = 100
 _LEAST_EMBEDDING, _LEAST_GALLERY = 32, 8
+
+
+@dataclass(frozen=True)
+class ArgMax:
+    """An output of class numbers, and the scores that they are chosen from."""
+
+    output: int
+    axis: int
+    position: int  # Of the scores, among the outputs of `with_scores`.
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class OutputFacts:
     logits: frozenset[int] = frozenset()  # Those that a sigmoid follows.
     boxes: BoxDecoder | None = None
     takes_images: bool = False
+    arg_maxes: tuple[ArgMax, ...] = ()
 
     @classmethod
     def of(cls, source: Graph, dataset: Dataset, recipe: Recipe, boxes: BoxDecoder | None = None) -> "OutputFacts":
@@ -46,10 +57,29 @@ class OutputFacts:
         named = set(map(plain_name, recipe.evaluate.logits))
         logits = frozenset(head.index for head in heads if plain_name(head.name) in named)
         main = dataset.head.index if dataset.head else None
-        return cls(heads, dataset.task, main, logits, boxes, any(spec.image for spec in dataset.inputs))
+        arg_maxes = tuple(
+            ArgMax(index, int(op.input(1).values.flat[0]), position)
+            for position, (index, op) in enumerate(_arg_maxes(source).items(), start=len(heads))
+        )
+        return cls(heads, dataset.task, main, logits, boxes, any(spec.image for spec in dataset.inputs), arg_maxes)
 
     def task_of(self, head: Head) -> str:
         return self.task if head.index == self.main else Task.OTHER
+
+
+def with_scores(source: Graph) -> Graph:
+    """The source, with the scores behind each output of class numbers as further outputs. Without any, itself."""
+    scores = tuple(op.input(0) for op in _arg_maxes(source).values())
+    return source.but(outputs=(*source.outputs, *scores), envelope=Envelope()) if scores else source
+
+
+def _arg_maxes(source: Graph) -> dict[int, Operator]:
+    lasts = {index: last_operator(source, tensor) for index, tensor in enumerate(source.outputs)}
+    return {
+        index: op
+        for index, op in lasts.items()
+        if op and op.kind == "ARG_MAX" and op.input(1).is_constant and op.output.size == source.outputs[index].size
+    }
 
 
 def loss_measures(facts: OutputFacts, answers: Sequence[Answers]) -> tuple[Measure, ...]:
@@ -70,8 +100,8 @@ def loss_measures(facts: OutputFacts, answers: Sequence[Answers]) -> tuple[Measu
 def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers]) -> Measure:
     task, values = facts.task_of(head), [each[head.index] for each in answers]
     if head.decided:
-        return DecidedLoss(head, _CHOICES[head.form])
-    rows = np.concatenate([rows_of(head, each)[:: each.size // 50_000 + 1] for each in values])
+        return _decided(head, facts, answers)
+    rows = _some_rows(head, values)
     if task != Task.REGRESSION and (logits := _class_logits(head, rows, task, head.index in facts.logits)):
         if head.form == "vector":
             return ClassLoss(head, logits)
@@ -81,6 +111,21 @@ def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers]) -> Meas
     if task != Task.REGRESSION and head.form == "vector" and _are_embeddings(head, rows):
         return EmbeddingLoss(head, answers)
     return ValueLoss(head, "values", answers)
+
+
+def _decided(head: Head, facts: OutputFacts, answers: Sequence[Answers]) -> Measure:
+    found = next((each for each in facts.arg_maxes if each.output == head.index), None)
+    if found is None or found.position >= len(answers[0]):
+        return DecidedLoss(head, _CHOICES[head.form])
+    table = Head(found.position, head.name, "other", 0)
+    rows = _some_rows(table, [np.moveaxis(each[found.position], found.axis, -1) for each in answers])
+    logits = _class_logits(table, rows, Task.CLASSIFICATION, before_sigmoid=False)
+    assert logits
+    return DecidedLoss(head, _CHOICES[head.form], found.position, lambda x: logits(np.moveaxis(x, found.axis, -1)))
+
+
+def _some_rows(head: Head, outputs: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([rows_of(head, each)[:: each.size // _VALUES_READ | 1] for each in outputs])
 
 
 def _class_logits(head: Head, rows: np.ndarray, task: str, before_sigmoid: bool) -> Logits | None:
