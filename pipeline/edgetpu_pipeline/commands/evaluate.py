@@ -80,6 +80,11 @@ def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, A
     if "data.evaluation" in given:
         keys = {key: value for key, value in keys.items() if key not in ("data.calibration", "data.labels")}
     if "model" not in given:
+        if state := file.report.interface.state:
+            whole = file.whole
+            keys["data.state"] = [
+                f"{whole.public_name(whole.inputs[x])}={whole.public_name(whole.outputs[y])}" for x, y in state
+            ]
         keys.pop("preprocess.layout", None)  # That was the source's.
         if labels := file.report.files_of("labels"):
             keys.setdefault("data.class_names", file.path.with_name(labels[0].name))

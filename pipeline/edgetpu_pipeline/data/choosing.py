@@ -66,19 +66,25 @@ def sample_limits(data: DataSection, sets_aside: bool) -> dict[Role, int]:
 
 
 def divide(
-    entries: Mapping[Role, list[Entry]], listed: int, data: DataSection
+    entries: Mapping[Role, list[Entry]], listed: int, data: DataSection, in_order: bool = False
 ) -> tuple[list[Entry], list[Entry], list[Notice]]:
-    """Split the entries into calibration and evaluation. `listed` is their number before any limit."""
+    """Split the entries into calibration and evaluation. `listed` is their number before any limit.
+
+    Entries that stay `in_order` are a stream, whose end is set aside.
+    """
     calibration, evaluation = entries.get("calibration", []), entries.get("evaluation", [])
     notices = []
     if calibration and not evaluation:
         count = min(max(1, round(data.set_aside * listed)), data.max_calibration_samples)
-        calibration, evaluation = _set_aside(calibration, count, data.seed)
+        first = max(1, len(calibration) - count)
+        parts = (calibration[:first], calibration[first:]) if in_order else _set_aside(calibration, count, data.seed)
+        calibration, evaluation = parts
         message = f"{len(evaluation)} of the {listed} samples are set aside to measure accuracy."
         notices.append(Notice(code="set_aside", message=message, remedy="--eval names a set for that.", level="info"))
-    calibration = _shuffled(calibration, data.seed)[: data.max_calibration_samples]
+    calibration = (calibration if in_order else shuffled(calibration, data.seed))[: data.max_calibration_samples]
     if (used := len(calibration) + len(evaluation)) < listed:
-        notices.append(capped_notice(f"A seeded choice of {used} of the {listed} samples is used."))
+        choice = "A stretch" if in_order else "A seeded choice"
+        notices.append(capped_notice(f"{choice} of {used} of the {listed} samples is used."))
     unlabelled = [entry.name for entry in evaluation if entry.label is None]
     if 0 < len(unlabelled) < len(evaluation):
         message = f"{len(unlabelled)} of {len(evaluation)} samples have no label, and are left out: {few(unlabelled)}."
@@ -95,7 +101,7 @@ def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
     return [entries[index] for index in sorted(ranked[:limit])]
 
 
-def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
+def shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
     """Sort by a seeded hash of the contents, so that any first few entries are a random sample."""
     return sorted(entries, key=lambda entry: _rank(entry.digest, seed))
 
@@ -105,7 +111,7 @@ def _set_aside(entries: Sequence[Entry], count: int, seed: int) -> tuple[list[En
     copies = Counter(entry.digest for entry in entries)
     candidates = [entry for entry in entries if entry.label is not None] or entries
     aside: set[str] = set()
-    for digest in dict.fromkeys(entry.digest for entry in reversed(_shuffled(candidates, seed))):
+    for digest in dict.fromkeys(entry.digest for entry in reversed(shuffled(candidates, seed))):
         if count <= 0 or len(aside) == len(copies) - 1:
             break
         aside.add(digest)

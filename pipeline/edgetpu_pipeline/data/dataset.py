@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.data.bit_depth import settle_bit_depth
-from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, sources_by_role
+from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, shuffled, sources_by_role
 from edgetpu_pipeline.data.heads import Head, check_logits, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.label_kinds import Boxes
@@ -14,13 +14,16 @@ from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.data.labels.labelling import label_samples
 from edgetpu_pipeline.data.presets import check_pixel_units, overridden_preset_notices, stated_keys
 from edgetpu_pipeline.data.samples import Samples
-from edgetpu_pipeline.data.sources import check_source, list_samples
+from edgetpu_pipeline.data.sources import check_source
+from edgetpu_pipeline.data.state import State, find_state
+from edgetpu_pipeline.data.streams import list_stream, only_state, streamed, with_state_inputs, without_state
 from edgetpu_pipeline.data.survey import settle_inputs, survey
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
 from edgetpu_pipeline.records.base import Notice, Task
+from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.progress import announce
 from edgetpu_pipeline.support.watch import Watch
 from edgetpu_pipeline.support.wording import few
@@ -37,6 +40,7 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     head: Head | None = None
+    state: State = ()
 
     def fits_detector(self, classes: int) -> bool:
         """Only running a detector counts its classes. If they do not fit, open the data set again with the count."""
@@ -71,14 +75,36 @@ def open_dataset(
     check_data(recipe)
     announce("Listing the samples")
     scratch.mkdir(parents=True, exist_ok=True)
+    state, notices = find_state(graph, recipe.data.state)
+    dataset = _of_fed_inputs(recipe, graph, state, scratch, watch, own)
+    if not state:
+        return dataset
+    calibration, evaluation = (
+        frames and isolated("Streaming the samples", streamed, frames, graph, state, scratch)
+        for frames in (dataset.calibration, dataset.evaluation)
+    )
+    # Now that each sample has its state, any first few of them can be a random choice, as they are for other models.
+    calibration = calibration and replace(calibration, entries=tuple(shuffled(calibration.entries, recipe.data.seed)))
+    dataset = replace(dataset, calibration=calibration, evaluation=evaluation, notices=(*notices, *dataset.notices))
+    return replace(dataset, inputs=with_state_inputs(dataset.inputs, graph, state), state=state)
+
+
+def _of_fed_inputs(
+    recipe: Recipe, whole: Graph, state: State, scratch: Path, watch: Watch | None, own: Classes | None
+) -> Dataset:
+    """The samples of the inputs that are no state."""
+    graph, fed_back = without_state(whole, state), only_state(state, len(whole.outputs))
     # Until the samples show otherwise, every input that could be an image is one.
     hopeful = describe_inputs(recipe, graph, dict.fromkeys(range(len(graph.inputs)), True))
     heads = describe_heads(graph, hopeful, recipe.evaluate.output)
+    heads = tuple(head for head in heads if head.index not in fed_back) or heads
     check_logits(describe_heads(graph, hopeful), recipe.evaluate.logits)
     sources, notices = sources_by_role(recipe.data)
     limits = sample_limits(recipe.data, sets_aside="evaluation" not in sources)
-    columns = recipe.data.label_columns
-    listings = {role: list_samples(source, hopeful, scratch, limits[role], columns) for role, source in sources.items()}
+    listings = {
+        role: list_stream(source, hopeful, whole, state, scratch, limits[role], recipe.data.label_columns)
+        for role, source in sources.items()
+    }
 
     scored = listings.get("evaluation") or listings.get("calibration")
     own = Classes(own.count if own else None, (own.names if own else ()) or embedded_class_names(graph))
@@ -88,7 +114,10 @@ def open_dataset(
             replace(entry, label=label) for entry, label in zip(scored.entries, labelling.labels, strict=True)
         ]
 
-    chosen = {role: at_most(listing.entries, limits[role], recipe.data.seed) for role, listing in listings.items()}
+    chosen = {
+        role: listing.entries[: limits[role]] if state else at_most(listing.entries, limits[role], recipe.data.seed)
+        for role, listing in listings.items()
+    }
     surveys = (watch or Watch()).hashed(
         (file for entries in chosen.values() for entry in entries for file in entry.files),
         lambda: [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()],
@@ -96,7 +125,9 @@ def open_dataset(
     inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
     inputs, deep = settle_bit_depth(inputs, [entry for entries in settled for entry in entries])
     listed = sum(len(listing.entries) for listing in listings.values())
-    calibration, evaluation, divided = divide(dict(zip(listings, settled, strict=True)), listed, recipe.data)
+    calibration, evaluation, divided = divide(
+        dict(zip(listings, settled, strict=True)), listed, recipe.data, bool(state)
+    )
 
     notices += [notice for listing in listings.values() for notice in listing.notices]
     notices += [*labelling.notices, *assumed, *deep, *_normalization_notices(recipe, graph, inputs), *divided]

@@ -33,16 +33,22 @@ def with_state_inputs(fed: Sequence[InputSpec], graph: Graph, state: State) -> t
     return tuple(specs)
 
 
-def list_frames(
-    source: SampleSource, fed: Sequence[InputSpec], graph: Graph, state: State, scratch: Path, limit: int
+def list_stream(
+    source: SampleSource,
+    fed: Sequence[InputSpec],
+    graph: Graph,
+    state: State,
+    scratch: Path,
+    limit: int,
+    label_columns: Sequence[str],
 ) -> Listing:
     """The samples of the inputs that are no state. Any recorded states beside them are passed over."""
     if not state:
-        return list_samples(source, fed, scratch, limit)
+        return list_samples(source, fed, scratch, limit, label_columns)
     try:
         listing = list_samples(source, with_state_inputs(fed, graph, state), scratch, limit)
     except InputError:
-        return list_samples(source, fed, scratch, limit)
+        return list_samples(source, fed, scratch, limit, label_columns)
     listing.entries = [
         replace(entry, parts=tuple(part for at, part in enumerate(entry.parts) if at not in dict(state)))
         for entry in listing.entries

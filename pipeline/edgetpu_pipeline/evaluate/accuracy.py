@@ -106,7 +106,7 @@ def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: 
         heads[dataset.head.index] = dataset.head
     scales, state = (
         model.output_scales(),
-        only_state(dataset.evaluation.state if dataset.evaluation else (), len(heads)),
+        only_state(dataset.state, len(heads)),
     )
     return [OutputWatch(head, chooses(head), scales[head.index]) for head in heads if head.index not in state]
 

@@ -8,6 +8,7 @@ from edgetpu_pipeline.recipe.base import Listed, Location, Section
 from edgetpu_pipeline.recipe.boxes import BoxKeys
 from edgetpu_pipeline.recipe.invalidation import (
     EVALUATE,
+    PREPARE,
     QUANTIZE,
 )
 from edgetpu_pipeline.records.preprocessing import Interpolation, Resize
@@ -30,6 +31,7 @@ class DataSection(Section):
     max_calibration_samples: Annotated[PositiveInt, _SAMPLES] = 1000
     max_evaluation_samples: Annotated[PositiveInt, _SAMPLES] = 50_000
     set_aside: Annotated[float, _SAMPLES] = Field(default=0.2, gt=0, lt=1)
+    state: Annotated[tuple[str, ...], Listed, PREPARE] = ()  # Each is INPUT=OUTPUT.
     seed: Annotated[int, _SAMPLES] = Field(default=0, ge=0)
 
 

@@ -44,6 +44,8 @@ class OutputSection(Section):
     folder: Annotated[Location | None, NOTHING] = None
     input_type: Annotated[IntegerType | None, PREPARE] = None
     output_type: Annotated[IntegerType | None, PREPARE] = None
+    front: Annotated[Literal["auto", "none"], PREPARE] = "auto"
+    front_until: Annotated[str | None, PREPARE] = None
     tail: Annotated[Literal["split", "inline", "none"] | None, PREPARE] = None
     consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
     host: Annotated[HostName, PREPARE] = "usb3"  # For the estimate of a frame's time, and the choices made by it.

@@ -51,14 +51,17 @@ def simplify(model: LoweredModel, context: Context) -> LoweredModel:
 
 def split_front(model: LoweredModel, context: Context) -> LoweredModel:
     stated = context.consumer.stated
-    parts = fronts.split_front(model.body, model.inputs, context.target, context.samples)
+    model = replace(model, state_outputs=tuple(at for _, at in context.samples.state) if context.samples else ())
+    if stated.front == "none":
+        return model
+    parts = fronts.split_front(model.body, model.inputs, context.target, context.samples, stated.front_until)
     if parts.front is None:
         return model
     if stated.consumer:
         raise InputError(
             f"{context.consumer.title} runs one file, and this model needs a front before it on the host. "
             f"{parts.applied[0].reason} The first is {parts.applied[0].layers[0]}.",
-            "Leave out --for, and run it with coral_model.py. Or export the model without those layers.",
+            "Leave out --for, and run it with coral_model.py. --front none keeps those layers in the one file.",
         )
     model = model.after(Rewritten(parts.body, parts.applied))
     return replace(model, front=parts.front, inputs=parts.front.body_inputs)
@@ -68,7 +71,12 @@ def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
     if context.consumer.settings.tail == "none":
         return model
     feeds = _few_feeds(model, context)
-    return _with_split(model, split.split_tail(model.body, context.target, feeds, closes_floats=bool(context.samples)))
+    return _with_split(
+        model,
+        split.split_tail(
+            model.body, context.target, feeds, closes_floats=bool(context.samples), state=model.state_outputs
+        ),
+    )
 
 
 def shape_for_consumer(model: LoweredModel, context: Context) -> LoweredModel:

@@ -86,6 +86,7 @@ class LoweredModel:
     problems: tuple[str, ...] = ()
     runs: bool = True
     front: Front | None = None
+    state_outputs: tuple[int, ...] = ()  # The positions of the final outputs that are fed back.
 
     def after(self, step: Rewritten) -> "LoweredModel":
         return replace(

@@ -58,11 +58,12 @@ def _interface(build: Build) -> Interface:
     inputs, body, front = build.inputs, build.compiled.graph, build.model.front
     whole = inline_front(build.front, body) if build.front else body
     interface = describe_interface(replace(build.delivery, model=whole), inputs, build.model.transposed_outputs)
+    interface = interface.model_copy(update={"state": inputs.dataset.state})
     if front is None:
         return interface
     inputs = replace(inputs, dataset=replace(inputs.dataset, inputs=front.body_inputs))
     of_body = describe_interface(replace(build.delivery, model=body), inputs, build.model.transposed_outputs)
-    return of_body.model_copy(update={"front_inputs": interface.inputs})
+    return of_body.model_copy(update={"front_inputs": interface.inputs, "state": interface.state})
 
 
 def _gates(build: Build, cost: Cost) -> Iterator[Gate]:

@@ -25,7 +25,8 @@ UNMAPPABLE = FrontCause("front-unmappable", "The model starts with operators tha
 LOOK_UP = FrontCause("front-look-up", "Indices do not fit in 8 bits, so the front looks them up.")
 SPECTROGRAM = FrontCause("front-spectrogram", "A spectrum spans more than 8 bits can hold, so the front computes it.")
 FEATURES = FrontCause("front-features", "One scale cannot serve features in their own units, so the front scales each.")
-STATE = FrontCause("front-state", "The front divides and bounds the state, so that each part has a scale of its own.")
+STATE = FrontCause("front-state", "The front divides the state, so that each part has a scale of its own.")
+BOUNDED = FrontCause("front-state-bound", "A part of the state grows far beyond what matters, so the front bounds it.")
 STATED = FrontCause("front-stated", "The recipe keeps these layers on the host.")
 
 

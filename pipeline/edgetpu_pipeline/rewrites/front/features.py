@@ -15,7 +15,7 @@ import numpy as np
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.layers import Layer, layer_of
 from edgetpu_pipeline.rewrites.draft import Feeds
-from edgetpu_pipeline.rewrites.front.region import crossing, up_to_the_layers
+from edgetpu_pipeline.rewrites.front.region import crossing, readers_of, up_to_the_layers
 from edgetpu_pipeline.rewrites.front.rounding import Range, centred_sqnr, rounding_within
 from edgetpu_pipeline.rewrites.measure import real_outputs
 
@@ -45,13 +45,20 @@ class _Statistics:
 
 
 def scale_features(
-    graph: Graph, taken: Collection[Operator], features: Sequence[Tensor], feeds: Feeds, ignored: Collection[int] = ()
+    graph: Graph,
+    taken: Collection[Operator],
+    features: Sequence[Tensor],
+    feeds: Feeds,
+    ignored: Collection[int] = (),
+    state: Sequence[Tensor] = (),
 ) -> tuple[Graph, set[Operator]]:
     """The graph, and the operators that join `taken` in the front. There are none unless the samples show a gain.
 
-    `features` are the inputs to consider. The outputs at the positions `ignored` do not count.
+    `features` are the inputs to consider. The outputs at the positions `ignored` do not count, and what comes of
+    the inputs in `state` is left alone.
     """
-    sources = [*features, *(y for op in graph.operators if op in taken for y in op.outputs)]
+    of_state = readers_of(state, graph)
+    sources = [*features, *(y for op in taken if op not in of_state for y in op.outputs)]
     extended = up_to_the_layers(graph, taken, features)
     added = [y for op in graph.operators if op in extended and op not in taken for y in op.outputs]
     at_risk = [x for x in (*(x for x in crossing(graph, taken) if x in sources), *added) if _is_plain_float(x)]

@@ -13,13 +13,24 @@ from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.front import Front
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Samples
+from edgetpu_pipeline.data.streams import only_state
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Signature, Tensor
+from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
-from edgetpu_pipeline.rewrites.front.causes import FEATURES, SPECTROGRAM, STATED, FrontCause, find_causes
+from edgetpu_pipeline.rewrites.front.causes import (
+    BOUNDED,
+    FEATURES,
+    SPECTROGRAM,
+    STATE,
+    STATED,
+    FrontCause,
+    find_causes,
+)
 from edgetpu_pipeline.rewrites.front.features import scale_features
 from edgetpu_pipeline.rewrites.front.region import crossing, up_to_the_layers
+from edgetpu_pipeline.rewrites.front.state import bound_state, dividing_operators
 from edgetpu_pipeline.rewrites.region import is_layer
 from edgetpu_pipeline.rewrites.tail.split import part_envelope
 from edgetpu_pipeline.support.wording import few
@@ -38,16 +49,24 @@ def split_front(
     """For float and quantized graphs. A model that needs no front is its own body. `until` names a layer to include."""
     images = [x for x, spec in zip(graph.inputs, inputs, strict=True) if spec.image]
     causes = find_causes(graph, images, target) | dict.fromkeys(_named(graph, until) if until else (), STATED)
+    causes = dict.fromkeys(dividing_operators(graph, samples.state if samples else ()), STATE) | causes
+    bounds: tuple[AppliedRewrite, ...] = ()
     taken = up_to_the_layers(graph, graph.upstream(y for op in causes for y in op.outputs))
     _check_a_body_is_left(graph, taken, causes)
     if samples and not any(x.is_quantized and not x.is_constant for x in graph.tensors):
-        features = [x for x in graph.inputs if x not in images]
+        features = [x for at, x in enumerate(graph.inputs) if x not in images and at not in dict(samples.state)]
+        feeds, ignored = Feeds(samples, ModelInputs.unquantized(inputs)), only_state(samples.state, len(graph.outputs))
         with suppress(RuntimeError, ValueError):  # Later stages name the operator that does not run.
-            graph, scaling = scale_features(graph, taken, features, Feeds(samples, ModelInputs.unquantized(inputs)))
+            graph, scaling = scale_features(
+                graph, taken, features, feeds, ignored, [graph.inputs[at] for at, _ in samples.state]
+            )
             causes, taken = causes | dict.fromkeys(scaling, FEATURES), taken | scaling
+            if samples.state:
+                graph, bounding, sqnr = bound_state(graph, taken, samples)
+                taken, bounds = taken.union(bounding), _bounds_applied(bounding, sqnr)
     if not taken:
         return FrontSplit(graph)
-    return FrontSplit(*_cut(graph, taken, inputs), _applied(graph, causes))
+    return FrontSplit(*_cut(graph, taken, inputs), (*_applied(graph, causes), *bounds))
 
 
 def _named(graph: Graph, layer: str) -> list[Operator]:
@@ -103,6 +122,13 @@ def _spec(x: Tensor, image: InputSpec | None) -> InputSpec:
     if image:
         return replace(image, name=x.name)
     return InputSpec(x.name, x.shape, dtype="float32" if x.is_quantized else x.dtype)
+
+
+def _bounds_applied(bounding: Sequence[Operator], sqnr: float) -> tuple[AppliedRewrite, ...]:
+    layers = tuple(dict.fromkeys(op.origin for op in bounding))
+    figure = Figure(value=round(sqnr, 1), unit="dB", provenance="cpu")
+    applied = AppliedRewrite(name=BOUNDED.name, reason=BOUNDED.reason, layers=layers, exact=False, sqnr=figure)
+    return (applied,) if bounding else ()
 
 
 def _applied(graph: Graph, causes: Mapping[Operator, FrontCause]) -> tuple[AppliedRewrite, ...]:

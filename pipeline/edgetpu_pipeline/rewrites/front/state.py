@@ -13,15 +13,15 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feeds, ModelInputs, feed
 from edgetpu_pipeline.data.samples import Samples
-from edgetpu_pipeline.data.state import MOVING, State
+from edgetpu_pipeline.data.state import State
 from edgetpu_pipeline.data.streams import ClosedLoop, in_order, only_state
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
-from edgetpu_pipeline.graph.kinds import JOINS, SLICES, SPLITS
+from edgetpu_pipeline.graph.kinds import SLICES, SPLITS
 from edgetpu_pipeline.rewrites.front.region import crossing, leading_operators, readers_of
 from edgetpu_pipeline.rewrites.front.rounding import centred_sqnr, reading, rounding_within
 from edgetpu_pipeline.rewrites.measure import channel_peaks
-from edgetpu_pipeline.rewrites.region import lineage, maker
+from edgetpu_pipeline.rewrites.region import lineage
 
 _STEPS = 400
 _BOUNDS = (4, 6, 8, 12, 16, 24, 32, 64)
@@ -37,23 +37,8 @@ def dividing_operators(graph: Graph, state: State) -> list[Operator]:
     return found
 
 
-def packing_operators(graph: Graph, state: State) -> list[Operator]:
-    """Those that put the parts of the next state together. They belong in the tail."""
-    found, pending = [], [graph.outputs[at] for _, at in state]
-    while pending:
-        op = maker(pending.pop(), graph)
-        if op and op.kind in JOINS and len(op.computed_inputs) > 1 and _only_moved_after(op, graph):
-            found.append(op)
-            pending += op.computed_inputs
-    return found
-
-
 def _sources(op: Operator, graph: Graph) -> list[Tensor]:
     return list(lineage(op.data_input, graph))
-
-
-def _only_moved_after(op: Operator, graph: Graph) -> bool:
-    return all(after.kind in MOVING for after in graph.downstream([op]))
 
 
 def bound_state(graph: Graph, taken: Collection[Operator], samples: Samples) -> tuple[Graph, list[Operator], float]:

@@ -21,6 +21,7 @@ from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, QUICKER, Cause, find_causes
 from edgetpu_pipeline.rewrites.tail.cheapest import cheapest_cut
 from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
+from edgetpu_pipeline.rewrites.tail.state import STATE, packing_operators
 
 _HEAD_KINDS = {*KEEPING_VALUES, *SLICES, *SPLITS, *JOINS, "LOGISTIC", "SOFTMAX", "TANH"}
 _CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
@@ -37,16 +38,24 @@ class Split:
 
 
 def split_tail(
-    graph: Graph, target: Target, feeds: Feeds = (), *, closes_floats: bool = False, host: HostName | None = None
+    graph: Graph,
+    target: Target,
+    feeds: Feeds = (),
+    *,
+    closes_floats: bool = False,
+    host: HostName | None = None,
+    state: Sequence[int] = (),
 ) -> Split:
     """For float and quantized graphs. A model that needs no tail is its own body.
 
     A quantized graph's last float operators go to the tail, unless the caller `closes_floats` by quantizing them.
-    With a `host`, the tail also takes what is predicted to be quicker there.
+    With a `host`, the tail also takes what is predicted to be quicker there. `state` has the positions of the
+    outputs that are fed back.
     """
     graph, narrowing = widen_narrow_channels(graph, trailing_operators(graph), feeds)
     trailing = trailing_operators(graph)
     causes = find_causes(graph, trailing, target, feeds, closes_floats) | dict.fromkeys(narrowing, MIXED_RANGES)
+    causes |= dict.fromkeys(packing_operators(graph, state), STATE)
     if host:
         graph, quicker = cheapest_cut(graph, _tail_operators(graph, set(trailing), causes), host)
         trailing, causes = trailing_operators(graph), causes | dict.fromkeys(quicker, QUICKER)
