@@ -167,6 +167,7 @@ def test_a_table_of_features(tmp_path, text, columns):
         ("0.5,0.5,0.5\n0.5,,0.5\n", "Sample 2 .* column 2"),
         ("0.5,0.5,0.5\n0.5,0.5\n", "Sample 2 .* 2 cells"),
         ("0.5,nan,0.5\n", "NaN"),
+        ("0.5,0.5,0.5\n#N/A,0.5,0.5\n", "#N/A"),
         ("file,label\na.jpg,1\n", "no rows of numbers"),
         ("", "no rows of numbers"),
     ],
@@ -174,3 +175,21 @@ def test_a_table_of_features(tmp_path, text, columns):
 def test_a_table_that_leaves_doubt_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         opened(tmp_path, FEATURES, eval=write_text(tmp_path / "a.csv", text))
+
+
+def test_a_label_that_stands_in_for_a_missing_feature_is_a_warning(tmp_path):
+    dataset = opened(tmp_path, FEATURES, eval=write_text(tmp_path / "a.csv", "1,0.5,0.5\n0,0.5,0.7\n"))
+    assert "label_column_unclear" in codes(dataset.notices)
+
+
+def test_twelve_bits_of_colour_are_refused_and_not_read_as_black(tmp_path):
+    def write_png(value):
+        codec = av.CodecContext.create("png", "w")
+        codec.width, codec.height, codec.pix_fmt = 8, 8, "rgb48be"
+        frame = av.VideoFrame.from_ndarray(np.full((8, 8, 3), value, np.uint16), format="rgb48be")
+        (tmp_path / "a.png").write_bytes(b"".join(map(bytes, [*codec.encode(frame), *codec.encode()])))
+        return tmp_path / "a.png"
+
+    assert opened(tmp_path, eval=write_png(90 * 257)).evaluation[0].arrays[0].max() == 90
+    with pytest.raises(InputError, match="16-bit colour"):
+        opened(tmp_path, eval=write_png(4095))

@@ -264,3 +264,12 @@ def test_a_build_checks_the_names_against_the_classes_that_a_detector_has(tmp_pa
     recipe = recipe_of(model=tmp_path / "net.tflite", eval=folder, **names_file(tmp_path, "a\nb"))
     with pytest.raises(InputError, match="has 2 class names, but the model has 5"), open_inputs(recipe):
         pass
+
+
+def test_a_data_yaml_that_was_given_outranks_another_list_of_names(tmp_path):
+    root = write_images(tmp_path / "set", ["images/val/a.png"])
+    write_text(root / "labels/val/a.txt", "0 .5 .5 .2 .2")
+    write_text(root / "classes.txt", "cat\ndog")
+    dataset = opened(tmp_path, DETECTOR, eval=write_text(root / "data.yaml", "val: images/val\nnames: [dog, cat]"))
+    assert dataset.class_names == ("dog", "cat")
+    assert "different orders" in said(dataset, "class_order_differs")

@@ -15,6 +15,7 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.runtime.resize import deep_values, stored_bits
 
 _MAY_BE_DEEP = (".tif", ".tiff", ".png", ".pgm")
+_HIGH_BYTE_OF_12_BITS = 15
 _USUAL_DEPTHS = (8, 10, 12, 14, 16, 24, 31, 32)  # A signed 32-bit file has 31.
 
 
@@ -25,7 +26,8 @@ def settle_bit_depth(
     settled, notices = list(inputs), []
     for position, spec in enumerate(inputs):
         parts = (entry.parts[position] for entry in entries)
-        files = (part.path for part in parts if isinstance(part, ImageFile))
+        files = [part.path for part in parts if isinstance(part, ImageFile) and _may_be_deep(part.path)]
+        _check_colour_images(files)
         if not spec.image or not (deep := [found for file in files if (found := _brightest(file))]):
             continue
         brightest, file, _ = max(deep)
@@ -45,10 +47,28 @@ def settle_bit_depth(
     return tuple(settled), notices
 
 
+def _may_be_deep(file: Path) -> bool:
+    return file.suffix.lower() in _MAY_BE_DEEP
+
+
+def _check_colour_images(files: Sequence[Path]) -> None:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves next to nothing of 12 bits."""
+    dark = None
+    for file in files:
+        with suppress(InputError), open_image(file) as image:
+            if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
+                if np.asarray(image)[..., :3].max() > _HIGH_BYTE_OF_12_BITS:
+                    return
+                dark = file
+    if dark:
+        raise InputError(
+            f"Images such as {dark} are 16-bit colour, but use 12 bits or fewer, so they would be read as black.",
+            "Save them with 8 bits, scaled as in training.",
+        )
+
+
 def _brightest(file: Path) -> tuple[int, Path, int] | None:
     """Return a deep image's highest value, its file, and the bits that its header states."""
-    if file.suffix.lower() not in _MAY_BE_DEEP:
-        return None
     with suppress(InputError), open_image(file) as image:  # The audit names a damaged file.
         if image.mode.startswith("I"):
             return int(np.max(deep_values(image))), file, stored_bits(image)

@@ -3,7 +3,7 @@
 import math
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +23,8 @@ from edgetpu_pipeline.support.wording import few
 
 _ROW_NUMBER_HEADINGS = ("", "id", "index", "unnamed:_0")
 _NUMBER_LIKE = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # But not a spreadsheet's #N/A or #DIV/0!.
+_WHOLE = re.compile(r"\d+([.,]0*(e\+0+)?)?")
 _NAME_THE_LABEL = "Name the label's column with --label-columns, by its heading or its number from 1."
 
 
@@ -45,9 +47,10 @@ def list_features(file: Path, spec: InputSpec, label_columns: Sequence[str], scr
     if labels:
         listing.label_rows = _stored(np.array([[row[column] for column in labels] for row in rows]), scratch)
         listing.label_place = f"column {few(column + 1 for column in labels)}"
-    elif header:
-        message = f"All the columns of {file.name} are taken as features: {few(header[column] for column in features)}."
-        listing.notices.append(Notice(code="no_label_column", message=message, level="info"))
+    elif not header and len(whole := _whole_columns(rows, features)) == 1 and whole[0] in (0, size - 1):
+        message = f"Column {whole[0] + 1} of {file.name} is taken as a feature, though only it has whole numbers."
+        remedy = f"If it is the label, a feature is missing: the model takes {size}."
+        listing.notices.append(Notice(code="label_column_unclear", message=message, remedy=remedy))
     return listing
 
 
@@ -61,7 +64,7 @@ def _table(file: Path, size: int) -> tuple[Row, list[Row]]:
         raise InputError(f"{file} has no rows of numbers.", "Give a row of features for each sample.")
     if start + 1 < len(rows) and _counts_columns(rows[start]):
         start += 1
-    body = [row for row in rows[start:] if not row[0].startswith("#")]
+    body = [row for row in rows[start:] if not _COMMENT.match(row[0])]
     above = rows[start - 1] if start else []
     above = above[1:] if above[:1] == ["#"] else above  # NumPy writes its header as a comment.
     header = above if sum(map(bool, above)) >= sum(map(bool, body[0])) - 1 and len(above) >= len(body[0]) - 1 else []
@@ -85,7 +88,7 @@ def _share_of_numbers(rows: Sequence[Row], size: int) -> tuple[bool, float]:
 
 def _holds_values(row: Row, size: int) -> bool:
     numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in row)
-    return numbers >= min(size, 2) and 2 * numbers >= sum(map(bool, row)) and not row[0].startswith("#")
+    return numbers >= min(size, 2) and 2 * numbers >= sum(map(bool, row)) and not _COMMENT.match(row[0])
 
 
 def _counts_columns(row: Row) -> bool:
@@ -108,9 +111,7 @@ def _label_column(file: Path, header: Row, rows: Sequence[Row], columns: Sequenc
         return headed[:1]
     ends = {column: [row[column] for row in rows] for column in (columns[0], columns[-1])}
     named = [column for column, cells in ends.items() if not any(map(_NUMBER_LIKE.fullmatch, cells))]
-    numbered = [
-        column for column, cells in ends.items() if all(re.fullmatch(r"\d+([.,]0*(e\+0+)?)?", c) for c in cells)
-    ]
+    numbered = _whole_columns(rows, ends)
     # Row numbers, times and file names never repeat.
     found = [column for column in named or numbered if len(set(ends[column])) < len(rows)]
     if header[-1:] == ["y"] and "x" not in header:
@@ -121,6 +122,10 @@ def _label_column(file: Path, header: Row, rows: Sequence[Row], columns: Sequenc
             f"{_NAME_THE_LABEL} If it is no label, remove it.",
         )
     return found
+
+
+def _whole_columns(rows: Sequence[Row], columns: Iterable[int]) -> list[int]:
+    return [column for column in columns if all(_WHOLE.fullmatch(row[column]) for row in rows)]
 
 
 def _values(file: Path, rows: Sequence[Row], columns: Sequence[int]) -> np.ndarray:

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -59,11 +59,25 @@ def fitting_class_names(file: Path, count: int | None, wanted: Sequence[str]) ->
     return names, [Notice(code="class_name_blank", message=message, remedy="Remove the line, or name that class.")]
 
 
-def nearby_names_file(folders: Iterable[Path], above: Iterable[Path], labels: FoundLabels | None) -> Path | None:
-    """Find the first file with a usual name, such as classes.txt or data.yaml, that is not the labels file."""
-    places = [(folder, _USUAL_FILE) for folder in folders] + [(f, _FILE_ABOVE) for f in above if os.access(f, os.R_OK)]
-    files = (file for folder, usual in places for file in contents(folder)[1] if usual.fullmatch(file.name))
-    return next((file for file in files if not (labels and file == labels.origin) and may_be_class_names(file)), None)
+def nearby_names_files(folders: Iterable[Path], above: Iterable[Path], labels: FoundLabels | None) -> list[Path]:
+    """Find the files with a usual name, such as classes.txt or data.yaml, but for the labels file."""
+
+    def among(places: Iterable[Path], usual: re.Pattern[str]) -> list[Path]:
+        files = (file for folder in places for file in contents(folder)[1] if usual.fullmatch(file.name))
+        return [file for file in files if not (labels and file == labels.origin) and may_be_class_names(file)]
+
+    return among(folders, _USUAL_FILE) or among((folder for folder in above if os.access(folder, os.R_OK)), _FILE_ABOVE)
+
+
+def other_order_notices(used: Path, others: Iterable[Path]) -> Iterator[Notice]:
+    """Warn of a second list of the same classes in another order, since the labels' numbers may follow either."""
+    for other in others:
+        with suppress(InputError):
+            ours, theirs = (list(map(plain, read_class_names(file))) for file in (used, other))
+            if ours != theirs and set(ours) == set(theirs):
+                message = f"{used} and {other} list the classes in different orders. The first is used."
+                remedy = "Remove the one that the labels do not follow."
+                yield Notice(code="class_order_differs", message=message, remedy=remedy)
 
 
 def _readings(file: Path) -> list[tuple[str, ...]]:

@@ -158,7 +158,8 @@ class LabelSearch:
         if len(rows) != len(self.names):
             raise InputError(f"Only some samples of {origin} have a label.", "Give each sample one, or none.")
         if sum(size > 1 for size in rows[0].shape) < 2:
-            return self._in_cells([tuple(map(str, row.read().astype(str).flat)) for row in rows], origin)
+            cells = [tuple(map(str, row.read().astype(str).flat)) for row in rows]
+            return self._in_cells([row if all(row) else None for row in cells], origin)
         first = rows[0].read().astype(np.float64)
         are_whole = np.array_equal(first, first.round())
         is_mask = self.task == Task.SEGMENTATION or (Task.SEGMENTATION in self._tasks and are_whole)

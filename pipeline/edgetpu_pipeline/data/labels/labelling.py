@@ -10,7 +10,8 @@ from edgetpu_pipeline.data.label_kinds import FoundLabels, Label
 from edgetpu_pipeline.data.labels.class_names import (
     fitting_class_names,
     may_be_class_names,
-    nearby_names_file,
+    nearby_names_files,
+    other_order_notices,
     read_class_names,
 )
 from edgetpu_pipeline.data.labels.classes import Classes
@@ -127,12 +128,16 @@ class _Labeller:
     def _classes(self, task: str, found: FoundLabels | None) -> tuple[Classes, list[Path], list[Notice]]:
         """Return the classes, the files that their names are from, and what was assumed of those files."""
         data, count = self.recipe.data, self.own.count or _class_count(task, self.heads)
-        nearby_file = nearby_names_file(*_name_folders(self.listing, found, data), found) if self.listing else None
+        files = nearby_names_files(*_name_folders(self.listing, found, data), found) if self.listing else []
+        # A data.yaml that was given as the samples speaks for them.
+        nearby_file = min(files, key=lambda file: file not in (data.calibration, data.evaluation), default=None)
         wanted = list(found.names.values()) if found else []
         names, notices = (
             fitting_class_names(self.names_file, count, wanted) if self.names_file else (self.own.names, [])
         )
         nearby, assumed = fitting_class_names(nearby_file, count, wanted) if nearby_file else ((), [])
+        if nearby_file and found and not found.names:
+            assumed += other_order_notices(nearby_file, files)
         classes = Classes(count, names, nearby, data.label_offset).checked(self.names_file)
         return classes, [file for file in (self.names_file, nearby_file) if file], notices + assumed
 

@@ -38,7 +38,8 @@ def load_timm(recipe: Recipe) -> LoadedModel:
         "interpolation": config["interpolation"] if config["interpolation"] in _INTERPOLATIONS.values() else "bilinear",
     }
     if config["crop_mode"] == "center":
-        preprocess |= {"resize": "crop", "crop_share": min(config["crop_pct"], 1)}
+        side = config["input_size"][-1]  # timm resizes to a whole number of pixels, and then crops.
+        preprocess |= {"resize": "crop", "crop_share": round(side / max(side, int(side / config["crop_pct"])), 4)}
     examples = make_examples({"x": (1, *config["input_size"])}, {}, recipe.source, resizable=True)
     return _described(
         LoadedModel(lambda inputs: network(inputs["x"]), examples, Origins.watching(network)), preprocess, names
@@ -147,8 +148,9 @@ def _measured(processor: Any) -> tuple[tuple[int, ...] | None, dict[str, Any]]:
         keys["bgr"] = True
     # Grey ramps along each side of a wide picture show how much of that side is kept.
     down, across = np.meshgrid(np.linspace(0, 255, _PROBE_SIDE), np.linspace(0, 255, 2 * _PROBE_SIDE), indexing="ij")
-    rows, columns = (run(np.rint(ramp)[..., np.newaxis].repeat(3, 2))[0] * std[0] for ramp in (down, across))
-    height_share, width_share = _share_kept(rows[:, 0]), _share_kept(columns[0])
+    dither = np.random.default_rng(0).random(down.shape)  # Rounding to bytes would bend the ramps.
+    rows, columns = (run((ramp + dither)[..., np.newaxis].repeat(3, 2))[0] * std[0] for ramp in (down, across))
+    height_share, width_share = _share_kept(rows.mean(axis=1)), _share_kept(columns.mean(axis=0))
     if width_share < height_share - _SHARE_SLACK:
         keys |= {"resize": "crop", "crop_share": height_share if height_share < 1 - _SHARE_SLACK else 1}
     return (1, *black.shape), keys
