@@ -23,6 +23,7 @@ TIMM = """
 import sys, timm
 model = timm.create_model("test_resnet", num_classes=2)
 model.pretrained_cfg |= {"input_size": (3, 32, 32), "mean": (0.5,) * 3, "std": (0.2, 0.4, 0.6), "crop_pct": 0.8}
+model.pretrained_cfg["interpolation"] = "bicubic"
 timm.models._hub.save_for_hf(model, sys.argv[1], model_config={"label_names": ["cat", "dog"]}, safe_serialization=True)
 """
 PROCESSOR = {
@@ -78,7 +79,10 @@ def test_a_folders_hash_covers_its_preprocessing_and_not_its_samples(tmp_path, m
 def test_a_folder_brings_its_size_preprocessing_and_class_names(tmp_path, library, script):
     if find_spec(library) is None:
         pytest.skip(f"{library} is not installed.")
-    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    made = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    if made.returncode and "torchvision" in made.stderr:
+        pytest.skip(f"{library} cannot import torchvision, which has to match torch.")
+    assert made.returncode == 0, made.stderr
     write_text(tmp_path / "preprocessor_config.json", json.dumps(PROCESSOR))
     model = imported(tmp_path)
     keys = dict(model.preprocess)
