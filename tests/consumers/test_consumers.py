@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from edgetpu_pipeline.consumers.registry import consumer_for
+from edgetpu_pipeline.edgetpu.target import limits
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
@@ -19,7 +20,9 @@ from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
 from edgetpu_pipeline.rewrites.repairs.passes import repair
 from edgetpu_pipeline.rewrites.tail.split import Split, split_tail
 from edgetpu_pipeline.runtime.boxes import decode
+from tests.helpers import detector_heads as heads
 from tests.helpers import detectors, frigate
+from tests.helpers.datasets import codes
 from tests.helpers.detectors import HEIGHT, INPUTS, WIDTH, Net, decoder_of, feeds, pictures, recipe_with, samples
 from tests.helpers.integer_graphs import finished_body, real, run, run_old
 
@@ -28,8 +31,11 @@ NAMES = ("7 up", "cat", "dog: small", "émeu", "traffic light")
 PICTURES = 8
 
 
+ON_ANCHORS = [(heads.blazeface, heads.BLAZEFACE), (detectors.retinanet, heads.RETINANET)]
+
+
 def consumer_of(graph, program, names=NAMES, **keys):
-    return consumer_for(recipe_with(output__consumer=program, **keys), graph, INPUTS, names, decoder_of(graph))
+    return consumer_for(recipe_with(output__consumer=program, **keys), graph, INPUTS, names, decoder_of(graph, **keys))
 
 
 def deliver(graph, program, **keys):
@@ -37,7 +43,8 @@ def deliver(graph, program, **keys):
     split = consumer.shape(split_tail(simplify(consumer.adapt(graph), TARGET).graph, TARGET))
     body = finished_body(split, INPUTS, samples(), consumer.settings.input_type, consumer.settings.output_type)
     delivery = consumer.deliver(body, split.tail)
-    assert not predict(body, TARGET).cpu_op_indices
+    mapping = predict(delivery.model, TARGET, tail_operators=delivery.tail_operators)
+    assert all(op.expected_on_cpu for op in mapping.operators if op.runs_on == "cpu")
     return delivery
 
 
@@ -46,8 +53,8 @@ def text_of(delivery, role):
     return content.decode()
 
 
-def assert_finds_the_float_models_boxes(graph, read, least_share=0.9):
-    decoder, hits = decoder_of(graph).model_dump(), []
+def assert_finds_the_float_models_boxes(graph, read, least_share=0.9, **keys):
+    decoder, hits = decoder_of(graph, **keys).model_dump(), []
     for picture, feed in zip(pictures(PICTURES), feeds(PICTURES), strict=True):
         expected = decode(run(graph, feed), decoder, min_score=0.5, max_overlap=0.3)
         hits += frigate.matches(read(picture), expected, (HEIGHT, WIDTH), score_error=0.08, least_overlap=0.85)
@@ -126,6 +133,60 @@ def test_any_detector_gets_ssds_four_outputs(make, program):
     assert_finds_the_float_models_boxes(graph, lambda picture: frigate.ssd_detections(run_old(model, [picture])), 0.7)
 
 
+@pytest.mark.parametrize(
+    ("make", "keys"),
+    [(heads.yolox, {}), (heads.nanodet, {}), (partial(heads.boxes_and_scores, 1, background=True), {}), *ON_ANCHORS],
+)
+def test_a_head_that_leaves_decoding_to_the_application_gets_ssds_outputs(make, keys):
+    graph = make()
+    model = deliver(graph, "frigate", names=(), **keys).model
+    assert_finds_the_float_models_boxes(
+        graph, lambda picture: frigate.ssd_detections(run_old(model, [picture])), 0.7, **keys
+    )
+
+
+def test_a_yolo_can_be_built_as_frigates_ssd():
+    graph = detectors.yolov8()
+    delivery = deliver(graph, "frigate", output__frigate_model_type="ssd")
+    config = text_of(delivery, "consumer")
+    assert yaml.safe_load(config)["model"]["model_type"] == "ssd" and "0.17" not in config
+    assert_finds_the_float_models_boxes(
+        graph, lambda picture: frigate.ssd_detections(run_old(delivery.model, [picture])), 0.7
+    )
+
+
+def test_a_join_that_is_too_large_to_map_is_left_to_the_host(monkeypatch):
+    graph = detectors.yolov8()
+    small = deliver(graph, "frigate").model
+    monkeypatch.setattr(limits, "MAX_FLAT_ELEMENTS", 5000)  # As the real limit is to a model of 640 by 640.
+    monkeypatch.setattr(limits, "PROVEN_ROW_JOINING_ELEMENTS", 5000)
+    delivery = deliver(graph, "frigate")
+    mapping = predict(delivery.model, TARGET, tail_operators=delivery.tail_operators)
+    on_cpu = [op for op in mapping.operators if op.runs_on == "cpu"]
+    assert [op.kind for op in on_cpu] == ["RESHAPE", "CONCATENATION"] and all(op.expected_on_cpu for op in on_cpu)
+    assert not mapping.unknown_op_indices and "frigate-head-joined-on-host" in codes(delivery.notices)
+    for joined, wanted in zip(run_old(delivery.model, pictures(1)), run_old(small, pictures(1)), strict=True):
+        np.testing.assert_array_equal(joined, wanted)
+
+
+@pytest.mark.parametrize(
+    ("names", "tracked", "attributes"),
+    [
+        (("no", "7", "a: b"), ["no", "7", "a: b"], None),
+        (("person", *map(str, range(79))), ["person"], None),
+        (("face",), ["face"], {}),
+        (("person", "face"), ["person", "face"], None),
+    ],
+)
+def test_frigates_config_tracks_the_models_classes(names, tracked, attributes):
+    ((*_, text),) = [
+        file for file in consumer_of(detectors.yolov8(), "frigate", names)._files() if file[0] == "consumer"
+    ]
+    config = yaml.safe_load(text)
+    assert (config["objects"]["track"], config["model"].get("attributes_map")) == (tracked, attributes)
+    assert b"Frigate 0.17" in text
+
+
 def test_pycoral_reads_an_nms_free_head():
     graph = detectors.nms_free()
     model = deliver(graph, "pycoral").model
@@ -135,6 +196,7 @@ def test_pycoral_reads_an_nms_free_head():
 def test_frigates_config_and_labels():
     delivery = deliver(detectors.yolov8(), "frigate", name='yard: "north" #2')
     config = yaml.safe_load(text_of(delivery, "consumer"))["model"]
+    assert "frigate-input-not-square" in codes(delivery.notices)
     assert (config["width"], config["height"], config["model_type"]) == (WIDTH, HEIGHT, "yolo-generic")
     assert config["path"] == '/config/model_cache/yard: "north" #2_quant_edgetpu.tflite'
     assert config["labelmap_path"].removeprefix("/config/model_cache/") in [name for _, name, _ in delivery.files]
@@ -227,6 +289,8 @@ def test_pycorals_cast_to_bytes_keeps_a_segmenters_classes():
         (detectors.yolov8, "frigate", {"output__output_type": "uint8"}, "needs int8"),
         (detectors.yolov8, "ultralytics", {"output__input_type": "uint8"}, "needs int8"),
         (detectors.yolov8, "ultralytics", {"output__tail": "split"}, "needs inline"),
+        (detectors.yolov5, "frigate", {"output__frigate_model_type": "yolo-generic"}, "16 bins a side"),
+        (detectors.yolov8, "pycoral", {"output__frigate_model_type": "ssd"}, "not for Frigate"),
     ],
 )
 def test_what_a_program_cannot_read_is_an_error(make, program, keys, words):

@@ -88,8 +88,8 @@ class FrigateYolo(_Frigate):
         if not on_host:
             return delivery
         message = (
-            f"At this input size, the two flat tensors that Frigate reads are too large for the Edge TPU. So the last "
-            f"{on_host} operators, which only join the head's feature maps, are left to the host. Every layer maps."
+            "At this input size, the two flat tensors that Frigate reads are too large for the Edge TPU. So the host "
+            "joins the head's feature maps into them, which only copies bytes."
         )
         remedy = "A smaller input, such as 320 by 320, is much faster, and Frigate crops regions to suit it."
         notice = Notice(code="frigate-head-joined-on-host", level="info", message=message, remedy=remedy)

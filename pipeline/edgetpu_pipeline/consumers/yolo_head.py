@@ -6,6 +6,7 @@
 N runs over the strides 8, 16 and 32, row by row.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from edgetpu_pipeline.graph import Builder, Graph, Quantization, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.qparams import qparams_covering, quantized_weights, retyped, same_qparams, span
 from edgetpu_pipeline.records.detection import BoxDecoder
-from edgetpu_pipeline.rewrites.region import averages_bins, trailing_operators
+from edgetpu_pipeline.rewrites.region import averages_bins
 from edgetpu_pipeline.rewrites.tail.split import Split
 from edgetpu_pipeline.rewrites.versions import set_versions
 
@@ -69,12 +70,31 @@ def with_safe_logits(body: Graph) -> Graph:
 
 
 def with_large_join_last(body: Graph) -> tuple[Graph, int]:
-    """If the join of the levels is too large to map, its operators come last, as an inline tail. Gives their number."""
+    """If the join of the levels is too large to map, it becomes an inline tail. Also gives its number of operators.
+
+    Legalization has tried to make the join map, so it is written anew, as plain copies that are quick on the host.
+    """
     if not any(map(is_large_and_flat, body.outputs)):
         return body, 0
-    flattening = [op for op in trailing_operators(body) if op.kind == "RESHAPE" and op.output.rank == 3]
-    joining = body.downstream(flattening)
-    return body.but(operators=tuple(sorted(body.operators, key=lambda op: op in joining))), len(joining)
+    scaling, joining = Builder("head"), Builder("head")
+    for output in body.outputs:
+        rows = []
+        for level in _maps_behind(output, body):
+            if level.dtype != output.dtype or not same_qparams(level, output):
+                level = scaling.unary("QUANTIZE", level, output.but(name=scaling.name("shared"), shape=level.shape))
+            rows.append(joining.reshape(level, (1, level.size // output.shape[2], output.shape[2])))
+        joining.concat(rows, 1, output)
+    layers = [op for op in body.operators if not set(op.outputs) & set(body.outputs)]
+    whole = body.but(operators=(*layers, *scaling.operators, *joining.operators))
+    return set_versions(whole.pruned().with_unique_names()), len(joining.operators)
+
+
+def _maps_behind(tensor: Tensor, body: Graph) -> list[Tensor]:
+    """The feature maps that were flattened and joined into a tensor, in order."""
+    op = body.producer(tensor)
+    if op is None or op.kind not in ("RESHAPE", "CONCATENATION", "QUANTIZE") or math.prod(tensor.shape[:-2]) > 1:
+        return [tensor]
+    return [level for part in op.computed_inputs for level in _maps_behind(part, body)]
 
 
 def _levels(boxes: BoxDecoder) -> list[tuple[int, int]]:
