@@ -165,3 +165,14 @@ def test_a_stopped_application_is_started_again_after_ctrl_c(sshd):
         rollout.free_the_coral()
         raise KeyboardInterrupt
     wait_until(lambda: (sshd.home / "restarts").read_text() == "0a")
+
+
+def test_moving_current_away_loses_no_release(sshd, folder):
+    for content in "ab":
+        put(sshd, content)
+    (folder / "current").rename(folder / "moved")
+    (folder / "releases" / "0000").mkdir()  # The user's own.
+    assert put(sshd, "c").pruned == ()
+    assert stored(folder) == ["0000", "0001", "0002", "0003"]
+    step_back(sshd)
+    assert live(folder) == "b"

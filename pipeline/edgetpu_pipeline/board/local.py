@@ -11,6 +11,7 @@ from edgetpu_pipeline.board.survey import slowdowns
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.records.base import Notice
 
+THIS_MACHINE = "this machine"
 _PROBE_SECONDS = 60
 
 
@@ -19,7 +20,7 @@ class LocalMachine:
     """`python` may name another Python, such as the old one that pycoral needs."""
 
     python: str | None = None
-    name: str = "this machine"
+    name: str = THIS_MACHINE
 
     def start_python(self, code: str) -> Process:
         python = Path(self.python or sys.executable).expanduser()

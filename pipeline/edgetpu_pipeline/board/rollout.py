@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgetpu_pipeline.board.link import Link, LinkError, Machine
+from edgetpu_pipeline.board.local import THIS_MACHINE
 from edgetpu_pipeline.errors import PipelineError, ToolError
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.support.files import sha256
@@ -30,7 +32,8 @@ class Switch:
         replaced = f", in place of {self.before}" if self.before else ""
         restarted = " The restart command succeeded." if self.restarted else " There was no restart command."
         pruned = f" Removed: {', '.join(self.pruned)}." if self.pruned else ""
-        return f"Release {self.live} is live at {self.board}:{self.folder}/current{replaced}.{restarted}{pruned}"
+        place = f"{self.folder}/current" if self.board == THIS_MACHINE else f"{self.board}:{self.folder}/current"
+        return f"Release {self.live} is live at {place}{replaced}.{restarted}{pruned}"
 
 
 class Rollout:
@@ -40,6 +43,10 @@ class Rollout:
         self._keeper, self._board, self._section, self._folder = keeper, board, section, folder
         self.was_live = live
         self.committing = False
+
+    def live_manifest(self) -> str:
+        """The text of the live release's model.json, or nothing."""
+        return self._keeper.call("live_manifest")
 
     def begin(self, files: Mapping[str, bytes]) -> str:
         """Upload a new release, and return its folder."""
@@ -80,6 +87,8 @@ def rolling_out(board: Machine, name: str, section: BoardSection, create: bool) 
     # After a cut, the board may have to see one command out and run another, to restart the old release.
     with Link(board, "releases", timeout, grace=2 * timeout + 10) as keeper:
         folder = section.folder or f"~/edgetpu/{name}"
+        if section.local:  # On a board, a relative folder counts from the home folder.
+            folder = str(Path(folder).expanduser().absolute())
         state = keeper.call("open", folder=folder, create=create, restart=section.restart, timeout=timeout)
         rollout = Rollout(keeper, board.name, section, **state)
         try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from edgetpu_pipeline.board import release
 from edgetpu_pipeline.board.checks import DeviceModel, preflight, run_checks, with_difference_traced
+from edgetpu_pipeline.board.differences import interface_notices
 from edgetpu_pipeline.board.link import Machine
 from edgetpu_pipeline.board.local import LocalMachine, probe
 from edgetpu_pipeline.board.rollout import Switch, rolling_out
@@ -17,8 +18,12 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.stages.load import open_inputs
-from edgetpu_pipeline.stages.publish import HTML_FILE, check_writable, save_report
+from edgetpu_pipeline.stages.ownership import HTML_FILE
+from edgetpu_pipeline.stages.publish import check_writable, save_report
 from edgetpu_pipeline.support.files import read_bytes
+from edgetpu_pipeline.support.progress import warn
+
+FAILURE_KEPT = "device_failure_kept"
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,15 @@ def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
         rolling_out(board, report.name, recipe.board, create=True) as rollout,
     ):
         preflight(board, recipe, report.compilation.min_runtime_version, may_be_busy=bool(recipe.board.stop))
+        changes = interface_notices(rollout.live_manifest(), files[release.MANIFEST])
+        for notice in changes:
+            warn(notice.message)
         folder = rollout.begin(files)
         rollout.free_the_coral()
         models = [f"{folder}/{name}" for name in release.model_names(report, on_cpu=False)]
         tail = next((f"{folder}/{file.name}" for file in report.files_of("tail")), None)
         run = run_checks(board, subject, models, tail)
-        report = _saved(report, run, recipe)
+        report = _saved(report, run.model_copy(update={"notices": (*changes, *run.notices)}), recipe)
         if not run.passed:
             raise DeviceGateError(recipe, run)
         rollout.add({name: read_bytes(recipe.out / name) for name in (REPORT_FILE, HTML_FILE)})
@@ -76,7 +84,8 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
     """Run a deploy's checks and change nothing: on the recipe's board, else on a Coral here, else on this CPU."""
     report = report or ensure_built(recipe)
     files = release.verified_files(report, recipe.out)
-    notices = () if recipe.board.host or recipe.board.device else _why_no_local_coral(recipe, report)
+    is_chosen = recipe.board.host or recipe.board.local or recipe.board.device
+    notices = () if is_chosen else _why_no_local_coral(recipe, report)
     if notices:
         recipe = recipe.overridden({"board.device": "cpu"})
     on_cpu = recipe.board.device == "cpu"
@@ -91,14 +100,18 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
 
 
 def _check_board_settings(recipe: Recipe) -> None:
-    if not recipe.board.host:
-        raise InputError("No board is named.", "Give BOARD=user@host to make, --board to the command, or board.host.")
+    if not (recipe.board.host or recipe.board.local):
+        raise InputError(
+            "No board is named.",
+            "Give BOARD=user@host to make, --board to the command, or board.host. "
+            "For a Coral in this machine, give LOCAL=1 or --local.",
+        )
     if recipe.board.stop and not recipe.board.restart:
         raise InputError("A stop command is given, and none that starts the application again.", "Add --restart.")
 
 
 def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
-    if not recipe.board.host:
+    if recipe.board.local or not recipe.board.host:
         return nullcontext(LocalMachine(recipe.board.python))
     from edgetpu_pipeline.board.ssh import connect  # Fabric is slow to import.
 
@@ -108,7 +121,7 @@ def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
 @contextmanager
 def _subject(recipe: Recipe, report: Report, files: Mapping[str, bytes]) -> Iterator[DeviceModel]:
     check_writable(recipe.out)
-    built, recipe = _built_model(report, files), as_built(recipe, report)
+    built, recipe = _built_model(report, files), as_built(recipe, report, reads_source=not recipe.board.skip_accuracy)
     if recipe.board.skip_accuracy or not (recipe.data.evaluation or recipe.data.calibration):
         yield DeviceModel(recipe, built, None, None)
         return
@@ -142,6 +155,17 @@ def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:
 
 
 def _saved(report: Report, run: DeviceRun, recipe: Recipe) -> Report:
-    report = report.model_copy(update={"device": run})
+    """A run on the CPU says nothing of a failure on the Edge TPU, so it never takes that one's place in the folder."""
+    before = report.device
+    if run.provenance == "cpu" and before and before.provenance == "edgetpu" and not before.passed:
+        message = f"The model failed its last checks on the Edge TPU, and {REPORT_FILE} keeps those figures."
+        notice = Notice(code=FAILURE_KEPT, message=message, remedy="Run the checks on a Coral again.")
+        return report.model_copy(update={"device": run.model_copy(update={"notices": (*run.notices, notice)})})
+    # An earlier device run may be all that failed.
+    is_missed = report.compilation.status == "failed" or (
+        not report.compiled and report.recipe.get("compiler", {}).get("required", False)
+    )
+    build_passed = not is_missed and all(gate.status != "failed" for gate in report.gates)
+    report = report.model_copy(update={"device": run, "passed": build_passed and run.passed})
     save_report(report, recipe.out)
     return report

@@ -10,6 +10,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.base import split_function
+from edgetpu_pipeline.recipe.consent import TRUST_CODE, check_consent, code_settings, stored_recipe
 from edgetpu_pipeline.recipe.invalidation import build_sections
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Report
@@ -27,26 +28,30 @@ def ensure_built(recipe: Recipe) -> Report:
         return build_edgetpu(recipe)
     if not source_is_there(recipe):
         return report
-    built = Recipe.model_validate(report.recipe)
+    built = stored_recipe(report.recipe, recipe.out)
     has_new_model = model_hash(recipe) != report.hashes.model
     if has_new_model and recipe.model != built.model:  # The build's flags were meant for another model.
         return build_edgetpu(recipe)
     edited = _edited_sections(recipe, report)
     again = _to_build_again(recipe, report, edited)
+    check_consent(again, code_settings(recipe), report.recipe, recipe.out)
     is_stale = has_new_model or (
         _samples_are_there(again) and ((edited and _can_finish(again)) or _has_new_inputs(again, report))
     )
     return build_edgetpu(again) if is_stale else report
 
 
-def as_built(recipe: Recipe, report: Report) -> Recipe:
+def as_built(recipe: Recipe, report: Report, reads_source: bool = True) -> Recipe:
     """The source has to be read and fed as the build did, though this command may lack the flags that said how."""
-    built = Recipe.model_validate(report.recipe)
+    built = stored_recipe(report.recipe, recipe.out)
     for name in _SHAPING_SECTIONS:
         for key, value in getattr(recipe, name).model_dump(exclude_defaults=True).items():
-            if not isinstance(value, Path) and value != getattr(getattr(built, name), key):
+            is_a_permission = f"{name}.{key}" == TRUST_CODE
+            if not (isinstance(value, Path) or is_a_permission) and value != getattr(getattr(built, name), key):
                 raise InputError(f"The build in {recipe.out} was made with another {name}.{key}.", "Build it again.")
     completed = _completed(recipe, built, (*_SHAPING_SECTIONS, "data", "evaluate"))
+    if reads_source:
+        check_consent(completed, code_settings(recipe), report.recipe, recipe.out)
     return completed.model_copy(update={"task": recipe.task or built.task})
 
 
@@ -69,7 +74,7 @@ def _edited_sections(recipe: Recipe, report: Report) -> list[str]:
 
 def _to_build_again(recipe: Recipe, report: Report, edited: list[str]) -> Recipe:
     """The recipe with the flags of its build, except in the sections that were edited."""
-    built = Recipe.model_validate(report.recipe)
+    built = stored_recipe(report.recipe, recipe.out)
     again = _completed(as_built(recipe, report), built, _OTHER_SECTIONS)
     if recipe.model == built.model and built.data.calibration:  # Other samples are then only for a device's checks.
         again = again.model_copy(update={"data": built.data})

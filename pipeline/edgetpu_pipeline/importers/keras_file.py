@@ -10,12 +10,12 @@ from typing import Any
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.checks import WITHOUT_STATE
+from edgetpu_pipeline.importers.keras_code import KNOWN_PACKAGES, code_in
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.support import limits
 
-_KNOWN_PACKAGES = ("keras", "tf_keras", "tensorflow", "tensorflow_model_optimization")
 _EXPORT_INSTEAD = "Or export a SavedModel where the model was trained, which needs no code."
 
 
@@ -48,18 +48,18 @@ def read_keras_file(path: Path, format: Format) -> KerasFile:
 
 
 def check_code_is_allowed(path: Path, file: KerasFile, options: SourceSection) -> None:
-    """Keras runs the bytecode of Lambda layers, and imports the modules that a file names."""
+    """Keras runs the bytecode of Lambda layers, imports the modules that a file names, and calls its functions."""
     if options.trust_code:
         return
     for item in file.objects():
-        if item["class_name"] == "Lambda":
+        if code := code_in(item):
             raise InputError(
-                f"Loading {path} would run Python code that is stored in it: the Lambda layer {_name(item)!r}.",
+                f"Loading {path} would run code that it stores or names: {code}.",
                 f"If you trust the file, add --trust-code. {_EXPORT_INSTEAD}",
             )
         package = str(item.get("module") or "keras").partition(".")[0]
         is_named_function = package == "builtins" and item["class_name"] == "function"
-        if package not in _KNOWN_PACKAGES and not is_named_function and not options.custom_objects:
+        if package not in KNOWN_PACKAGES and not is_named_function and not options.custom_objects:
             raise missing_definition(path, _name(item) if item["class_name"] == "function" else item["class_name"])
 
 

@@ -11,6 +11,7 @@ _CORAL = r"(usb|pci|(usb|pci)?:[0-9]+)"
 
 class BoardSection(Section):
     host: str | None = None
+    local: bool = False  # This machine, in place of `host`.
     identity: Location | None = None
     host_key: str | None = None
     python: str | None = None

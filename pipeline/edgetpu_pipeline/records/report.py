@@ -50,7 +50,7 @@ class Report(Record):
     format_version: Literal[1] = 1
     name: str
     created: str  # ISO 8601, UTC.
-    passed: bool  # No gate of the build failed, nor did the compiler. A device run has gates of its own.
+    passed: bool  # No gate failed, in the build or in the last run on a device, nor did the compiler.
     gates: tuple[Gate, ...]
     notices: tuple[Notice, ...] = ()
     files: tuple[OutputFile, ...]

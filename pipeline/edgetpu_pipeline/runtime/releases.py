@@ -23,6 +23,7 @@ from typing import IO, Any, Iterator
 
 CHECKSUMS = "SHA256SUMS"
 PREVIOUS = ".previous"
+MANIFEST = "model.json"
 LOCK = ".edgetpu-pipeline.lock"
 LOCK_WAIT_SECONDS = 3
 SPARE_BYTES = 1 << 20
@@ -57,6 +58,9 @@ class ReleaseService:
         shutil.rmtree(self._incoming, ignore_errors=True)
         return {"folder": str(self._folder), "live": self._was_live}
 
+    def live_manifest(self) -> str:
+        return _text(self._current / MANIFEST)
+
     def begin(self, size_bytes: int) -> str:
         free = shutil.disk_usage(self._folder).free
         if free < size_bytes + SPARE_BYTES:
@@ -86,7 +90,10 @@ class ReleaseService:
         """Make the incoming release the live one."""
         listing = "".join(f"{digest}  {name}\n" for name, digest in sorted(self._checksums.items()))
         _append(self._incoming / CHECKSUMS, listing.encode())
-        _append(self._incoming / PREVIOUS, (self._was_live or "").encode())
+        # Where `current` was moved away or led nowhere, the history goes on from the newest release.
+        stored = self._stored()
+        previous = self._was_live if self._was_live in stored else max(stored, key=int, default=None)
+        _append(self._incoming / PREVIOUS, (previous or "").encode())
         _sync(self._incoming)
         release = f"{max(map(int, self._stored()), default=0) + 1:04d}"
         with _writing(self._releases):
@@ -113,7 +120,7 @@ class ReleaseService:
     def commit(self, keep: int | None) -> list[str]:
         """Settle the switch. With `keep`, remove all but that many of the releases that rollbacks would reach."""
         self._was_live, self._disturbed = self._live(), False
-        pruned = sorted(set(self._stored()) - set(self._history()[:keep])) if keep else []
+        pruned = self._outdated(keep) if keep else []
         for release in pruned:
             shutil.rmtree(self._releases / release, ignore_errors=True)
         return pruned
@@ -134,6 +141,13 @@ class ReleaseService:
         if self._lock:
             with self._lock, suppress(ReleaseError):
                 self.undo()
+
+    def _outdated(self, keep: int) -> list[str]:
+        """The oldest of the history, and those that were rolled back from. Whatever else lies there stays."""
+        history = self._history()
+        skipped = range(int(history[1]) + 1, int(history[0])) if len(history) > 1 else range(0)
+        outdated = [name for name in self._stored() if name in history[keep:] or int(name) in skipped]
+        return sorted(name for name in outdated if (self._releases / name / CHECKSUMS).exists())
 
     def _claim(self, create: bool) -> None:
         """Pruning deletes, so a folder whose names are someone else's is never taken over."""

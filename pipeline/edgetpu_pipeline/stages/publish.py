@@ -8,20 +8,22 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.recipe.consent import remember_consent
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
 from edgetpu_pipeline.report.html import render_report
+from edgetpu_pipeline.stages.ownership import HTML_FILE, own_files, plan_changes, stored_report
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.support.files import nearest_existing
 from edgetpu_pipeline.support.scratch import locked, scratch_folder
 
-HTML_FILE = "report.html"
 FAILED_FOLDER = "not_compiled"
 _INCOMING = ".edgetpu-incoming"
+_OBSOLETE = ".obsolete"  # In `_INCOMING`: the names of the files that only the build before had.
 
 
 class NotCompiledError(ToolError):
@@ -43,42 +45,58 @@ def check_writable(folder: Path) -> None:
 
 def previous_report(folder: Path) -> Report | None:
     with _in_sole_charge(folder):
-        return _stored_report(folder)
+        return stored_report(folder)
 
 
 def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
     """A build that the compiler let down does not replace a good compiled one: it goes in a folder of its own."""
     previous = previous_report(out) if compiler_is_missed else None
-    return out / FAILED_FOLDER if previous and previous.passed and previous.compiled else out
+    is_good = previous and previous.compiled and all(gate.status != "failed" for gate in previous.gates)
+    return out / FAILED_FOLDER if is_good else out
 
 
 def publish(build: Build) -> None:
     folder = folder_for(build.recipe.out, compiler_is_missed=build.compiler_is_missed)
-    write_build(build.report, {name: content for _, name, content in build.files}, folder)
+    build.report = write_build(build.report, {name: content for _, name, content in build.files}, folder)
+    remember_consent(build.report.recipe, folder)
     if build.compiler_is_missed:
         raise NotCompiledError(build.report, folder)
 
 
-def write_build(report: Report, contents: Mapping[str, bytes], folder: Path) -> None:
-    """Write the files and the report, and remove what only the builds before had. Other files stay."""
-    with _staged({**contents, **_report_files(report)}, folder) as staged, _in_sole_charge(folder):
+def write_build(report: Report, contents: Mapping[str, bytes], folder: Path, offered: Collection[str] = ()) -> Report:
+    """Write the files and the report, and remove what only the build before had. Other files stay.
+
+    The report that is returned also says what was backed up, and what lies in the folder that could mislead.
+    """
+    with _staged(contents, folder) as staged, _in_sole_charge(folder):
+        changes = plan_changes(report, contents, folder, offered)
+        report = report.model_copy(update={"notices": (*report.notices, *changes.notices)})
+        backups = {backup: (folder / name).read_bytes() for name, backup in changes.backups.items()}
+        obsolete = sorted(changes.removed | (changes.backups.keys() - contents.keys()))
+        for name, content in {**backups, _OBSOLETE: json.dumps(obsolete).encode(), **_report_files(report)}.items():
+            (staged / name).write_bytes(content)
         _commit(staged, folder)
-    remove_build(folder / FAILED_FOLDER)
+    remove_build(folder / FAILED_FOLDER, spared_for=report)
+    return report
 
 
 def save_report(report: Report, folder: Path) -> None:
     """Replace the report of a build that is in the folder."""
     with _staged(_report_files(report), folder) as staged, _in_sole_charge(folder):
-        stored = _stored_report(folder)
+        stored = stored_report(folder)
         if stored and (stored.files, stored.hashes) != (report.files, report.hashes):
             raise InputError(f"Another build has taken this one's place in {folder}.", "Run the command again.")
         _commit(staged, folder)
 
 
-def remove_build(folder: Path) -> None:
-    """Remove a build's own files, and the folder too if that leaves it empty."""
+def remove_build(folder: Path, spared_for: Report | None = None) -> None:
+    """Remove a build's own files, and the folder too if that leaves it empty. The inputs of `spared_for` stay."""
     with _in_sole_charge(folder):
-        _remove((*_files_of_build(folder), HTML_FILE, REPORT_FILE), folder)
+        if report := stored_report(folder):
+            names = own_files(report, folder)
+            if spared_for:
+                names &= own_files(report.model_copy(update={"recipe": spared_for.recipe}), folder)
+            _remove((*names, HTML_FILE, REPORT_FILE), folder)
         with suppress(OSError):
             folder.rmdir()
 
@@ -87,18 +105,6 @@ def _report_files(report: Report) -> dict[str, bytes]:
     """A path may hold bytes that are not UTF-8. JSON's escapes keep them, and pydantic's own writer refuses them."""
     stored = json.dumps(report.model_dump(), indent=1, ensure_ascii=False).encode(errors="backslashreplace")
     return {HTML_FILE: render_report(report).encode(errors="replace"), REPORT_FILE: stored + b"\n"}
-
-
-def _stored_report(folder: Path) -> Report | None:
-    try:
-        return Report.load(folder / REPORT_FILE)
-    except InputError:
-        return None
-
-
-def _files_of_build(folder: Path) -> set[str]:
-    report = _stored_report(folder)
-    return {file.name for file in report.files if file.name == Path(file.name).name} if report else set()
 
 
 def _remove(names: Iterable[str], folder: Path) -> None:
@@ -138,7 +144,10 @@ def _commit(staged: Path, folder: Path) -> None:
 def _move_in(folder: Path) -> None:
     incoming = folder / _INCOMING
     if (incoming / REPORT_FILE).exists():
-        _remove(_files_of_build(folder) - _files_of_build(incoming), folder)
+        if (listing := incoming / _OBSOLETE).exists():
+            # The listing may have come with a received folder, so it is believed only of the build's own files.
+            _remove(own_files(stored_report(folder), folder).intersection(json.loads(listing.read_bytes())), folder)
+            listing.unlink()
         # report.json comes last: until it is there, its predecessor's hashes disown the new files.
         for file in sorted(incoming.iterdir(), key=lambda file: file.name == REPORT_FILE):
             file.replace(folder / file.name)

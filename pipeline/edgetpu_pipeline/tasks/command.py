@@ -16,6 +16,7 @@ from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
+from edgetpu_pipeline.tasks.console import without_control_codes
 from edgetpu_pipeline.tasks.flags import RECIPE, Flag, RecipeFlags
 
 _CONTAINER = Flag("container", "Run this task inside the project's image.", "switch")
@@ -93,7 +94,7 @@ def _errors_as_messages() -> Iterator[None]:
     try:
         yield
     except PipelineError as error:
-        raise Exit(f"error: {error.cause}\n{error.remedy}", error.exit_code) from None
+        raise Exit(without_control_codes(f"error: {error.cause}\n{error.remedy}"), error.exit_code) from None
     except KeyboardInterrupt:
         raise Exit("Interrupted. Nothing was left half-written.", INTERRUPTED) from None
     except BrokenPipeError:
@@ -101,9 +102,10 @@ def _errors_as_messages() -> Iterator[None]:
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
         remedy = "Check the path, its permissions and the free space."
-        raise Exit(f"error: {error.strerror or error}{where}.\n{remedy}", InputError.exit_code) from None
+        message = f"error: {error.strerror or error}{where}.\n{remedy}"
+        raise Exit(without_control_codes(message), InputError.exit_code) from None
     except Exception as error:  # No other error is expected, so this is a bug.
-        raise Exit(_bug_report(error), ToolError.exit_code) from None
+        raise Exit(without_control_codes(_bug_report(error)), ToolError.exit_code) from None
 
 
 def _bug_report(error: Exception) -> str:

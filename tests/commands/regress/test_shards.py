@@ -2,13 +2,15 @@
 
 import pytest
 
+from edgetpu_pipeline.commands.regress.freshness import baseline_hashes, input_hashes
 from edgetpu_pipeline.commands.regress.history import read_history
 from edgetpu_pipeline.commands.regress.merge import merge
 from edgetpu_pipeline.commands.regress.plan import Options, find_models, parse_shard, plan_digest, share_of
 from edgetpu_pipeline.commands.regress.publish import publish
-from edgetpu_pipeline.commands.regress.results import Run
+from edgetpu_pipeline.commands.regress.results import Run, Sources
 from edgetpu_pipeline.errors import InputError
 from tests.helpers.baselines import result
+from tests.helpers.small_project import write_project
 
 
 def touch(folder, *names):
@@ -87,3 +89,26 @@ def test_merging_twice_records_each_model_once(tmp_path):
     for _ in range(2):
         merge([tmp_path], Options(out=tmp_path))
     assert [entry.model for entry in read_history(tmp_path / "history.jsonl").entries] == ["model1", "model2"]
+
+
+@pytest.mark.parametrize("file", ["colours.tflite", "calibration/000.png", "evaluation/labels.csv", "baseline.json"])
+def test_a_merge_refuses_a_shard_whose_inputs_have_changed(tmp_path, file):
+    (folder := tmp_path / "models" / "model1").mkdir(parents=True)
+    models = find_models(write_project(folder).parent)
+    sources = Sources(folders=(str(folder.parent),), inputs=input_hashes(models), baselines=baseline_hashes(models))
+    run = Run(shard=parse_shard("1/1"), plan=plan_digest(models), results=(result("model1"),), sources=sources)
+    publish(run, tmp_path / "shard", tmp_path / "history.jsonl")
+    assert merge([tmp_path / "shard"], Options(out=tmp_path / "merged")).exit_code == 0
+    with (folder / file).open("ab") as edited:
+        edited.write(b"\n")
+    with pytest.raises(InputError, match=r"out of date.*model1"):
+        merge([tmp_path / "shard"], Options(out=tmp_path / "merged"))
+
+
+def test_without_the_recipes_a_merge_compares_the_shards_with_one_another(tmp_path):
+    for index in "12":
+        sources = Sources(folders=(str(tmp_path / "gone"),), inputs={"model1": index, "model2": "same"}, baselines={})
+        run = Run(shard=parse_shard(f"{index}/2"), plan="same", results=(result(f"model{index}"),), sources=sources)
+        publish(run, tmp_path / index, tmp_path / "history.jsonl")
+    with pytest.raises(InputError, match="samples of model1 differ"):
+        merge([tmp_path], Options(out=tmp_path / "merged"))

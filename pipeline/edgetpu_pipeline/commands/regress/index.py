@@ -11,7 +11,7 @@ from edgetpu_pipeline.commands.regress.plan import build_folder
 from edgetpu_pipeline.commands.regress.results import STATUS_WORDS, Check, ModelResult, Run
 from edgetpu_pipeline.report.charts import Axis
 from edgetpu_pipeline.report.pages import render_page
-from edgetpu_pipeline.stages.publish import HTML_FILE
+from edgetpu_pipeline.stages.ownership import HTML_FILE
 
 _RUNS_SHOWN = 60
 

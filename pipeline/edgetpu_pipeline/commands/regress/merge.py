@@ -2,14 +2,15 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from edgetpu_pipeline.commands.regress import history
-from edgetpu_pipeline.commands.regress.plan import Options, build_folder
+from edgetpu_pipeline.commands.regress.freshness import baseline_hashes, input_hashes
+from edgetpu_pipeline.commands.regress.plan import Options, build_folder, find_models, plan_digest
 from edgetpu_pipeline.commands.regress.publish import SHARD_FILES, clear, publish
 from edgetpu_pipeline.commands.regress.results import ModelResult, Run, Shard
 from edgetpu_pipeline.errors import InputError
@@ -28,6 +29,7 @@ def merge(places: Sequence[Path], options: Options) -> Run:
     clear(options.out, None)
     parts = [_load(file) for file in sorted({file.resolve() for place in places for file in _shard_files(place)})]
     _check_complete(parts)
+    _check_current(parts)
     results = [_with_build(result, part.file.parent, options.out) for part in parts for result in part.run.results]
     run = Run(plan=parts[0].run.plan, results=tuple(sorted(results, key=lambda result: result.name)))
     # Shards that shared this history have written their lines already, as has an earlier merge.
@@ -71,6 +73,35 @@ def _check_complete(parts: Sequence[_Part]) -> None:
     if missing := [f"{i}/{first.shard.count}" for i in range(1, first.shard.count + 1) if i not in seen]:
         which = f"Shard {missing[0]} is" if len(missing) == 1 else f"Shards {listed(missing)} are"
         raise InputError(f"{which} missing, so some models were not checked.", "Run what is missing, and merge again.")
+
+
+def _check_current(parts: Sequence[_Part]) -> None:
+    """The shards saw the same files as one another, and as this machine does, if it has the recipes."""
+    known = [(part, part.run.sources) for part in parts if part.run.sources]
+    if not known:
+        return
+    if older := [part for part in parts if not part.run.sources]:
+        raise InputError(f"{older[0].file} does not say what it was built from.", "Run that shard again.")
+    if folder := next((Path(name) for _, seen in known for name in seen.folders if Path(name).is_dir()), None):
+        models = find_models(folder)
+        if plan_digest(models) != parts[0].run.plan:
+            raise InputError(f"The recipes in {folder} have changed since the shards ran.", "Run all shards again.")
+        inputs, baselines = input_hashes(models), baseline_hashes(models)
+        for part, seen in known:
+            if name := _changed(part, seen.inputs, inputs) or _changed(part, seen.baselines, baselines):
+                cause = f"{part.file} is out of date: the model, samples or baseline of {name} have changed since."
+                raise InputError(cause, f"Run shard {part.shard} again.")
+        return
+    for part, seen in known:
+        for other, seen_there in known:
+            if name := _changed(part, seen.inputs, seen_there.inputs):
+                cause = f"{part.file} and {other.file} are not from one run: the model or samples of {name} differ."
+                raise InputError(cause, "Run the older shard again.")
+
+
+def _changed(part: _Part, then: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    names = (result.name for result in part.run.results)
+    return next((name for name in names if name in then and name in now and then[name] != now[name]), None)
 
 
 def _with_build(result: ModelResult, shard_out: Path, out: Path) -> ModelResult:

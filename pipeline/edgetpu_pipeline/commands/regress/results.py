@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Literal
 
+from pydantic import Field
+
 from edgetpu_pipeline.commands.regress.baseline import Reading
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.records.base import Record
@@ -64,11 +66,20 @@ class Shard(Record):
         return f"{self.index}/{self.count}"
 
 
+class Sources(Record):
+    """What a shard's verdicts rest on. The hashes go by the models' names."""
+
+    folders: tuple[str, ...]  # Where the recipes were: in full, and as it was given.
+    inputs: dict[str, str]  # Of all models, whichever shard builds them.
+    baselines: dict[str, str]
+
+
 class Run(Record):
     format_version: Literal[1] = 1
     shard: Shard | None = None
     plan: str  # A hash of all the recipes, whichever shard builds them.
     results: tuple[ModelResult, ...]
+    sources: Sources | None = Field(default=None, exclude_if=lambda sources: sources is None)
 
     @property
     def exit_code(self) -> int:

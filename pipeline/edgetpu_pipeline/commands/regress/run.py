@@ -12,6 +12,7 @@ from edgetpu_pipeline.commands.regress import history, measure
 from edgetpu_pipeline.commands.regress.baseline import BASELINE_FILE, Baseline, load_baseline
 from edgetpu_pipeline.commands.regress.causes import causes, changed_inputs
 from edgetpu_pipeline.commands.regress.compare import compare, first_reading, updated
+from edgetpu_pipeline.commands.regress.freshness import baseline_hashes, input_hashes
 from edgetpu_pipeline.commands.regress.measure import Measurement
 from edgetpu_pipeline.commands.regress.plan import (
     Options,
@@ -23,12 +24,13 @@ from edgetpu_pipeline.commands.regress.plan import (
 )
 from edgetpu_pipeline.commands.regress.publish import clear, publish
 from edgetpu_pipeline.commands.regress.readings import LATENCY
-from edgetpu_pipeline.commands.regress.results import STATUS_WORDS, Check, ModelResult, Run, Status
+from edgetpu_pipeline.commands.regress.results import STATUS_WORDS, Check, ModelResult, Run, Sources, Status
 from edgetpu_pipeline.errors import GateError, PipelineError
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.stages.publish import HTML_FILE, remove_build
+from edgetpu_pipeline.stages.ownership import HTML_FILE
+from edgetpu_pipeline.stages.publish import remove_build
 from edgetpu_pipeline.support import progress
-from edgetpu_pipeline.support.files import write_atomically
+from edgetpu_pipeline.support.files import readable, write_atomically
 from edgetpu_pipeline.support.wording import listed, spaced
 
 
@@ -46,6 +48,7 @@ def regress(options: Options) -> Run:
     plan, share = plan_digest(models), share_of(models, options.shard)
     clear(options.out, options.shard)
     history.append(options.history_file, ())  # If it cannot be written, say so before the work.
+    inputs = input_hashes(models) if options.shard else {}
     writing = threading.Lock()
 
     def run_and_record(model: PlannedModel) -> ModelResult:
@@ -62,6 +65,10 @@ def regress(options: Options) -> Run:
             results.append(result)
             progress.announce(f"{result.name}: {STATUS_WORDS[result.status]}", len(results), len(share))
     run = Run(shard=options.shard, plan=plan, results=tuple(sorted(results, key=lambda result: result.name)))
+    if options.shard:
+        folders = (str(options.folder.absolute()), str(options.folder))
+        sources = Sources(folders=tuple(map(readable, folders)), inputs=inputs, baselines=baseline_hashes(share))
+        run = run.model_copy(update={"sources": sources})
     publish(run, options.out, options.history_file)
     return run
 
