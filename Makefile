@@ -10,6 +10,7 @@ override BOARD := $(value BOARD)
 export RECIPE BOARD EXTRAS
 RECIPE_FLAG = $${RECIPE:+--recipe="$$RECIPE"}
 BOARD_FLAG = $${BOARD:+--board="$$BOARD"}
+LOCAL_FLAG = $(if $(filter-out 0,$(LOCAL)),--local)
 # tests/conftest.py puts the slow files first. xdist would put those with few tests last, however slow.
 PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
@@ -41,11 +42,11 @@ lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-deploy: $(INSTALLED) ## Check RECIPE on BOARD=user@host, and make it live there
-	@$(RUN)edgetpu-pipeline deploy $(RECIPE_FLAG) $(BOARD_FLAG) $(ARGS)
+deploy: $(INSTALLED) ## Check RECIPE on BOARD=user@host, or here with LOCAL=1, and make it live
+	@$(RUN)edgetpu-pipeline deploy $(RECIPE_FLAG) $(BOARD_FLAG) $(LOCAL_FLAG) $(ARGS)
 
-rollback: $(INSTALLED) ## Return BOARD to the release before
-	@$(RUN)edgetpu-pipeline rollback $(RECIPE_FLAG) $(BOARD_FLAG) $(ARGS)
+rollback: $(INSTALLED) ## Return BOARD, or with LOCAL=1 this machine, to the release before
+	@$(RUN)edgetpu-pipeline rollback $(RECIPE_FLAG) $(BOARD_FLAG) $(LOCAL_FLAG) $(ARGS)
 
 nightly: $(INSTALLED) ## Build every recipe, and compare each with its baseline
 	@$(RUN)edgetpu-pipeline regress $(BOARD_FLAG) $(ARGS)

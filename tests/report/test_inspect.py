@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from edgetpu_pipeline.graph import Builder, Operator, read_graph, write_graph
+from edgetpu_pipeline.rewrites.tail.join import bind_tail, inline_tail
 from tests.edgetpu.compiler.test_log import BANNER, summary
 from tests.edgetpu.graphs import activation, chain
 from tests.helpers.fake_compiler import wrap
@@ -128,3 +129,18 @@ def test_the_estimate_is_for_the_chosen_host(cli, tmp_path):
     assert code == 0 and "a frame on a desktop with PCIe (predicted). The largest part is" in " ".join(printed.split())
     code, printed = cli("inspect", file, "--host", "pi")
     assert code == 2 and "Give one of usb3, usb2, pcie, dev-board." in printed
+
+
+@pytest.mark.parametrize("content", [b"", Builder().graph([x := activation(1, 4)], [x])])
+def test_an_empty_file_or_model_is_on_no_edge_tpu(inspect, content):
+    code, output = inspect(content)
+    assert code == 2 and "wholly" not in output
+
+
+def test_an_inline_tail_is_post_processing(inspect):
+    body, builder = chain("CONV_2D"), Builder("tail")
+    x = activation(*body.outputs[0].shape, dtype="float32")
+    tail = builder.graph([x], [builder.conv(x, [[[[1.0] * x.shape[-1]]]])])
+    whole = inline_tail(body, bind_tail(tail, body))
+    assert inspect(whole, "--json")["quantization"] == "full"
+    assert "but for 2 operators of post-processing" in inspect(whole)[1]

@@ -39,6 +39,8 @@ def inspect_file(path: Path, target: Target, host: HostName = "usb3") -> Inspect
     if not is_tflite(content):
         return _inspect_log(content, path)
     graph = read_graph(content, str(path))
+    if not graph.operators:
+        raise InputError(f"{path} is an empty model: it has no operators.", "Export it again, with its layers.")
     if compiled := read_compiled(graph):
         return _inspect_compiled(graph, compiled, len(content))
     try:
@@ -80,19 +82,28 @@ def _inspect_model(graph: Graph, target: Target, host: HostName, size_bytes: int
 
 
 def _prediction(graph: Graph, target: Target, host: HostName, as_quantized: bool) -> Prediction:
-    mapping = predict(graph, target, as_quantized)
+    mapping = predict(graph, target, as_quantized, _tail_length(graph))
     return Prediction(**dict(mapping), cost=estimate_cost(graph, mapping, host=host))
+
+
+def _tail_length(graph: Graph) -> int:
+    """The operators of an inline tail of ours, which begins by dequantizing the body's outputs into NAME/real."""
+    for index, op in enumerate(graph.operators):
+        if index and op.kind == "DEQUANTIZE" and op.output.name.endswith("/real"):
+            return len(graph.operators) - index
+    return 0
 
 
 def _quantization(graph: Graph) -> Literal["full", "partial", "none"]:
     """Of the layers with weights. A float input, or a float step in the post-processing, makes no float model."""
-    layers = [op for op in graph.operators if macs(op)] or graph.operators
+    body = graph.operators[: len(graph.operators) - _tail_length(graph)]
+    layers = [op for op in body if macs(op)] or body
     in_float = [any(tensor.is_float for tensor in op.outputs) for op in layers]
     return "full" if not any(in_float) else "none" if all(in_float) else "partial"
 
 
 def _inspect_compiled(graph: Graph, compiled: CompiledModel, size_bytes: int) -> CompiledInspection:
-    expected = expected_on_cpu(graph)
+    expected = expected_on_cpu(graph, _tail_length(graph))
     on_cpu = {index: graph.operators[index] for index in compiled.cpu_op_indices}
     return CompiledInspection(
         size_bytes=size_bytes,

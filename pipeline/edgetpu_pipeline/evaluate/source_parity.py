@@ -5,7 +5,7 @@ docs/accuracy.md#source-parity derives the bounds.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.gates import judged, not_checked
+from edgetpu_pipeline.evaluate.ranked_rows import paired_rows
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.importers.frameworks import FrameworkRun
@@ -62,10 +63,14 @@ def compare_with_framework(
     theirs = _by_output([_as_real(answer, imported) for answer in run.outputs])
     ours = _answers(model or reference, samples, theirs)
     plain = _answers(ReferenceModel(unrounded, inputs), samples, theirs) if unrounded else None
+    ranked = {} if plain else _ranked_answers(imported, theirs, ours)
     outputs = []
     for at, (head, scale) in enumerate(zip(describe_heads(imported, inputs), reference.output_scales(), strict=True)):
-        answers = Answers(theirs[at], ours[at], plain[at] if plain else None)
-        outputs.append(compare_output(answers, head, scale, is_selected=_is_selected(imported, imported.outputs[at])))
+        answers = ranked.get(at) or Answers(theirs[at], ours[at], plain[at] if plain else None)
+        meaning = replace(head, form="other") if at in ranked else head
+        outputs.append(
+            compare_output(answers, meaning, scale, is_selected=_is_selected(imported, imported.outputs[at]))
+        )
     subject = "built" if built else "imported"
     return SourceParity(framework=run.framework, subject=subject, samples=len(samples), outputs=tuple(outputs))
 
@@ -103,6 +108,16 @@ class Answers:
     theirs: np.ndarray
     ours: np.ndarray
     unrounded: np.ndarray | None = None
+
+
+def _ranked_answers(graph: Graph, theirs: list[np.ndarray], ours: list[np.ndarray]) -> dict[int, Answers]:
+    """The outputs whose rows a top-k has chosen, by position, with their tied rows paired."""
+    for top_k in reversed([op for op in graph.operators if op.kind == "TOPK_V2"]):
+        rows = (1, top_k.outputs[0].shape[-1])
+        places = [at for at, y in enumerate(graph.outputs) if y.shape[:2] == rows and top_k in graph.upstream([y])]
+        if places and (paired := paired_rows([theirs[at] for at in places], [ours[at] for at in places])):
+            return dict(zip(places, map(Answers, *paired), strict=True))
+    return {}
 
 
 def compare_output(answers: Answers, head: Head, scale: float | None, *, is_selected: bool) -> OutputParity:

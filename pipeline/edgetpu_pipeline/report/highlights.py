@@ -51,10 +51,11 @@ def _mapping(report: Report) -> Highlight:
     mapping, real = report.mapping, report.compilation.cpu_operators
     on_cpu = int(real.value) if real else len(mapping.cpu_op_indices)
     detail = f"of {counted(len(mapping.operators), 'operator')}"
+    if expected := min(sum(operator.expected_on_cpu for operator in mapping.operators), on_cpu):
+        # The figure is the gate's, which leaves out post-processing.
+        on_cpu, detail = on_cpu - expected, f"{detail}, besides {expected} of post-processing"
     if mapping.unknown_op_indices and not real:
         detail += f", {len(mapping.unknown_op_indices)} not proven to map"
-    elif expected := min(sum(operator.expected_on_cpu for operator in mapping.operators), on_cpu):
-        detail += f", {expected} by design"
     return Highlight("graph", "Operators on the CPU", number(on_cpu), detail, real.provenance if real else "predicted")
 
 

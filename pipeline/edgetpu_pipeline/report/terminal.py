@@ -180,7 +180,8 @@ def _mapping(report: Report) -> Iterator[str]:
     where = f"{counted(on_cpu, 'operator')} on the CPU" if on_cpu else "Wholly on the Edge TPU"
     weights = {"cached": compilation.cached_bytes, "streamed": compilation.streamed_bytes}
     sizes = "".join(f", {figure_text(figure)} {label}" for label, figure in weights.items() if figure)
-    yield f"{where}{sizes} (reported by compiler {compilation.compiler_version})."
+    version = compilation.compiler_version
+    yield f"{where}{sizes} ({f'reported by compiler {version}' if version else 'read from the compiled file'})."
 
 
 def _parity(parity: SourceParity) -> Iterator[str]:

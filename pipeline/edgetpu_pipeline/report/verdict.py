@@ -70,8 +70,7 @@ def _remedies(report: Report) -> Iterator[str]:
 
 
 def _finishing(report: Report) -> Iterator[str]:
-    folder = report.recipe.get("output", {}).get("folder") or f"build/{report.name}"
-    deploy = f"`edgetpu-pipeline deploy --out {shlex.quote(str(folder))} --board USER@HOST`"
+    deploy = f"`edgetpu-pipeline deploy --out {_folder(report)} --board USER@HOST`, or with `--local` on this machine"
     if not report.compiled:
         yield from _compiling(report)
     elif ran_on_edgetpu(report):
@@ -82,4 +81,11 @@ def _finishing(report: Report) -> Iterator[str]:
 
 def _compiling(report: Report) -> Iterator[str]:
     yield "Install the compiler with `edgetpu-pipeline install-compiler`, then build again."
-    yield f"Or, where the compiler is installed, run this in the build's folder: `{report.compilation.command}`"
+    yield f"Or compile it elsewhere, such as on Colab (see docs/compiler.md): `{report.compilation.command}`"
+    segments = report.recipe.get("compiler", {}).get("segments", 1)
+    result = f"{report.name}_quant{f'_segment_0_of_{segments}' if segments != 1 else ''}_edgetpu.tflite"
+    yield f"Then bring the result back: `edgetpu-pipeline adopt {shlex.quote(result)} --out {_folder(report)}`"
+
+
+def _folder(report: Report) -> str:
+    return shlex.quote(str(report.recipe.get("output", {}).get("folder") or f"build/{report.name}"))

@@ -36,6 +36,9 @@ def form_problems(graph: Graph, target: Target, tail_operators: int = 0) -> tupl
         "needs TensorFlow's own kernels (Flex)": [op for op in operators if op.label.startswith("Flex")],
         "works on float tensors": [op for op in operators if _works_on_floats(op)],
         "has one scale for each unit, which 2021 runtimes misread": [op for op in operators if _per_channel_dense(op)],
+        "can be wholly wrong in 8 bits on TFLite 2.5, so it belongs in the tail, or outside the model": [
+            op for op in operators if op.kind == "LOG_SOFTMAX" and op.output.is_quantized
+        ],
     }
     return (*(line for fault, ops in faults.items() for line in _named(ops, fault)), *obstacles(graph, target))
 

@@ -1,8 +1,9 @@
 """The tasks that run a build on a device: `benchmark`, `deploy` and `rollback`."""
 
 import shlex
+from dataclasses import replace
 
-from edgetpu_pipeline.errors import GateError
+from edgetpu_pipeline.errors import GateError, InputError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
 from edgetpu_pipeline.tasks.flags import (
@@ -19,6 +20,7 @@ from edgetpu_pipeline.tasks.flags import (
 
 _CONNECTION_FLAGS = (
     Flag("board", "user@host, user@host:port, or an alias from the ssh configuration.", key="board.host"),
+    Flag("local", "Use the Coral in this machine, and keep the releases here.", "switch", "board.local"),
     Flag("identity", "A private key to try, besides those of ssh, its agent and mdt.", "input_path", "board.identity"),
     Flag("trust-host-key", "Trust a new board whose key has this SHA256: fingerprint.", key="board.host_key"),
     Flag("python", "The Python that runs the model. Default on a board: python3.", key="board.python"),
@@ -51,13 +53,14 @@ def benchmark(recipe: RecipeFlags) -> int:
     from edgetpu_pipeline.commands import deploy as deploying
     from edgetpu_pipeline.report.terminal import device_summary
 
-    chosen, finished = recipe.chosen_build()
+    chosen, finished = _with_one_target(recipe).chosen_build()
     with showing_progress():
         report = deploying.benchmark(chosen, finished)
     run = report.device
     assert run is not None
     show(*device_summary(run, report.cost))
-    show("", f"The figures are in {chosen.out / 'report.json'}.")
+    if all(notice.code != deploying.FAILURE_KEPT for notice in run.notices):
+        show("", f"The figures are in {chosen.out / 'report.json'}.")
     return 0 if run.passed else GateError.exit_code
 
 
@@ -73,7 +76,7 @@ def deploy(recipe: RecipeFlags) -> None:
     from edgetpu_pipeline.commands import deploy as deploying
     from edgetpu_pipeline.report.terminal import device_summary
 
-    chosen, finished = recipe.chosen_build()
+    chosen, finished = _with_one_target(recipe).chosen_build()
     try:
         with showing_progress():
             deployment = deploying.deploy(chosen, finished)
@@ -93,5 +96,14 @@ def rollback(recipe: RecipeFlags) -> None:
     from edgetpu_pipeline.commands import deploy as deploying
 
     with showing_progress():
-        switch = deploying.rollback(recipe.chosen_build()[0])
+        switch = deploying.rollback(_with_one_target(recipe).chosen_build(reads_source=False)[0])
     show(switch.summary)
+
+
+def _with_one_target(flags: RecipeFlags) -> RecipeFlags:
+    """Either of --board and --local overrides what the recipe says of the other."""
+    if "board.host" not in flags.overrides:
+        return flags
+    if "board.local" in flags.overrides:
+        raise InputError("Both --board and --local are given.", "Give one: --local means this machine.")
+    return replace(flags, overrides={**flags.overrides, "board.local": False})

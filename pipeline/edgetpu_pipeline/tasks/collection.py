@@ -2,6 +2,7 @@
 
 from invoke.collection import Collection
 
+from edgetpu_pipeline.tasks.adopt import adopt
 from edgetpu_pipeline.tasks.analysis import diagnose, evaluate, inspect
 from edgetpu_pipeline.tasks.board import benchmark, deploy, rollback
 from edgetpu_pipeline.tasks.build import build_edgetpu
@@ -9,5 +10,16 @@ from edgetpu_pipeline.tasks.regress import regress
 from edgetpu_pipeline.tasks.setup import doctor, init, install_compiler
 
 namespace = Collection(
-    build_edgetpu, inspect, diagnose, evaluate, benchmark, deploy, rollback, regress, init, doctor, install_compiler
+    build_edgetpu,
+    inspect,
+    diagnose,
+    evaluate,
+    adopt,
+    benchmark,
+    deploy,
+    rollback,
+    regress,
+    init,
+    doctor,
+    install_compiler,
 )

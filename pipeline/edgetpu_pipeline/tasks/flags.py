@@ -59,9 +59,12 @@ class RecipeFlags:
             return Recipe.from_keys(self.overrides)
         return Recipe.load(self.path or demo_recipe(), self.overrides)
 
-    def chosen_build(self) -> tuple["Recipe", "Report | None"]:
-        """Load the recipe. With only `--out`, take the recipe and the report of the finished build in that folder."""
-        from edgetpu_pipeline.recipe import Recipe
+    def chosen_build(self, reads_source: bool = True) -> tuple["Recipe", "Report | None"]:
+        """Load the recipe. With only `--out`, take the recipe and the report of the finished build in that folder.
+
+        A task that `reads_source` would run the code that this recipe names, which needs the user's consent.
+        """
+        from edgetpu_pipeline.recipe.consent import check_consent, code_settings, stored_recipe
         from edgetpu_pipeline.records.report import REPORT_FILE, Report
         from edgetpu_pipeline.stages.publish import previous_report
 
@@ -72,8 +75,11 @@ class RecipeFlags:
         if not (folder / REPORT_FILE).is_file():
             raise InputError(f"There is no build in {folder}.", "Check --out, or add the --recipe to build.")
         report = report or Report.load(folder)
-        # A report never chooses a board, nor a command to run on one.
-        return Recipe.model_validate(report.recipe | {"board": {}}).overridden(self.overrides), report
+        recipe = stored_recipe(report.recipe, folder).overridden(self.overrides)
+        if reads_source and not recipe.board.skip_accuracy:
+            stated = {key: value for key, value in code_settings(recipe).items() if key in self.overrides}
+            check_consent(recipe, stated, report.recipe, folder)
+        return recipe, report
 
 
 RECIPE = Flag("recipe", "A recipe.toml, or its folder. Other flags override it.", "input_path")

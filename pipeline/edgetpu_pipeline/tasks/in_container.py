@@ -24,6 +24,8 @@ def run_in_container(name: str, given: Given, recipe_flags: RecipeFlags | None) 
     def announce(step: Step) -> None:
         print(f"{step.activity}, which takes a few minutes...", file=sys.stderr, flush=True)
 
+    if recipe_flags and "board.local" in recipe_flags.overrides:
+        raise InputError("--local needs this machine's Coral and folders, which a container lacks.", "Run it outside.")
     if recipe_flags and _means_the_demo(name, recipe_flags):
         given = {RECIPE: demo_recipe(), **given}  # The host's copy, so that the report's paths hold outside too.
     inputs, outputs = paths_of(name, given, recipe_flags)
@@ -49,7 +51,7 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
     # A recipe that does not load is left for the task itself to explain.
     if recipe_flags:
         with suppress(InputError):
-            recipes.append(recipe_flags.load() if name == "build-edgetpu" else recipe_flags.chosen_build()[0])
+            recipes.append(recipe_flags.load() if name == "build-edgetpu" else recipe_flags.chosen_build(False)[0])
         outputs += [recipe.output.folder for recipe in recipes if recipe.output.folder]
     if name == "regress":
         by_name = {flag.name: value for flag, value in given.items()}

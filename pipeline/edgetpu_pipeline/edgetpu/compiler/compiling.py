@@ -62,7 +62,7 @@ def compile_model(
     if best.fault and retry.fault:
         failure = {"cause": retry.fault.cause, "remedy": remedy_for(retry.fault.failure, graph)}
         return Compiled(record.model_copy(update=failure), (console,), graph, (), mapping)
-    result = _compiled(best, record, _predicted_for(best.job, job, mapping))
+    result = compiled_result(best, record, _predicted_for(best.job, job, mapping))
     return replace(result, files=(*result.files, console), notices=(*_retry_notices(job, retry), *result.notices))
 
 
@@ -102,7 +102,8 @@ def _retry_notices(first: CompilerCall, retry: Retry) -> list[Notice]:
     return notices
 
 
-def _compiled(best: CompilerRun, record: Compilation, mapping: Mapping) -> Compiled:
+def compiled_result(best: CompilerRun, record: Compilation, mapping: Mapping) -> Compiled:
+    """Complete `record` from a run that succeeded, here or elsewhere."""
     graph = best.job.graph
     files, notices = _in_source_order(best)
     rows = tuple(row for model in best.logged for row in model.operators or ())

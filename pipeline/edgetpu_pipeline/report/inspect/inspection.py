@@ -66,7 +66,7 @@ def _logged_model(model: LoggedModel, log: CompilerLog) -> RenderableType:
     total = model.total_ops or sum(row.count for row in model.operators or ())
     if model.cpu_count is None:
         verdict = ("the log ends before its result", DOUBTFUL)
-    elif total and model.cpu_count == total:
+    elif model.total_ops == 0 or (total and model.cpu_count == total):
         verdict = ("nothing on the Edge TPU", f"bold {BAD}")
     else:
         verdict = _placement(model.cpu_count, model.subgraphs or 1)

@@ -46,6 +46,8 @@ def find_causes(
     # SSD's own operator decodes in float, and what feeds it loses nothing and is quicker on the Edge TPU.
     if not any(op.custom_code == DETECTION_POSTPROCESS for op in trailing):
         causes |= {op: HEAD for op in joins if _joins_levels(op, graph)}
+    # TFLite 2.5 miscomputes it in int8.
+    causes |= {op: UNMAPPABLE for op in trailing if op.kind == "LOG_SOFTMAX"}
     causes |= {op: MIXED_RANGES for op in trailing if _scales_unevenly(op)}
     causes |= {op: BOX_DECODING for op in trailing if averages_bins(op, graph) or _adds_positions(op)}
     settled = graph.downstream(op for op, cause in causes.items() if cause.is_head)
