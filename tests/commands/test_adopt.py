@@ -38,7 +38,7 @@ def compiled_elsewhere(*flags, **plan):
 
 
 def test_a_build_is_compiled_elsewhere_adopted_deployed_here_and_rolled_back(cli, coral):
-    assert f"adopt {COMPILED} --out" in " ".join(cli("build-edgetpu", "--recipe", ".")[1].split())
+    assert f"adopt {COMPILED} --out" in " ".join(cli("build-edgetpu", "--recipe", ".", "--out", OUT)[1].split())
     assert cli("deploy", *RELEASES)[0] == 3
     code, output = cli("adopt", compiled_elsewhere(), "--out", OUT)
     assert code == 0 and "reported by compiler 16" in output and "from 3 layers" in " ".join(output.split())
@@ -76,7 +76,7 @@ def test_what_is_not_this_builds_compiled_file_changes_nothing(cli, project):
     Path("cut.tflite").write_bytes(Path(old).read_bytes()[:900])
     Path("other.log").write_text(Path("colab", COMPILED).with_suffix(".log").read_text().replace(" 1  ", " 7  "))
     Path("colours.tflite").write_bytes(write_graph(classifier(outlier=3)))
-    build(**{"preprocess.std": 100})
+    build(**{"preprocess.bgr": True})
     before = snapshot(OUT)
     for arguments, words in [
         ([old], "lacks the weights"),

@@ -66,7 +66,7 @@ def test_an_edited_file_is_backed_up_or_left(project):
 def test_a_compiled_file_that_is_no_part_of_the_build_is_named(project, cli):
     build()
     shutil.copy(OUT / "colours_quant.tflite", OUT / "colours_quant_edgetpu.tflite")
-    _, output = cli("build-edgetpu", "--recipe", ".")
+    _, output = cli("build-edgetpu", "--recipe", ".", "--out", OUT)
     assert "colours_quant_edgetpu.tflite lies in the folder, and is no part" in output
     assert "stray_compiled_file" in (OUT / "report.json").read_text()
 
