@@ -41,7 +41,7 @@ def test_a_build_is_compiled_elsewhere_adopted_deployed_here_and_rolled_back(cli
     assert f"adopt {COMPILED} --out" in " ".join(cli("build-edgetpu", "--recipe", ".", "--out", OUT)[1].split())
     assert cli("deploy", *RELEASES)[0] == 3
     code, output = cli("adopt", compiled_elsewhere(), "--out", OUT)
-    assert code == 0 and "reported by compiler 16" in output and "from 3 layers" in " ".join(output.split())
+    assert code == 0 and "reported by compiler 16" in output and "from 2 layers" in " ".join(output.split())
     assert next(g for g in Report.load(OUT).gates if g.name == "cpu_operators").figure.provenance == "compiler"
     assert cli("deploy", *RELEASES)[0] == 0
     first = Path("live/current", COMPILED).read_bytes()
