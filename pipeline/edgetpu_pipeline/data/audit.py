@@ -48,7 +48,8 @@ def _calibration_notices(samples: Samples, statistics: dict[str, Statistics]) ->
     constant, noise = [], []
     alike = defaultdict(list)
     for sample in track(samples, "Reading the calibration samples", len(samples)):
-        alike[sha256(b"".join(array.tobytes() for array in sample.arrays))].append(sample.name)
+        given = [array for at, array in enumerate(sample.arrays) if at not in dict(samples.state)]
+        alike[sha256(b"".join(array.tobytes() for array in given))].append(sample.name)
         if _is_constant(sample, samples):
             constant.append(sample.name)
             continue

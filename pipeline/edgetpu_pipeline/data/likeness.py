@@ -51,7 +51,8 @@ def unlike_notices(calibration: Mapping[str, Statistics], evaluation: Samples) -
     if min(len(calibration), len(evaluation)) < _MIN_COMPARED:
         return
     compared = [statistics_of(sample, evaluation.inputs) for sample in evaluation.spread(_MAX_COMPARED)]
-    for key in (key for key in compared[0] if key[1] in _WORDS):
+    state = [evaluation.inputs[at].name for at, _ in evaluation.state]  # It is the model's doing, not the samples'.
+    for key in (key for key in compared[0] if key[1] in _WORDS and key[0] not in state):
         low, usual, high = np.percentile([statistics[key] for statistics in compared], (5, 50, 95))
         values = {name: statistics[key] for name, statistics in calibration.items()}
         ends = [name for name in values if values[name] < low], [name for name in values if values[name] > high]

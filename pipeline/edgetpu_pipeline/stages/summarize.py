@@ -1,7 +1,6 @@
 """The stage that judges what the others found, and makes the report."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from edgetpu_pipeline.edgetpu.target.cautions import cautions
@@ -10,11 +9,10 @@ from edgetpu_pipeline.evaluate.feeding import low_score_notices
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate, mapping_gates
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, TENSORFLOW_FORMATS, is_pytorch
 from edgetpu_pipeline.records.base import Gate, Notice
-from edgetpu_pipeline.records.interface import Interface
 from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import OutputFile, Report
-from edgetpu_pipeline.rewrites.front.join import front_notices, inline_front
+from edgetpu_pipeline.rewrites.front.join import front_notices
 from edgetpu_pipeline.stages.interface import describe_interface
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.stages.verify import full_integer_gate
@@ -24,7 +22,7 @@ from edgetpu_pipeline.support.files import sha256
 
 def gate(build: Build) -> None:
     recipe, inputs, model, compiled, files = build.recipe, build.inputs, build.model, build.compiled, build.files
-    cost = estimate_cost(compiled.graph, compiled.mapping, compiled.record)
+    cost = estimate_cost(compiled.graph, compiled.mapping, compiled.record, front=build.front)
     gates = tuple(_gates(build, cost))
     build.report = Report(
         name=recipe.name,
@@ -33,7 +31,7 @@ def gate(build: Build) -> None:
         gates=gates,
         notices=tuple(dict.fromkeys(_notices(build))),
         files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
-        interface=_interface(build),
+        interface=describe_interface(build),
         accuracy=build.evaluation.accuracy if build.evaluation else None,
         parity=build.parity,
         compilation=compiled.record,
@@ -52,18 +50,6 @@ def gate(build: Build) -> None:
         ),
         mapping=compiled.mapping,
     )
-
-
-def _interface(build: Build) -> Interface:
-    inputs, body, front = build.inputs, build.compiled.graph, build.model.front
-    whole = inline_front(build.front, body) if build.front else body
-    interface = describe_interface(replace(build.delivery, model=whole), inputs, build.model.transposed_outputs)
-    interface = interface.model_copy(update={"state": inputs.dataset.state})
-    if front is None:
-        return interface
-    inputs = replace(inputs, dataset=replace(inputs.dataset, inputs=front.body_inputs))
-    of_body = describe_interface(replace(build.delivery, model=body), inputs, build.model.transposed_outputs)
-    return of_body.model_copy(update={"front_inputs": interface.inputs, "state": interface.state})
 
 
 def _gates(build: Build, cost: Cost) -> Iterator[Gate]:
