@@ -17,7 +17,7 @@ from edgetpu_pipeline.evaluate.gates import undecided
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scoring, Unscored
 from edgetpu_pipeline.evaluate.metrics.classification import ClassificationScorer
 from edgetpu_pipeline.evaluate.metrics.custom import CustomScorer
-from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer
+from edgetpu_pipeline.evaluate.metrics.detectors import detector_scorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.metrics.worst import Compared, WorstSamples
@@ -84,7 +84,7 @@ def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:
     if not (scoring.labelled or scoring.has_reference):
         return Unscored()
     if task == Task.DETECTION and built.boxes:
-        return DetectionScorer(scoring, built.boxes)
+        return detector_scorer(scoring, built.boxes)
     head = scoring.dataset.head
     return _SCORERS[task](scoring, head) if head and task in _SCORERS else Unscored()
 
