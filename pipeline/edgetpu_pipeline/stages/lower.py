@@ -15,7 +15,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
-from edgetpu_pipeline.rewrites import passes, versions
+from edgetpu_pipeline.rewrites import dead_channels, passes, versions
 from edgetpu_pipeline.rewrites import pool_to_mean as pooling
 from edgetpu_pipeline.rewrites.engine import Rewritten, check_invariants
 from edgetpu_pipeline.rewrites.front import split as fronts
@@ -70,13 +70,12 @@ def split_front(model: LoweredModel, context: Context) -> LoweredModel:
 def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
     if context.consumer.settings.tail == "none":
         return model
-    feeds = _few_feeds(model, context)
-    return _with_split(
-        model,
-        split.split_tail(
-            model.body, context.target, feeds, closes_floats=bool(context.samples), state=model.state_outputs
-        ),
+    feeds, stated = _few_feeds(model, context), context.consumer.stated
+    host = None if stated.consumer else stated.host  # Another's program needs the outputs that it knows.
+    parts = split.split_tail(
+        model.body, context.target, feeds, closes_floats=bool(context.samples), state=model.state_outputs, host=host
     )
+    return _with_split(model, parts)
 
 
 def shape_for_consumer(model: LoweredModel, context: Context) -> LoweredModel:
@@ -86,6 +85,10 @@ def shape_for_consumer(model: LoweredModel, context: Context) -> LoweredModel:
 
 def legalize(model: LoweredModel, context: Context) -> LoweredModel:
     return model.after(passes.legalize(model.body, context.target, _few_feeds(model, context)))
+
+
+def remove_dead_channels(model: LoweredModel, context: Context) -> LoweredModel:
+    return model.after(dead_channels.remove_dead_channels(model.body))
 
 
 def fold_normalization(model: LoweredModel, context: Context) -> LoweredModel:
@@ -207,6 +210,7 @@ CLOSE = (calibrate_islands, take_pixels)
 
 # Post-training quantization (PTQ) by our quantizer, after PREPARE.
 OURS = (
+    remove_dead_channels,  # It leaves those that our quantizer can reuse.
     fold_normalization,  # Before calibration, so that the first layer is quantized for raw pixels.
     pool_to_mean,  # A MEAN may have a finer scale than its input, and a pool may not.
     quantize,

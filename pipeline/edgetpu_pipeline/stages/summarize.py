@@ -22,14 +22,14 @@ from edgetpu_pipeline.support.files import sha256
 
 def gate(build: Build) -> None:
     recipe, inputs, model, compiled, files = build.recipe, build.inputs, build.model, build.compiled, build.files
-    cost = estimate_cost(compiled.graph, compiled.mapping, compiled.record, front=build.front)
+    cost = _cost(build)
     gates = tuple(_gates(build, cost))
     build.report = Report(
         name=recipe.name,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         passed=all(each.status != "failed" for each in gates) and not build.compiler_is_missed,
         gates=gates,
-        notices=tuple(dict.fromkeys(_notices(build))),
+        notices=tuple(dict.fromkeys(_notices(build, cost))),
         files=tuple(OutputFile(role=r, name=n, sha256=sha256(data), size_bytes=len(data)) for r, n, data in files),
         interface=describe_interface(build),
         accuracy=build.evaluation.accuracy if build.evaluation else None,
@@ -52,6 +52,20 @@ def gate(build: Build) -> None:
     )
 
 
+def _cost(build: Build) -> Cost:
+    compiled, consumer = build.compiled, build.inputs.consumer
+    return estimate_cost(
+        compiled.graph,
+        compiled.mapping,
+        compiled.record,
+        front=build.front,
+        tail=build.delivery.tail,
+        host=build.recipe.output.host,
+        segments=build.recipe.compiler.segments,
+        classes=(consumer.boxes and consumer.boxes.classes) or len(consumer.subject.class_names),
+    )
+
+
 def _gates(build: Build, cost: Cost) -> Iterator[Gate]:
     yield full_integer_gate(build.problems)
     if build.parity_gate:
@@ -62,12 +76,12 @@ def _gates(build: Build, cost: Cost) -> Iterator[Gate]:
         yield latency
 
 
-def _notices(build: Build) -> Iterator[Notice]:
+def _notices(build: Build, cost: Cost) -> Iterator[Notice]:
     yield from (*build.inputs.source.notices, *build.inputs.dataset.notices, *build.warnings)
     for stage in (build.model, build.delivery, build.compiled, build.evaluation):
         yield from stage.notices if stage else ()
     yield from front_notices(build.front) if build.front else ()
-    yield from cautions(build.compiled.graph, build.compiled.mapping, build.compiled.record)
+    yield from cautions(build.compiled.graph, build.compiled.mapping, build.compiled.record, cost)
     if build.evaluation:
         yield from low_score_notices(build.evaluation.accuracy, build.inputs.dataset)
 
