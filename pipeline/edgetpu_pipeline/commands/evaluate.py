@@ -7,6 +7,7 @@ from typing import Any
 
 from edgetpu_pipeline.data.dataset import Dataset, open_dataset
 from edgetpu_pipeline.data.inputs import describe_inputs, quantized_input
+from edgetpu_pipeline.data.labels.classes import Classes
 from edgetpu_pipeline.detection.recognition import find_decoder
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
@@ -47,6 +48,8 @@ def score_file(path: Path, recipe_path: Path | None, keys: Mapping[str, Any], fe
     with scratch_folder() as scratch:
         dataset = open_dataset(recipe, file.whole, scratch)
         boxes = file.report.interface.boxes if file.report else _find_boxes(file, dataset, recipe, takes_pixels)
+        if boxes and not dataset.fits_detector(boxes.classes):
+            dataset = open_dataset(recipe, file.whole, scratch, own=Classes(boxes.classes))
         return _score(_Job(file, takes_pixels, recipe, dataset, None, boxes))
 
 
