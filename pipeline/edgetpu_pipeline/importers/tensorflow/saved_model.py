@@ -18,11 +18,10 @@ from edgetpu_pipeline.importers.interface import (
 )
 from edgetpu_pipeline.importers.tensorflow import protos
 from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
+from edgetpu_pipeline.importers.tensorflow.side_effects import INITIALIZER, check_loading_is_harmless
 from edgetpu_pipeline.importers.tensorflow.signature_order import SignatureOrder
 from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.recipe.source import SourceSection
-
-_INITIALIZER = "__saved_model_init_op"
 
 
 def prepare_saved_model(path: Path, options: SourceSection, folder: Path) -> PreparedModel:
@@ -43,6 +42,8 @@ def prepare_saved_model(path: Path, options: SourceSection, folder: Path) -> Pre
     _restore_the_variables_in_use(meta_graph)
     meta_graph.ClearField("object_graph_def")
     _drop_unused_functions(meta_graph.graph_def)
+    if not options.trust_code:
+        check_loading_is_harmless(meta_graph, source)
     protos.write_saved_model(meta_graph, folder)
     _link_weights(source, folder, meta_graph)
     return PreparedModel(folder, key, inputs, outputs, output_nodes)
@@ -90,7 +91,7 @@ def _fix_inputs(meta_graph: Any, signature: Any, inputs: tuple[str, ...], option
 def _make_only_signature(meta_graph: Any, key: str) -> None:
     if key != DEFAULT_SIGNATURE:
         meta_graph.signature_def[DEFAULT_SIGNATURE].CopyFrom(meta_graph.signature_def[key])
-    for name in set(meta_graph.signature_def) - {DEFAULT_SIGNATURE, _INITIALIZER}:
+    for name in set(meta_graph.signature_def) - {DEFAULT_SIGNATURE, INITIALIZER}:
         del meta_graph.signature_def[name]
 
 
