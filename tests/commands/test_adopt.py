@@ -66,6 +66,7 @@ def test_a_failure_on_the_device_stands_until_the_device_passes(cli, coral):
     coral.write_text('{"fault": "miscompiled"}')
     assert cli("deploy", *RELEASES)[0] == 1 and not Report.load(OUT).passed and not Path("live/current").exists()
     assert cli("benchmark", "--out", OUT, "--device", "cpu")[0] == 0 and not Report.load(OUT).passed
+    assert cli("adopt", OUT / COMPILED, "--out", OUT)[0] == 1
     coral.write_text("{}")
     assert cli("deploy", *RELEASES)[0] == 0 and Report.load(OUT).passed
 

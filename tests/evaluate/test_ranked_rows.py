@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from edgetpu_pipeline import Recipe, build_edgetpu
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.ranked_rows import paired_rows
 from edgetpu_pipeline.evaluate.source_parity import Answers, compare_output
@@ -43,3 +44,35 @@ def test_rows_whose_scores_differ_are_not_paired():
     ours = detections(2)
     ours[..., 4] *= 0.9
     assert paired_rows([detections(1)], [ours]) is None
+
+
+def test_an_nms_free_head_with_tied_rows_passes_source_parity(project):
+    """ONNX Runtime's sigmoid rounds scores near zero to a few values, so it ranks the background otherwise."""
+    onnx = pytest.importorskip("onnx")
+    rng = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 13]>
+        head (float[1, 3, 16, 16] image) => (float[1, 100, 5] rows) {
+            features = Conv(image, weights, biases)
+            flat = Reshape(features, shape)
+            candidates = Transpose<perm = [0, 2, 1]>(flat)
+            boxes, logits = Split<axis = 2>(candidates, sizes)
+            scores = Sigmoid(logits)
+            best, places = TopK<axis = 1>(scores, k)
+            indices = Tile(places, repeats)
+            chosen = GatherElements<axis = 1>(boxes, indices)
+            rows = Concat<axis = 2>(chosen, best)
+        }""")
+    constants = {
+        "weights": np.float32(rng.normal(0, 1, (5, 3, 1, 1)) * np.reshape([50, 50, 50, 50, 8], (5, 1, 1, 1))),
+        "biases": np.float32([0, 0, 0, 0, -17]),
+        "shape": [1, 5, 256],
+        "sizes": [4, 1],
+        "k": [100],
+        "repeats": [1, 1, 4],
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(v), name) for name, v in constants.items())
+    onnx.save(model, "head.onnx")
+    keys = {"model": "head.onnx", "data.calibration": "calibration", "preprocess.mean": 127.5, "preprocess.std": 127.5}
+    report = build_edgetpu(Recipe.from_keys(keys | {"quantize.effort": "fast", "task": "other"}))
+    assert next(gate for gate in report.gates if gate.name == "source_parity").status == "passed"

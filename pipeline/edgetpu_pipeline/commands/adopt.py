@@ -51,10 +51,10 @@ _OUTDATED_NOTICES = (
 
 def adopt(file: Path, folder: Path, log: Path | None, keys: Mapping[str, Any], skip_weights: bool = False) -> Report:
     """`keys` override the build's gates. Nothing in the folder changes unless the file belongs to the build."""
-    report = previous_report(folder) or Report.load(folder)
+    before = previous_report(folder) or Report.load(folder)
     check_writable(folder)
-    kept = tuple(each for each in report.files if each.role not in _FROM_THE_COMPILER)
-    report = report.model_copy(update={"files": kept})
+    kept = tuple(each for each in before.files if each.role not in _FROM_THE_COMPILER)
+    report = before.model_copy(update={"files": kept})
     contents = verified_files(report, folder)
     recipe = stored_recipe(report.recipe, folder).overridden(keys)
     paths = _segments(file)
@@ -69,6 +69,8 @@ def adopt(file: Path, folder: Path, log: Path | None, keys: Mapping[str, Any], s
     files = [(r, n, with_archive(data, archive) if r == "compiled" else data) for r, n, data in compiled.files]
     report = _judged_again(report, recipe, compiled, contents, evidence)
     report = _with_files(report, files, folder)
+    if before.device and before.files_of("compiled") == report.files_of("compiled"):  # It ran these very bytes.
+        report = report.model_copy(update={"device": before.device, "passed": report.passed and before.device.passed})
     offered = [path.name for path in (*paths, *logs) if path.parent.samefile(folder)]
     return write_build(report, contents | {name: content for _, name, content in files}, folder, offered)
 

@@ -14,6 +14,7 @@ from edgetpu_pipeline.commands.regress.plan import Options, build_folder, find_m
 from edgetpu_pipeline.commands.regress.publish import SHARD_FILES, clear, publish
 from edgetpu_pipeline.commands.regress.results import ModelResult, Run, Shard
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.stages.publish import remove_build
 from edgetpu_pipeline.support.files import read_bytes
 from edgetpu_pipeline.support.wording import listed
 
@@ -110,5 +111,6 @@ def _with_build(result: ModelResult, shard_out: Path, out: Path) -> ModelResult:
     if not (result.has_report and source.is_dir()):
         return result.model_copy(update={"has_report": False})
     if source.resolve() != target.resolve():
+        remove_build(target)  # An earlier merge's files must not pass for this run's.
         shutil.copytree(source, target, dirs_exist_ok=True)
     return result

@@ -11,7 +11,9 @@ from edgetpu_pipeline.importers.tensorflow import protos
 INITIALIZER = "__saved_model_init_op"
 _OLDER_INITIALIZERS = ("saved_model_main_op", "legacy_init_op")
 # Operations that write files, call Python or use the network. Several kinds of data set do.
-_SIDE_EFFECT = re.compile(r"WriteFile|^Save|MergeV2Checkpoints|^Print|^Debug|PyFunc|Summary|Dataset|Rpc|^Remote|^_?Send")
+_SIDE_EFFECT = re.compile(
+    r"WriteFile|^Save|MergeV2Checkpoints|^Print|^Debug|PyFunc|Summary|Dataset|Rpc|^Remote|^_?Send"
+)
 
 
 def check_loading_is_harmless(meta_graph: Any, path: Path) -> None:
