@@ -15,7 +15,7 @@ from edgetpu_pipeline.evaluate.gates import accuracy_gates
 from edgetpu_pipeline.evaluate.model_file import ModelFile
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.recipe.base import split_function
+from edgetpu_pipeline.recipe.consent import code_settings, stored_recipe
 from edgetpu_pipeline.records.accuracy import FileScore
 from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder
@@ -74,11 +74,12 @@ def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, A
     if file.report is None:
         return {}
     stored = file.report.recipe
+    code = code_settings(stored_recipe(stored, file.path.parent))
     keys = {
         f"{section}.{key}": value
         for section in ("preprocess", "data", "evaluate")
         for key, value in stored.get(section, {}).items()
-        if not split_function(str(value))
+        if f"{section}.{key}" not in code
     }
     if "data.evaluation" in given:
         keys = {key: value for key, value in keys.items() if key not in ("data.calibration", "data.labels")}

@@ -23,7 +23,7 @@ def edit_recipe(folder, section, key, value):
     ("section", "key", "ending"),
     [
         ("evaluate", "metric", ":function"),
-        ("data", "evaluation", ":function"),
+        ("data", "evaluation", ":function/."),
         ("source", "custom_objects", ""),
         (None, "model", ":function"),
     ],
