@@ -158,7 +158,12 @@ def _judged_again(
     """The other gates judged the same int8 model on the CPU, so they stand. A device's figures do not."""
     graph, record = compiled.graph, compiled.record
     front, tail = (_part(report.files_of(role), contents) for role in ("front", "tail"))
-    cost = estimate_cost(graph, report.mapping, record, front=front, tail=tail)
+    boxes, host = report.interface.boxes, recipe.output.host
+    classes = (boxes and boxes.classes) or len(report.interface.class_names)
+    segments = sum(role == "compiled" for role, _, _ in compiled.files)
+    cost = estimate_cost(
+        graph, report.mapping, record, front=front, tail=tail, host=host, segments=segments, classes=classes
+    )
     fresh = {gate.name: gate for gate in mapping_gates(report.mapping, cost, record, recipe.gates)}
     gates = tuple(({gate.name: gate for gate in report.gates} | fresh).values())
     standing = (notice for notice in report.notices if notice.code not in _OUTDATED_NOTICES)
