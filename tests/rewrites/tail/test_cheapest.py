@@ -38,14 +38,14 @@ def transposed(channels, window=2):
     [
         (ending_in(upsampling), ["RESIZE_NEAREST_NEIGHBOR"]),
         (ending_in(softmax), ["SOFTMAX"]),
-        (ending_in(transposed(1), size=96), ["DEPTH_TO_SPACE", "LOGISTIC"]),
-        (ending_in(transposed(2), size=96), ["DEPTH_TO_SPACE", "LOGISTIC"]),
+        (ending_in(transposed(1), size=96), ["DEPTH_TO_SPACE"]),
+        (ending_in(transposed(2), size=96), ["DEPTH_TO_SPACE"]),
     ],
 )
 def test_what_is_quicker_on_the_host_goes_there_and_gives_the_same_answers(graph, tail):
     assert split_tail(graph, Target()).tail is None
     split = split_tail(graph, Target(), host="usb3")
-    assert [op.kind for op in split.tail.operators] == tail and set(kinds(split.body)) == {"CONV_2D"}
+    assert [op.kind for op in split.tail.operators] == tail and set(kinds(split.body)) <= {"CONV_2D", "LOGISTIC"}
     assert [each.name for each in split.applied] == ["tail-quicker"]
     assert frame_time(split.body, tail=split.tail).typical.value < 0.8 * frame_time(graph).typical.value
     feed = [normal(*graph.inputs[0].shape)]

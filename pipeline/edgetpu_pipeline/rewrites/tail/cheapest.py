@@ -15,11 +15,13 @@ import numpy as np
 from edgetpu_pipeline.edgetpu.target.latency import HOSTS, frame_milliseconds
 from edgetpu_pipeline.edgetpu.target.workload import workload
 from edgetpu_pipeline.graph import Builder, Graph, Operator
+from edgetpu_pipeline.graph.kinds import CLAMPS
 from edgetpu_pipeline.graph.layers import can_rescale
 from edgetpu_pipeline.records.mapping import HostName
 from edgetpu_pipeline.rewrites.region import trailing_operators
 
 _WORTH_MOVING = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE", "TILE", "SOFTMAX")
+_ACTIVATIONS = ("LOGISTIC", "TANH", *CLAMPS)
 _MOST_CANDIDATES = 16  # Each costs a pass over the graph.
 # A smaller saving is within the estimate's error, and not worth a tail.
 _LEAST_MILLISECONDS = 0.5
@@ -54,8 +56,13 @@ def _candidates(graph: Graph, taken: Collection[Operator]) -> Iterator[tuple[Gra
         or (_is_pixel_shuffle(op) and trailing.issuperset(graph.consumers(op.output)))
     ]
     for op in sorted(found, key=lambda op: -op.output.size)[:_MOST_CANDIDATES]:
-        form = _as_pixel_shuffle(op) if op.kind == "TRANSPOSE_CONV" else [op]
-        yield graph.splice({op: form}), form[-1]
+        if op.kind != "TRANSPOSE_CONV":
+            yield graph, op
+            continue
+        after = graph.sole_consumer(op.output)
+        activation = after if after and after.kind in _ACTIVATIONS and after not in taken else None
+        form = _as_pixel_shuffle(op, activation)
+        yield graph.splice({op: form} | ({activation: []} if activation else {})), form[-1]
 
 
 def _is_pixel_shuffle(op: Operator) -> bool:
@@ -67,10 +74,13 @@ def _is_pixel_shuffle(op: Operator) -> bool:
     return is_tiling and op.output.shape[1:3] == tuple(side * size for size in op.data_input.shape[1:3])
 
 
-def _as_pixel_shuffle(op: Operator) -> list[Operator]:
+def _as_pixel_shuffle(op: Operator, activation: Operator | None) -> list[Operator]:
+    """The activation stays in the body, so that the quantizer goes on judging the values that the user reads."""
     weights, side, new = op.input(1).values, op.options["stride_h"], Builder(op.origin)
     rows = weights.transpose(1, 2, 0, 3).reshape(-1, 1, 1, weights.shape[3])
     bias = np.tile(op.bias.values.ravel(), side**2) if op.bias else np.zeros(len(rows), np.float32)
     packed = new.conv(op.data_input, rows, bias, activation=op.activation)
-    new.emit("DEPTH_TO_SPACE", [packed], op.output.shape, op.output, block_size=side)
+    if activation:
+        packed = new.unary(activation.kind, packed)
+    new.emit("DEPTH_TO_SPACE", [packed], op.output.shape, (activation or op).output, block_size=side)
     return list(new.operators)
