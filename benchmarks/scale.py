@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 from edgetpu_pipeline.graph import Builder, Graph, Tensor, write_graph
-from edgetpu_pipeline.quantize.search import Candidates, Methods
+from edgetpu_pipeline.quantize.candidates import Candidates, Methods
 from edgetpu_pipeline.support.files import CACHE_VARIABLE
 
 COMMAND = Path(sys.executable).parent / "edgetpu-pipeline"

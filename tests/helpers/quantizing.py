@@ -38,8 +38,8 @@ class Case:
         ]
         self.samples, self.unseen = samples_of(self.inputs, rows[:count]), list(samples_of(self.inputs, rows[count:]))
 
-    def quantize(self, effort="default"):
-        return quantize_graph(prepared(self.graph, self.inputs), self.tail, self.inputs, self.samples, effort)
+    def quantize(self, effort="default", use=None):
+        return quantize_graph(prepared(self.graph, self.inputs), self.tail, self.inputs, self.samples, effort, use)
 
     def expected(self):
         run = Interpreter(self.graph, "builtin")

@@ -9,11 +9,14 @@ from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.graph import Builder, Quantization, Tensor, write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.layers import Layer
+from edgetpu_pipeline.quantize.candidates import Candidates, Methods
 from edgetpu_pipeline.quantize.gptq import Blocks, Budget, round_gptq
 from edgetpu_pipeline.quantize.observers import calibrate
 from edgetpu_pipeline.quantize.qparams import span
-from edgetpu_pipeline.quantize.ranges import least_error_range, live_ranges
-from edgetpu_pipeline.quantize.search import Candidates, Gain, Methods, Score, Trial, split_holdout
+from edgetpu_pipeline.quantize.ranges import least_error_range
+from edgetpu_pipeline.quantize.saturation import live_ranges
+from edgetpu_pipeline.quantize.scoring import Gain, Score
+from edgetpu_pipeline.quantize.search import Trial, split_holdout
 from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 
 SHAPE = (1, 12, 12, 8)

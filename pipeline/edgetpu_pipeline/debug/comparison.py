@@ -9,8 +9,9 @@ import numpy as np
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
+from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.quantize.observers import Range
-from edgetpu_pipeline.quantize.ranges import EVERYTHING, live_ranges
+from edgetpu_pipeline.quantize.saturation import EVERYTHING, live_ranges
 
 _VALUES_COMPARED = 4096
 
@@ -31,8 +32,8 @@ class Comparison:
 
     def __init__(self, exact: Graph, quantized: Graph, first_feed: Feed, tail: Graph | None = None) -> None:
         self.exact, self.quantized = exact, quantized
-        self._live = live_ranges(exact, tail, {})
         paired = pair_tensors(exact, quantized, first_feed)
+        self.live = live_ranges(exact, tail, {}, {x: span(tensor) for tensor, x in paired.items()})
         self.pairs = {
             tensor: paired[tensor]
             for op in quantized.operators
@@ -51,7 +52,7 @@ class Comparison:
         integers = self._run_quantized(stored_feed(self.quantized, feed))
         for (tensor, exact), stored in zip(self.pairs.items(), integers, strict=True):
             yield LayerValues(
-                tensor, floats[exact], stored, floats[self._alone[tensor]], self._live.get(exact, EVERYTHING)
+                tensor, floats[exact], stored, floats[self._alone[tensor]], self.live.get(exact, EVERYTHING)
             )
 
 

@@ -1,6 +1,11 @@
-"""Recovers the name of a source layer from the name that a converter gave to its tensor."""
+"""Recovers a source layer's name from the one that a converter gave to its tensor, and finds layers by name."""
 
+import difflib
 import re
+
+from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph.model import Graph, Operator
+from edgetpu_pipeline.support.wording import few
 
 _CALL_SCOPES = re.compile(r"^(?:(?:Stateful)?PartitionedCall(?:_\d+)?/)+")
 _TENSORFLOW_OPERATION = re.compile(
@@ -17,3 +22,14 @@ def layer_name(tensor_name: str) -> str:
     if len(path) > 1 and path[-1] in ("batchnorm", "resize"):
         path.pop()
     return "/".join(path)
+
+
+def operators_named(graph: Graph, layer: str, setting: str, part: str = "the model") -> list[Operator]:
+    """The operators of a layer that the user names in `setting`. Whole parts of its path are enough."""
+    if named := [op for op in graph.operators if f"/{layer.strip('/')}/" in f"/{op.origin}/" and layer.strip("/")]:
+        return named
+    names = list(dict.fromkeys(op.origin for op in graph.operators))
+    raise InputError(
+        f"{setting} names {layer!r}, and {part} has no such layer. It may have merged with the one before.",
+        f"The nearest names are {few(difflib.get_close_matches(layer, names, 5, 0), 5)}. `inspect` lists them all.",
+    )

@@ -21,12 +21,16 @@ from edgetpu_pipeline.quantize.channels import PINNED, channel_ties
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations
 from edgetpu_pipeline.quantize.qparams import assign_qparams, span
 from edgetpu_pipeline.quantize.ranges import Peaks
+from edgetpu_pipeline.quantize.weights import weight_scales
 
 Factors = dict[Tensor, np.ndarray]
 
 _MAX_FACTOR = 64.0
 _MIN_FACTOR_FOR_AN_OPERATOR = 3.0
 _MOST_WIDENING = 3.0
+_MARGIN_IF_IRREGULAR = 4.0
+# A layer's multiplier grows with the factor. Past the kernel's limit, all the channels would get a coarser scale.
+_MOST_MULTIPLIER = 32.0
 _SIDE_WIDENINGS = (1, 1.5, 2, 3, 4, 6, 8)
 
 
@@ -34,10 +38,10 @@ def equalize(graph: Graph, observed: Observations, power: float, clipping_weight
     """An equivalent graph, and its activation statistics. A `power` below 1 equalizes only partly."""
     headrooms = {tensor: headroom**power for tensor, headroom in _headrooms(graph, observed, clipping_weight).items()}
     gates = [op for op in graph.operators if _is_self_gate(graph, op)]
-    factors = _factors(graph, headrooms, gates)
+    factors = _factors(graph, observed, headrooms, gates)
     worthwhile = [op for op in gates if _is_worth_unscaling(op, factors)]
     if worthwhile != gates:
-        factors = _factors(graph, headrooms, worthwhile)
+        factors = _factors(graph, observed, headrooms, worthwhile)
     replacements = {}
     for layer in layers_of(graph):
         before, after = factors.get(layer.input), factors.get(layer.op.output)
@@ -53,11 +57,12 @@ def equalize(graph: Graph, observed: Observations, power: float, clipping_weight
     return graph.splice(replacements), scaled
 
 
-def _factors(graph: Graph, headrooms: Factors, gates: Collection[Operator]) -> Factors:
+def _factors(graph: Graph, observed: Observations, headrooms: Factors, gates: Collection[Operator]) -> Factors:
     """The factor of each channel, for each tensor in which any channel is scaled.
 
     Channels that must share a factor get the geometric mean of their headroom, weighted by their tensors' sizes, so
     one full tensor does not hold back the rest. That tensor's range then widens, within bounds, unless it is a ReLU6's.
+    A channel that seldom fires asks for no factor, but accepts one that leaves it ample room.
     """
     ties = channel_ties(graph, set(gates))
     count = max(numbers.max(initial=PINNED) for numbers in ties.values()) + 1
@@ -65,8 +70,9 @@ def _factors(graph: Graph, headrooms: Factors, gates: Collection[Operator]) -> F
     limits[PINNED] = 1
     for tensor, headroom in headrooms.items():
         np.minimum.at(limits, ties[tensor], headroom * (1.0 if _is_capped(graph.producer(tensor)) else _MOST_WIDENING))
-        np.add.at(logs, ties[tensor], np.log(headroom).astype(float) * tensor.size)
-        np.add.at(sizes, ties[tensor], float(tensor.size))
+        votes = observed[tensor].is_regular * float(tensor.size)
+        np.add.at(logs, ties[tensor], np.log(headroom) * votes)
+        np.add.at(sizes, ties[tensor], votes)
     factors = np.minimum(np.exp(logs / np.maximum(sizes, 1)), limits).astype(np.float32)
     return {tensor: factors[numbers] for tensor, numbers in ties.items() if (factors[numbers] > 1).any()}
 
@@ -85,6 +91,11 @@ def _headrooms(graph: Graph, observed: Observations, clipping_weight: float) -> 
             if _is_capped(op):
                 low, high = 0, min(high, 6)
             headrooms[op.output] = _headroom(observed[op.output], low, high, clipping_weight)
+    for layer in layers_of(graph):
+        if layer.op.output in headrooms:
+            multipliers = weight_scales(layer, layer.matrix, qparams) * qparams[layer.input].scale
+            most = np.maximum(_MOST_MULTIPLIER * qparams[layer.op.output].scale / multipliers.astype(float), 1)
+            headrooms[layer.op.output] = np.minimum(headrooms[layer.op.output], most).astype(np.float32)
     return headrooms
 
 
@@ -98,9 +109,9 @@ def _headroom(seen: ActivationStatistics, low: float, high: float, clipping_weig
         below = np.where(lows < 0, low * widenings / lows, np.inf)
         above = np.where(highs > 0, high / highs, np.inf)
     headrooms = np.clip(np.minimum(below, above), 1, _MAX_FACTOR)
-    headrooms[:, ~seen.is_regular] = 1
-    noises = (high - low * widenings[:, 0]) ** 2 * (headrooms**-2).sum(1)
-    return headrooms[noises.argmin()].astype(np.float32)
+    noises = (high - low * widenings[:, 0]) ** 2 * (np.where(seen.is_regular, headrooms, 1) ** -2).sum(1)
+    best = headrooms[noises.argmin()]
+    return np.where(seen.is_regular, best, np.maximum(best / _MARGIN_IF_IRREGULAR, 1)).astype(np.float32)
 
 
 def _is_self_gate(graph: Graph, op: Operator) -> bool:

@@ -44,12 +44,16 @@ _PANEL = 32
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on the samples, on the memory for their activations, and on the patches for one layer."""
+    """Limits on the samples, on the memory for their activations, and on the patches for one layer.
+
+    Compensation shrinks what it cannot tell from noise, rare peaks included. Without `compensates` it is left out.
+    """
 
     samples: int
     memory: int
     patches_per_input: int
     patch_values: int
+    compensates: bool = True
 
 
 def fit_layers(
@@ -122,7 +126,7 @@ def _fit(
         gather(rounded, input_qparams.zero_point) - input_qparams.zero_point,
         len(exact),
     )
-    return fit_layer(layer, blocks, patches, qparams)
+    return fit_layer(layer, blocks, patches, qparams, budget.compensates)
 
 
 def _positions(available: int, samples: int, wanted: int) -> np.ndarray:
@@ -196,11 +200,11 @@ class _Covariances:
     error_covariance: np.ndarray
 
 
-def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, qparams: QParams) -> IntegerWeights:
+def fit_layer(layer: Layer, blocks: Blocks, patches: Patches, qparams: QParams, compensates: bool) -> IntegerWeights:
     weights, count = blocks.of_matrix(layer.matrix), patches.exact.shape[1]
     halves = _halves(patches, centred=layer.takes_bias)
     moved = weights
-    if patches.samples >= _FEWEST_SAMPLES_TO_COMPENSATE:
+    if compensates and patches.samples >= _FEWEST_SAMPLES_TO_COMPENSATE:
         moved = weights + _compensation(weights, halves, count)
     matrix = blocks.matrix(moved)
     scales = weight_scales(layer, matrix, qparams)

@@ -55,7 +55,7 @@ def close_islands(body: Graph, inputs: Sequence[InputSpec], samples: Samples | N
     seen = (_IslandSamples(part, body, inputs, islands.inputs, specs) for part in split_holdout(samples))
     folded = fold_normalization(_with_source_qparams(islands, body), specs)
     averaged = pool_to_mean(folded.graph)
-    result = quantize_on(averaged.graph, None, specs, *seen, effort=effort)
+    result = quantize_on(averaged.graph, specs, *seen, effort=effort)
     applied = AppliedRewrite(name="calibrated-island", reason=_REASON, layers=layers, exact=False)
     graph = _stitched(body, islands, result.graph)
     notices = (_notice(layers, len(samples)), *result.notices)

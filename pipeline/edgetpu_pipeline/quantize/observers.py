@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgetpu_pipeline.data.parallel import Arrays, map_runs
 from edgetpu_pipeline.errors import InputError
@@ -25,14 +26,19 @@ _VECTOR_WIDTH = 512
 class ActivationStatistics:
     """The statistics of one activation, per channel. `lows` and `highs` have a row for each batch of samples.
 
-    `rows` are whole vectors of channels from random positions, of which a sample has `positions`.
+    `rows` are whole vectors of channels from random positions, of which a sample has `positions`. `extremes` has
+    each sample's lowest and highest value as calibrated, and is not rescaled with the rest.
     """
 
     lows: np.ndarray
     highs: np.ndarray
     rows: np.ndarray
     positions: int
-    samples: int
+    extremes: np.ndarray
+
+    @property
+    def samples(self) -> int:
+        return len(self.extremes)
 
     @cached_property
     def range(self) -> Range:
@@ -66,9 +72,12 @@ class ActivationStatistics:
         """
         return float(np.clip((1000 / self.positions) ** 0.75, 0.2, 16))
 
-    def clipped(self, low: float, high: float) -> "ActivationStatistics":
+    def clipped(self, low: ArrayLike, high: ArrayLike) -> "ActivationStatistics":
         lows, highs, rows = (np.clip(values, low, high) for values in (self.lows, self.highs, self.rows))
         return replace(self, lows=lows, highs=highs, rows=rows)
+
+    def shifted(self, offsets: np.ndarray) -> "ActivationStatistics":
+        return replace(self, lows=self.lows + offsets, highs=self.highs + offsets, rows=self.rows + offsets)
 
     def scaled(self, factors: np.ndarray) -> "ActivationStatistics":
         return replace(self, lows=self.lows * factors, highs=self.highs * factors, rows=self.rows * factors)
@@ -101,17 +110,20 @@ def calibrate(graph: Graph, feeds: Sequence[Arrays]) -> Observations:
         return {}
     ends = np.cumsum([observer.channels for observer in observers])
     lows, highs = (np.full((min(_BATCHES, len(feeds)), ends[-1]), start, np.float32) for start in (np.inf, -np.inf))
+    starts, extremes = np.array([0, *ends[:-1]]), np.empty((len(observers), len(feeds), 2), np.float32)
     summaries = map_runs(graph.but(outputs=computed or graph.outputs), feeds, summarize)
     for index, (low, high) in enumerate(progress.track(summaries, "Calibrating", len(feeds))):
         if not (finite := np.isfinite(low) & np.isfinite(high)).all():
             raise _not_finite(graph, tensors[np.searchsorted(ends, finite.argmin(), side="right")])
+        extremes[:, index] = np.transpose([np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)])
         batch = index % len(lows)
         lows[batch], highs[batch] = np.minimum(lows[batch], low), np.maximum(highs[batch], high)
+    columns = zip(observers, np.split(lows, ends, 1), np.split(highs, ends, 1), extremes, strict=False)
     return {
         observer.tensor: ActivationStatistics(
-            low, high, observer.rows.reshape(-1, observer.channels), observer.positions, len(feeds)
+            low, high, observer.rows.reshape(-1, observer.channels), observer.positions, by_sample
         )
-        for observer, low, high in zip(observers, np.split(lows, ends, 1), np.split(highs, ends, 1), strict=False)
+        for observer, low, high, by_sample in columns
     }
 
 

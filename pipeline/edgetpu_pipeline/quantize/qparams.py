@@ -73,12 +73,13 @@ def _widen_to_limits(graph: Graph, groups: Mapping[Tensor, _Group], qparams: dic
 
 
 def _grouped(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, _Group]:
-    groups = {}
+    groups, capped = {}, set[Tensor]()
     for tensor in activations(graph):
         low, high = ranges.get(tensor, (0.0, 0.0))
         op = graph.producer(tensor)
         fixed = (kernel_of(op).output_qparams if op else None) or tensor.quantization
-        if op and "RELU6" in (op.kind, op.activation):
+        if op and ("RELU6" in (op.kind, op.activation) or (kernel_of(op).copies and capped >= set(real_inputs(op)))):
+            capped.add(tensor)
             high = min(high, 6.0)
         groups[tensor] = _Group(min(low, 0.0), max(high, 0.0), fixed, [tensor])
     for op in graph.operators:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
-from edgetpu_pipeline.recipe.base import Location, Section, split_function
+from edgetpu_pipeline.recipe.base import Listed, Location, Section, split_function
 from edgetpu_pipeline.recipe.board import BoardSection
 from edgetpu_pipeline.recipe.compiler import CompilerSection
 from edgetpu_pipeline.recipe.data import DataSection, EvaluateSection, PreprocessSection
@@ -28,6 +28,7 @@ from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.mapping import HostName
 
 RECIPE_FILE = "recipe.toml"
+_NARROWEST_RANGE, _WIDEST_RANGE = 1e-12, 1e30
 
 Effort = Literal["fast", "default", "best"]
 IntegerType = Literal["uint8", "int8"]
@@ -36,6 +37,18 @@ IntegerType = Literal["uint8", "int8"]
 class QuantizeSection(Section):
     effort: Annotated[Effort, QUANTIZE] = "default"
     requantize: Annotated[bool, PREPARE] = False
+    infer_logits: Annotated[bool, QUANTIZE] = True
+    ranges: Annotated[dict[str, tuple[float, float]], QUANTIZE] = Field(default_factory=dict)
+
+    @field_validator("ranges")
+    @classmethod
+    def _ranges_hold_zero(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in ranges.items():
+            if not (low <= 0 <= high and _NARROWEST_RANGE < high - low < _WIDEST_RANGE):
+                raise ValueError(
+                    f"should give {name!r} a lowest and a higher highest value, with 0 between or at an end"
+                )
+        return ranges
 
 
 class OutputSection(Section):
@@ -47,9 +60,16 @@ class OutputSection(Section):
     front: Annotated[Literal["auto", "none"], PREPARE] = "auto"
     front_until: Annotated[str | None, PREPARE] = None
     tail: Annotated[Literal["split", "inline", "none"] | None, PREPARE] = None
+    tail_from: Annotated[tuple[str, ...], Listed, PREPARE] = ()
     consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
     host: Annotated[HostName, PREPARE] = "usb3"  # For the estimate of a frame's time, and the choices made by it.
     frigate_model_type: Annotated[Literal["yolo-generic", "ssd"] | None, PREPARE] = None
+
+    @model_validator(mode="after")
+    def _named_layers_need_a_tail(self) -> Self:
+        if self.tail_from and self.tail == "none":
+            raise ValueError("should not have both `tail_from` and a `tail` of none")
+        return self
 
 
 class Recipe(Section):

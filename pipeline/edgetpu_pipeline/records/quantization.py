@@ -10,6 +10,7 @@ class Attempt(Record):
     chosen: bool = False
     problems: tuple[str, ...] = ()
     sqnr: Figure | None = None  # On samples held out of calibration, where strategies were compared.
+    loss: Figure | None = None  # On the same samples, estimated as the accuracy gate does.
 
 
 class MethodChoice(Record):
@@ -19,6 +20,7 @@ class MethodChoice(Record):
     kept: bool
     reason: str
     sqnr: Figure | None = None
+    loss: Figure | None = None
 
 
 class LayerError(Record):

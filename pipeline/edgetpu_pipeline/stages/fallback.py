@@ -1,24 +1,27 @@
 """The `lower` stage tries the strategies in order. The first that passes the form check wins.
 
-At the best effort all are tried, and the most accurate wins.
+At the best effort all are tried, and the one with the least estimated loss wins.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from edgetpu_pipeline.data.feeds import Feeds, ModelInputs, feed
+from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
+from edgetpu_pipeline.data.parallel import run_all
 from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
-from edgetpu_pipeline.graph import Graph
-from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.evaluate.losses import OutputFacts, loss_measures, sample_losses
+from edgetpu_pipeline.evaluate.runners import ReferenceModel
+from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError
+from edgetpu_pipeline.quantize.objective import inferred_logits
+from edgetpu_pipeline.quantize.saturation import BEFORE_A_SIGMOID, EVERYTHING
+from edgetpu_pipeline.quantize.scoring import Ending, Score
 from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.invalidation import Stage
-from edgetpu_pipeline.records.base import Figure
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import Attempt
 from edgetpu_pipeline.rewrites.front.join import bind_front, inline_front
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
@@ -29,21 +32,25 @@ from edgetpu_pipeline.stages.state import Build, Context, Inputs, LoweredModel
 from edgetpu_pipeline.support.cache import StageCache
 from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.progress import track
-from edgetpu_pipeline.support.sqnr import energy, sqnr_db
 
 # A later strategy has to lead by more than a small held-out set gives by chance.
 _CLEAR_LEAD_DB = 0.5
+_OURS = "our quantizer"
 
 
 @dataclass(frozen=True)
 class _Tried:
     strategy: str
     result: LoweredModel | PipelineError
-    sqnr: Figure | None = None
+    score: Score | None = None
 
     @property
     def problems(self) -> tuple[str, ...]:
         return self.result.problems if isinstance(self.result, LoweredModel) else (self.result.cause,)
+
+    def record(self, chosen: bool) -> Attempt:
+        sqnr, loss = (self.score.sqnr, self.score.loss) if self.score else (None, None)
+        return Attempt(rung=self.strategy, chosen=chosen, problems=self.problems, sqnr=sqnr, loss=loss)
 
 
 def lower(build: Build) -> None:
@@ -59,17 +66,20 @@ def try_strategies(
     inputs: Inputs, target: Target, cache: StageCache, *, keep_float_reference: bool = False
 ) -> tuple[LoweredModel, tuple[Attempt, ...]]:
     """If no strategy passes, the model is the one that came nearest, and has its `problems`."""
-    effort = inputs.recipe.quantize.effort
-    context = Context(inputs.dataset.calibration, target, inputs.consumer, effort, keep_float_reference)
+    stated, dataset = inputs.recipe.quantize, inputs.dataset
+    facts = OutputFacts.of(inputs.source.reference, dataset, inputs.recipe, inputs.consumer.boxes)
+    context = Context(dataset.calibration, target, inputs.consumer, stated.effort, keep_float_reference, facts, stated)
     tried = []
     for attempt in _strategies(inputs, context, cache):
         tried.append(attempt)
-        if not attempt.problems and effort != "best":
+        if not attempt.problems and (stated.effort != "best" or stated.ranges):
             break
     if sum(not attempt.problems for attempt in tried) > 1:
         tried = [_measured(attempt, inputs.source.reference, context) for attempt in tried]
     winner, model = _winner(tried, target)
-    return model, tuple(Attempt(rung=t.strategy, chosen=t is winner, problems=t.problems, sqnr=t.sqnr) for t in tried)
+    if stated.ranges and winner.strategy != _OURS:
+        model = replace(model, notices=(*model.notices, _ranges_not_applied(winner.strategy)))
+    return model, tuple(attempt.record(chosen=attempt is winner) for attempt in tried)
 
 
 def _strategies(inputs: Inputs, context: Context, cache: StageCache) -> Iterator[_Tried]:
@@ -80,7 +90,7 @@ def _strategies(inputs: Inputs, context: Context, cache: StageCache) -> Iterator
     if not context.samples:
         raise no_data_error()
     prepared = _prepared(inputs, context, cache)
-    yield _try("our quantizer", OURS, prepared, context)
+    yield _try(_OURS, OURS, prepared, context)
 
     # Ours holds samples out by itself. The others must not see them either, if they are to be compared on them.
     samples = split_holdout(context.samples)[0] if context.effort == "best" else context.samples
@@ -119,28 +129,28 @@ def _try(strategy: str, passes: Sequence[Pass], model: LoweredModel | PipelineEr
 
 
 def _measured(attempt: _Tried, source: Graph, context: Context) -> _Tried:
-    if attempt.problems or not context.samples:
+    if attempt.problems or not (context.samples and context.facts):
         return attempt
     held_out = split_holdout(context.samples)[1]
-    return replace(attempt, sqnr=isolated("Comparing the strategies", _mean_sqnr, attempt.result, source, held_out))
+    score = isolated("Comparing the strategies", _score, attempt.result, source, held_out, context.facts)
+    return replace(attempt, score=score)
 
 
-def _mean_sqnr(model: LoweredModel, source: Graph, samples: Samples) -> Figure:
-    """The mean over the final outputs, so that a large output does not drown a small one."""
+def _score(model: LoweredModel, source: Graph, samples: Samples, facts: OutputFacts) -> Score:
+    """Of the final outputs, against the source's."""
     whole = inline_tail(model.body, bind_tail(model.tail, model.body)) if model.tail else model.body
     whole = inline_front(bind_front(model.front, whole), whole) if model.front else whole
-    run_source, run_whole = Interpreter(source), Interpreter(whole)
-    signals, noises = np.zeros((2, len(source.outputs)))
-    for sample in track(samples, "Comparing the strategies", len(samples)):
-        wanted = run_source(feed(sample, ModelInputs(samples.inputs, source.inputs)))
-        given = run_whole(feed(sample, ModelInputs(samples.inputs, whole.inputs, takes_pixels=True)))
-        for index, (theirs, ours) in enumerate(zip(source.outputs, whole.outputs, strict=True)):
-            right, actual = theirs.real(wanted[index]).astype(np.float32), ours.real(given[index])
-            if index in model.transposed_outputs:
-                right = np.moveaxis(right, 1, -1)
-            signals[index] += energy(right)
-            noises[index] += energy(actual - right)
-    return Figure(value=round(float(np.mean(list(map(sqnr_db, signals, noises)))), 2), unit="dB", provenance="cpu")
+    run_source = ReferenceModel(source, samples.inputs)
+    feeds = Feeds(samples, ModelInputs(samples.inputs, whole.inputs, takes_pixels=True))
+    results = [tuple(map(Tensor.real, whole.outputs, outputs)) for outputs in run_all(whole, feeds)]
+    wanted = [run_source(sample) for sample in track(samples, "Comparing the strategies", len(samples))]
+    given = [
+        [ours.reshape(own.shape) for own, ours in zip(*pair, strict=True)]
+        for pair in zip(wanted, Ending(transposed=model.transposed_outputs)(results), strict=True)
+    ]
+    facts = replace(facts, logits=facts.logits | inferred_logits(facts, wanted))
+    limits = [BEFORE_A_SIGMOID if head.index in facts.logits else EVERYTHING for head in facts.heads]
+    return replace(Score.of(wanted, given, limits), losses=sample_losses(loss_measures(facts, wanted), wanted, given))
 
 
 def _winner(tried: list[_Tried], target: Target) -> tuple[_Tried, LoweredModel]:
@@ -149,14 +159,28 @@ def _winner(tried: list[_Tried], target: Target) -> tuple[_Tried, LoweredModel]:
         raise _failure(tried)
     if len(running) == 1:
         return running[0]
+    faults = [(bool(model.problems), len(predict(model.body, target).cpu_op_indices)) for _, model in running]
+    best, *others = (pair for pair, each in zip(running, faults, strict=True) if each == min(faults))
+    for other in others:
+        best = other if _is_clearly_better(other[0].score, best[0].score) else best
+    return best
 
-    def shortcomings(pair: tuple[_Tried, LoweredModel]) -> tuple[bool, int, float]:
-        attempt, model = pair
-        head_start = _CLEAR_LEAD_DB if attempt is running[0][0] else 0
-        on_cpu = len(predict(model.body, target).cpu_op_indices)
-        return bool(model.problems), on_cpu, -(attempt.sqnr.value + head_start) if attempt.sqnr else 0
 
-    return min(running, key=shortcomings)
+def _is_clearly_better(later: Score | None, earlier: Score | None) -> bool:
+    if not (later and earlier):
+        return False
+    change = later.loss_change_from(earlier)
+    if change.is_clear:
+        return change.points < 0
+    return change.points <= 0 and later.sqnr_db > earlier.sqnr_db + _CLEAR_LEAD_DB
+
+
+def _ranges_not_applied(strategy: str) -> Notice:
+    return Notice(
+        code="ranges_not_applied",
+        message=f"`quantize.ranges` was not applied: only our quantizer reads it, and this build used {strategy}.",
+        remedy="For a quantized source, add --requantize. Otherwise, see why our quantizer failed in the report.",
+    )
 
 
 def _failure(tried: list[_Tried]) -> PipelineError:

@@ -14,6 +14,9 @@ from edgetpu_pipeline.debug.layers import layer_errors
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.quantize.islands import close_islands
+from edgetpu_pipeline.quantize.logits import with_sigmoids
+from edgetpu_pipeline.quantize.objective import OutputUse
+from edgetpu_pipeline.quantize.overrides import with_stated_ranges
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites import dead_channels, passes, versions
 from edgetpu_pipeline.rewrites import pool_to_mean as pooling
@@ -73,7 +76,13 @@ def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
     feeds, stated = _few_feeds(model, context), context.consumer.stated
     host = None if stated.consumer else stated.host  # Another's program needs the outputs that it knows.
     parts = split.split_tail(
-        model.body, context.target, feeds, closes_floats=bool(context.samples), state=model.state_outputs, host=host
+        model.body,
+        context.target,
+        feeds,
+        closes_floats=bool(context.samples),
+        state=model.state_outputs,
+        host=host,
+        layers=stated.tail_from,
     )
     return _with_split(model, parts)
 
@@ -99,11 +108,16 @@ def pool_to_mean(model: LoweredModel, context: Context) -> LoweredModel:
     return model.after(pooling.pool_to_mean(model.body))
 
 
+def set_stated_ranges(model: LoweredModel, context: Context) -> LoweredModel:
+    return replace(model, body=with_stated_ranges(model.body, context.stated.ranges))
+
+
 def quantize(model: LoweredModel, context: Context) -> LoweredModel:
     assert context.samples
-    result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort)
+    use = OutputUse(context.facts, model.transposed_outputs, context.stated.infer_logits) if context.facts else None
+    result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort, use)
     model = model.after(Rewritten(result.graph, notices=result.notices))
-    return replace(model, float_reference=result.float_reference, choices=result.choices)
+    return replace(model, float_reference=result.float_reference, choices=result.choices, logits=result.logits)
 
 
 def tf_quantize(model: LoweredModel, context: Context) -> LoweredModel:
@@ -165,7 +179,8 @@ def measure_layers(model: LoweredModel, context: Context) -> LoweredModel:
         feeds = list(Feeds(context.samples[:_SAMPLES_FOR_LAYER_ERRORS], inputs))
         # An operator without a float kernel costs the report a chart, and the model nothing.
         with suppress(RuntimeError):
-            comparison = Comparison(model.float_reference or dequantize(model.body), model.body, feeds[0], model.tail)
+            reference = model.float_reference or dequantize(model.body)
+            comparison = Comparison(reference, model.body, feeds[0], with_sigmoids(reference, model.tail, model.logits))
             model = replace(model, layers=layer_errors(comparison, feeds))
     return model if context.keep_float_reference else replace(model, float_reference=None)
 
@@ -213,6 +228,7 @@ OURS = (
     remove_dead_channels,  # It leaves those that our quantizer can reuse.
     fold_normalization,  # Before calibration, so that the first layer is quantized for raw pixels.
     pool_to_mean,  # A MEAN may have a finer scale than its input, and a pool may not.
+    set_stated_ranges,
     quantize,
     *FINISH,
 )

@@ -12,12 +12,13 @@ from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled
 from edgetpu_pipeline.edgetpu.compiler.run import Compiler
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.evaluate.accuracy import Evaluation
+from edgetpu_pipeline.evaluate.losses import OutputFacts
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for
-from edgetpu_pipeline.recipe.model import Effort
+from edgetpu_pipeline.recipe.model import Effort, QuantizeSection
 from edgetpu_pipeline.records.accuracy import SourceParity
 from edgetpu_pipeline.records.base import Gate, Notice
 from edgetpu_pipeline.records.quantization import Attempt, LayerError, MethodChoice
@@ -59,6 +60,8 @@ class Context:
     consumer: Consumer
     effort: Effort
     keep_float_reference: bool = False
+    facts: OutputFacts | None = None
+    stated: QuantizeSection = field(default_factory=QuantizeSection)
 
     def behind(self, front: Front | None) -> "Context":
         """With the samples as the body takes them."""
@@ -85,6 +88,7 @@ class LoweredModel:
     float_reference: Graph | None = None
     problems: tuple[str, ...] = ()
     runs: bool = True
+    logits: frozenset[int] = frozenset()  # The positions of the final outputs that were limited as logits.
     front: Front | None = None
     state_outputs: tuple[int, ...] = ()  # The positions of the final outputs that are fed back.
 

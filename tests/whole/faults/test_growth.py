@@ -8,7 +8,7 @@ import pytest
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.graph import Builder, Tensor
-from edgetpu_pipeline.quantize.ranges import live_ranges
+from edgetpu_pipeline.quantize.saturation import live_ranges
 from edgetpu_pipeline.rewrites.passes import simplify
 
 WEIGHTS = np.ones((4, 1, 1, 4))

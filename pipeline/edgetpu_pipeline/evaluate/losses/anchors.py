@@ -42,7 +42,7 @@ class ScoreLoss(Measure):
     def __init__(self, scores: Sequence[Columns], answers: Sequence[Answers]) -> None:
         """`scores` are judged together, as they are the levels of one feature pyramid."""
         super().__init__(scores[0].head, "scores")
-        self.name, self._scores = ", ".join(each.head.name for each in scores), scores
+        self.name, self.scores = ", ".join(each.head.name for each in scores), scores
         self.outputs = tuple(each.head.index for each in scores)
         if not any(self._all(each).max() > _FIRES for each in answers):
             self.blind_spot = f"no score of the source's output {self.name} reaches {_FIRES} on any sample"
@@ -54,7 +54,7 @@ class ScoreLoss(Measure):
         return np.array([[_OWN_ACCURACY * row_energies(own - ours)], [row_energies(np.maximum(own, ours))]])
 
     def _all(self, answers: Answers) -> np.ndarray:
-        return np.concatenate([scores(answers).ravel() for scores in self._scores])
+        return np.concatenate([scores(answers).ravel() for scores in self.scores])
 
 
 class AnchorValueLoss(Measure):

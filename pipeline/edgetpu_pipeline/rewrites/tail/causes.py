@@ -34,6 +34,7 @@ UNMAPPABLE = Cause("tail-unmappable", "The model ends in operators that do not m
 BOX_DECODING = Cause("tail-box-decoding", "Decoding positions loses too much in 8 bits, so it goes to the tail.", True)
 HEAD = Cause("tail-head", "Each level of the head keeps a scale of its own, and the tail joins them.", True)
 MIXED_RANGES = Cause("tail-mixed-ranges", "Values of unlike ranges keep their own scales; the tail joins them.", True)
+STATED = Cause("tail-stated", "The recipe keeps this layer on the host, with all that follows it.", False)
 QUICKER = Cause("tail-quicker", "A frame is predicted to be quicker with the end of this layer on the host.", False)
 
 

@@ -16,7 +16,7 @@ from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.measure import channel_peaks
 from edgetpu_pipeline.rewrites.region import lineage
 
-_NARROW_RATIO = 24  # Such a channel has about ten levels at best.
+_NARROW_RATIO = 8  # Such a channel is left with 5 bits or fewer.
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.
 _SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")  # To these, one LSB of error matters equally in every channel.
 

@@ -10,15 +10,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from edgetpu_pipeline.edgetpu.target.settings import Target
+from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.kinds import JOINS, KEEPING_VALUES, SLICES, SPLITS
+from edgetpu_pipeline.graph.layer_names import operators_named
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.mapping import HostName
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.rewrites.draft import Feeds
-from edgetpu_pipeline.rewrites.region import ARITHMETIC, trailing_operators
+from edgetpu_pipeline.rewrites.region import ARITHMETIC, is_layer, trailing_operators
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
-from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, QUICKER, Cause, find_causes
+from edgetpu_pipeline.rewrites.tail.causes import MIXED_RANGES, QUICKER, STATED, Cause, find_causes
 from edgetpu_pipeline.rewrites.tail.cheapest import cheapest_cut
 from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
 from edgetpu_pipeline.rewrites.tail.state import STATE, packing_operators
@@ -45,24 +47,34 @@ def split_tail(
     closes_floats: bool = False,
     host: HostName | None = None,
     state: Sequence[int] = (),
+    layers: Sequence[str] = (),
 ) -> Split:
     """For float and quantized graphs. A model that needs no tail is its own body.
 
     A quantized graph's last float operators go to the tail, unless the caller `closes_floats` by quantizing them.
     With a `host`, the tail also takes what is predicted to be quicker there. `state` has the positions of the
-    outputs that are fed back.
+    outputs that are fed back. The tail takes the named `layers` in any case.
     """
     graph, narrowing = widen_narrow_channels(graph, trailing_operators(graph), feeds)
     trailing = trailing_operators(graph)
     causes = find_causes(graph, trailing, target, feeds, closes_floats) | dict.fromkeys(narrowing, MIXED_RANGES)
     causes |= dict.fromkeys(packing_operators(graph, state), STATE)
-    if host:
+    causes |= dict.fromkeys(_stated_operators(graph, layers), STATED)
+    if host and not layers:
         graph, quicker = cheapest_cut(graph, _tail_operators(graph, set(trailing), causes), host)
         trailing, causes = trailing_operators(graph), causes | dict.fromkeys(quicker, QUICKER)
     if not causes:
         return Split(graph)
     body, tail = _cut(graph, _tail_operators(graph, set(trailing), causes))
     return Split(body, dequantize(tail), _applied(graph, causes))
+
+
+def _stated_operators(graph: Graph, layers: Sequence[str]) -> list[Operator]:
+    named = [op for layer in layers for op in operators_named(graph, layer, "`output.tail_from`")]
+    taken = graph.downstream(named)
+    if named and not any(is_layer(op, graph) for op in graph.operators if op not in taken):
+        raise InputError("The tail would hold every layer, and leave none for the Edge TPU.", "Name a later layer.")
+    return named
 
 
 def _tail_operators(graph: Graph, trailing: Collection[Operator], causes: Mapping[Operator, Cause]) -> set[Operator]:
