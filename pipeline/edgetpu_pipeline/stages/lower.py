@@ -21,6 +21,7 @@ from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites import dead_channels, passes, versions
 from edgetpu_pipeline.rewrites import pool_to_mean as pooling
 from edgetpu_pipeline.rewrites.engine import Rewritten, check_invariants
+from edgetpu_pipeline.rewrites.front import gates
 from edgetpu_pipeline.rewrites.front import split as fronts
 from edgetpu_pipeline.rewrites.input import affine, normalization, pixels
 from edgetpu_pipeline.rewrites.qdq import passes as qdq
@@ -68,6 +69,12 @@ def split_front(model: LoweredModel, context: Context) -> LoweredModel:
         )
     model = model.after(Rewritten(parts.body, parts.applied))
     return replace(model, front=parts.front, inputs=parts.front.body_inputs)
+
+
+def bound_gates(model: LoweredModel, context: Context) -> LoweredModel:
+    if not (model.state_outputs and context.samples):
+        return model
+    return model.after(gates.bound_gates(model.body, Feeds(context.samples, ModelInputs.unquantized(model.inputs))))
 
 
 def split_tail(model: LoweredModel, context: Context) -> LoweredModel:
@@ -208,6 +215,7 @@ def _with_split(model: LoweredModel, parts: split.Split) -> LoweredModel:
 PREPARE = (
     simplify,  # Exact clean-ups come first, so that later passes see few patterns. Images become NHWC.
     split_front,  # What must precede 8 bits goes to the host. From here on, the samples are those of the body.
+    bound_gates,  # In a streaming model, while its gates' sums are still plain to see.
     split_tail,  # What cannot map, or loses too much in 8 bits, leaves before it can be legalized at a cost.
     shape_for_consumer,  # Frigate and others need the cut at a place of their own.
     legalize,  # What the Edge TPU refuses becomes operators that it accepts.
