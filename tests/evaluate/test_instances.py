@@ -101,6 +101,12 @@ def test_keypoints_that_stray_fail_the_gate_though_the_boxes_are_right(tmp_path,
     assert drop_gate(result).status == "failed" and "keypoint" in drop_gate(result).message
 
 
+def test_a_crowd_of_poses_agrees_with_itself(tmp_path):
+    places = [(4 + 8 * (index % 8), 20 + 8 * (index // 8)) for index in range(24)]
+    crowd = (np.array([[[x, y, 6, 6, 0.9, *[x, y, 1] * 17] for x, y in places]], np.float32),)
+    assert figures(scored(tmp_path, POSE, None, crowd, crowd))["keypoint mAP50-95"] == pytest.approx((100, 100))
+
+
 def left_half_encoded():
     mask = np.zeros((128, 256), np.uint8, order="F")
     mask[32:96, 64:128] = 1

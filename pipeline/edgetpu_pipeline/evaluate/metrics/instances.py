@@ -29,6 +29,7 @@ from edgetpu_pipeline.runtime.resize import boxes_on_picture, keypoints_on_pictu
 Annotation = dict[str, Any]
 
 _VISIBLE = 0.5
+_MOST_POSES = 20  # COCO scores no more in one picture.
 _OBJECT_SHARE_OF_BOX = 0.53  # OKS needs the object's area. Where labels give only a box, this is the usual estimate.
 _LARGEST_MASK_SIDE = 1024  # Larger pictures are compared at a reduced size, which keeps time and memory small.
 
@@ -82,8 +83,8 @@ class InstanceScorer(DetectionScorer):
         found = decode_instances(outputs, self._decoder, MIN_SCORE, max_boxes=MAX_BOXES, every_class=True)
         boxes = coco_boxes(Found(boxes_on_picture(found.boxes, size, self._resizing), found.scores, found.classes))
         if found.keypoints is not None:
-            points = keypoints_on_picture(found.keypoints, size, self._resizing)
-            return [box | {"keypoints": each.ravel().tolist()} for box, each in zip(boxes, points, strict=True)]
+            poses = zip(boxes[:_MOST_POSES], keypoints_on_picture(found.keypoints, size, self._resizing), strict=False)
+            return [box | {"keypoints": points.ravel().tolist()} for box, points in poses]
         assert found.masks is not None
         masks = (mask_on_picture(mask, size, self._resizing, _mask_shape(size)) == 1 for mask in found.masks)
         return [box | {"segmentation": _encoded(mask)} for box, mask in zip(boxes, masks, strict=True)]
