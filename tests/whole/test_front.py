@@ -6,9 +6,12 @@ import pytest
 from edgetpu_pipeline.commands.deploy import benchmark
 from edgetpu_pipeline.commands.diagnose import diagnose
 from edgetpu_pipeline.commands.evaluate import score_file
+from edgetpu_pipeline.commands.regress.compare import _contract_changes
+from edgetpu_pipeline.commands.regress.snapshot import _contract
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.rewrites.front.join import inline_front
 from tests.helpers import front_models as models
 from tests.helpers.old_runtimes import run_on
 
@@ -108,3 +111,19 @@ def test_the_other_tasks_run_the_front(tmp_path):
     device = benchmark(recipe, report).device
     assert device.passed and device.front_latency.runs > 1
     assert device.accuracy.outputs[0].sqnr.value == pytest.approx(sqnr, abs=1)
+
+
+def test_a_quantized_source_keeps_its_scales_behind_a_front(tmp_path):
+    models.build(tmp_path, case := models.tokens())
+    whole = inline_front(*parts_in(tmp_path / "build"))
+    report = models.build(tmp_path, (whole, case[1]))
+    assert report.passed and report.files_of("front") and not report.mapping.cpu_op_indices
+    assert report.quantization.attempts[0].rung == "the source's own scales"
+    assert report.accuracy.outputs[0].sqnr.value > 40
+
+
+def test_a_nightly_run_sees_a_front_come_or_go(tmp_path):
+    ways = ({"output.front": front} for front in ("none", "auto"))
+    old, new = (_contract(models.build(tmp_path, models.features(), **keys).interface) for keys in ways)
+    assert "the model now has a front" in _contract_changes(old, new)
+    assert not list(_contract_changes(new, new))

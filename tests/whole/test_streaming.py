@@ -9,7 +9,7 @@ from edgetpu_pipeline.data.dataset import open_dataset
 from edgetpu_pipeline.data.state import find_state
 from edgetpu_pipeline.data.streams import in_order
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import Builder, Tensor
+from edgetpu_pipeline.graph import Builder, Tensor, load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from tests.helpers import front_models as models
 from tests.helpers.tiny_builds import imported
@@ -102,3 +102,15 @@ def test_a_state_is_found_only_where_it_is_plain(graph, state):
 def test_a_wrong_pair_is_refused(stated, message):
     with pytest.raises(InputError, match=message):
         find_state(models.lstm()[0], stated)
+
+
+def test_a_term_that_saturates_a_gate_does_not_coarsen_it(tmp_path):
+    graph, arrays = models.lstm()
+    steep = {
+        op: [op.with_input(1, op.input(1).but(data=op.input(1).values * 40))] for op in graph.consumers(graph.inputs[0])
+    }
+    report = models.build(tmp_path, (graph.splice(steep), arrays))
+    assert "gate-ranges" in [rewrite.name for rewrite in report.rewrites]
+    body = load_graph(tmp_path / "build" / "small_quant.tflite")
+    terms = [x for op in body.operators if op.kind == "ADD" for x in op.computed_inputs]
+    assert max(x.quantization.scale for x in terms) < 0.1  # Their whole range would give them about 1.
