@@ -196,7 +196,8 @@ def _predict_all(
     files: dict[Path, Path], recipe: Recipe, source: Inputs | None, options: PredictOptions
 ) -> Predictions:
     warnings.simplefilter("ignore")  # The caller has said that the build did not pass.
-    done, entries = Predictions("cpu" if recipe.board.device == CPU else "edgetpu"), []
+    done = Predictions("cpu" if recipe.board.device == CPU else "edgetpu")
+    entries: list[dict[str, Any]] = []
     with Link(LocalMachine(_python(recipe)), "runner", recipe.board.timeout_seconds) as link:
         models: list[Model] = [_LinkedModel(recipe, link, options.min_score)]
         models += [_SourceModel(recipe, source, options.min_score)] if source else []

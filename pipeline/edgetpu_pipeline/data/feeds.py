@@ -9,6 +9,7 @@ import numpy as np
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.graph import Tensor
+from edgetpu_pipeline.runtime.tensors import pixel_bytes
 
 Feed = tuple[np.ndarray, ...]
 
@@ -44,17 +45,12 @@ def feed(sample: Sample, model: ModelInputs) -> Feed:
     arrays = []
     for array, spec, tensor in zip(sample.arrays, model.specs, model.tensors, strict=True):
         if spec.image and model.takes_pixels:
-            stored = _pixel_bytes(array, tensor)
+            stored = pixel_bytes(array, tensor.dtype, tensor.shape)
         else:
             is_source_layout = tensor.shape == spec.source_shape
             stored = tensor.stored(spec.to_source(array) if is_source_layout else spec.normalized(array))
         arrays.append(tensor.real(stored) if model.dequantized else stored)
     return tuple(arrays)
-
-
-def _pixel_bytes(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
-    shifted = (pixels ^ 0x80).view(np.int8) if tensor.dtype == "int8" else pixels.astype(tensor.dtype, copy=False)
-    return shifted.reshape(tensor.shape)
 
 
 @dataclass(frozen=True, eq=False)

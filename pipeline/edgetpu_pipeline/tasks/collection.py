@@ -6,6 +6,7 @@ from edgetpu_pipeline.tasks.adopt import adopt
 from edgetpu_pipeline.tasks.analysis import diagnose, evaluate, inspect
 from edgetpu_pipeline.tasks.board import benchmark, deploy, rollback
 from edgetpu_pipeline.tasks.build import build_edgetpu
+from edgetpu_pipeline.tasks.predict import predict
 from edgetpu_pipeline.tasks.regress import regress
 from edgetpu_pipeline.tasks.setup import doctor, init, install_compiler
 
@@ -14,6 +15,7 @@ namespace = Collection(
     inspect,
     diagnose,
     evaluate,
+    predict,
     adopt,
     benchmark,
     deploy,

@@ -29,7 +29,7 @@ def predict(path: Path, recipe: RecipeFlags, **stated: Any) -> None:
 
     options = work.PredictOptions(**stated)
     with showing_progress():
-        done = work.predict(path, *recipe.chosen_build(), options)
+        done = work.predict(path, *recipe.chosen_build(reads_source=options.compare), options)
     for name, answer in done.answers:
         show(printable(name), *(indent(printable(line), "  ") for line in answer.splitlines()[:10]), "")
     counts = " and ".join(counted(n, noun) for n, noun in ((done.images, "image"), (done.frames, "video frame")) if n)
