@@ -40,8 +40,8 @@ def test_a_drop_of_over_two_points_fails(tmp_path, lost, gates):
 
 def test_what_was_not_measured_is_not_checked(tmp_path):
     assert set(statuses(accuracy_gates(None, GatesSection(min_sqnr_db=1))).values()) == {"not_checked"}
-    unlabelled = scored(tmp_path, HUNDRED, ending="SOFTMAX").accuracy
-    assert statuses(accuracy_gates(unlabelled, GatesSection()))["accuracy_drop"] == "not_checked"
+    too_few = scored(tmp_path, HUNDRED[:4], ending="SOFTMAX").accuracy
+    assert statuses(accuracy_gates(too_few, GatesSection()))["accuracy_drop"] == "not_checked"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,8 @@ def test_what_was_not_measured_is_not_checked(tmp_path):
 )
 def test_a_collapse_fails(tmp_path, answers):
     result = scored(tmp_path, HUNDRED * 5, answers=answers, ending="SOFTMAX")
-    assert (failed(result), failed(result, allow_collapse=True)) == ({"collapse"}, set())
+    assert failed(result) == {"collapse", "accuracy_drop"}
+    assert failed(result, allow_collapse=True) == {"accuracy_drop"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Scores a built model, and its reference, in one pass over the evaluation samples."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +21,9 @@ from edgetpu_pipeline.evaluate.metrics.detectors import detector_scorer
 from edgetpu_pipeline.evaluate.metrics.regression import RegressionScorer
 from edgetpu_pipeline.evaluate.metrics.segmentation import SegmentationScorer
 from edgetpu_pipeline.evaluate.metrics.worst import Compared, WorstSamples
-from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner
+from edgetpu_pipeline.evaluate.poor_source import poor_source
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, Outputs, ReferenceModel, Runner, shaped_like
+from edgetpu_pipeline.evaluate.without_labels import SourceComparison
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
@@ -57,30 +59,35 @@ def evaluate(
     scoring = Scoring(dataset, recipe, provenance, has_reference=reference is not None)
     task = Task.DETECTION if built.boxes and not scoring.labelled else dataset.task
     model = BuiltModel(built, dataset.inputs)
-    scorer, custom = _scorer(scoring, task, built), _custom_scorer(scoring)
-    watches = output_watches(reference, model, dataset, task) if reference else []
+    scorer, custom = scorer_for(scoring, task, built), _custom_scorer(scoring)
+    comparison = SourceComparison(reference, scoring, built.boxes) if reference else None
+    watches = output_watches(reference, model, dataset, task, comparison.choosing) if reference and comparison else []
     worst = WorstSamples()
     results = paired_outputs(samples, model, ReferenceModel(reference, dataset.inputs) if reference else None, runner)
     for index, (sample, wanted, given) in enumerate(track(results, "Measuring accuracy", len(samples))):
         harm = scorer.add(sample, wanted, given)
         custom.add(sample, wanted, given)
-        if wanted:
+        if wanted and comparison:
+            comparison.add(sample, wanted, given)
             sqnr = min(watch.add(wanted[watch.index], given[watch.index]) for watch in watches)
             worst.offer(Compared(index, sample, wanted, given, harm, sqnr))
     scores = scorer.scores()
+    metrics = (*custom.scores().metrics, *scores.metrics)
     accuracy = Accuracy(
         provenance=provenance,
         samples=len(samples),
         reference=_kind_of(reference),
         outputs=tuple(watch.result(task, recipe.gates.min_output_levels, provenance) for watch in watches),
-        metrics=(*custom.scores().metrics, *scores.metrics),
+        metrics=metrics,
         classes=tuple(scores.classes),
         worst_samples=worst.described(samples, scorer, provenance),
+        estimate=comparison.result(None if runner else model, metrics) if comparison else None,
+        poor_source=comparison and poor_source(scoring, scores, comparison.boxes, _kind_of(reference) == "quantized"),
     )
     return Evaluation(accuracy, (*scores.notices, *_notices(accuracy, scoring, task, built)))
 
 
-def _scorer(scoring: Scoring, task: str, built: Built) -> Scorer:
+def scorer_for(scoring: Scoring, task: str, built: Built) -> Scorer:
     if not (scoring.labelled or scoring.has_reference):
         return Unscored()
     if task == Task.DETECTION and built.boxes:
@@ -94,20 +101,20 @@ def _custom_scorer(scoring: Scoring) -> Scorer:
     return CustomScorer(scoring, function) if function and (scoring.labelled or scoring.has_reference) else Unscored()
 
 
-def output_watches(reference: Graph, model: BuiltModel, dataset: Dataset, task: str) -> list[OutputWatch]:
+def output_watches(
+    reference: Graph, model: BuiltModel, dataset: Dataset, task: str, choosing: Collection[int] = ()
+) -> list[OutputWatch]:
+    """`choosing` are the positions of outputs whose values showed that they choose among classes."""
+
     def chooses(head: Head) -> bool:
         if head.form == "other" or task in (Task.REGRESSION, Task.DETECTION):
             return False
-        unnamed_classifier = task == Task.OTHER and head.form == "vector" and head.channels > 1
-        return head == dataset.head or head.gives_classes or unnamed_classifier
+        return head == dataset.head or head.gives_classes or head.index in choosing
 
     heads = list(describe_heads(reference, dataset.inputs))
     if dataset.head:
         heads[dataset.head.index] = dataset.head
-    scales, state = (
-        model.output_scales(),
-        only_state(dataset.state, len(heads)),
-    )
+    scales, state = model.output_scales(), only_state(dataset.state, len(heads))
     return [OutputWatch(head, chooses(head), scales[head.index]) for head in heads if head.index not in state]
 
 
@@ -131,7 +138,7 @@ def paired_outputs(
         given = next(streamed) if streamed else given
         _check_finite(sample, wanted or (), "source")
         _check_finite(sample, given, "built")
-        yield sample, wanted, _shaped_like(wanted, given) if wanted else given
+        yield sample, wanted, shaped_like(wanted, given) if wanted else given
     if remote:
         next(remote, None)  # Lets it finish what it does after its last answer.
 
@@ -142,15 +149,6 @@ def _check_finite(sample: Sample, outputs: Sequence[np.ndarray], which: str) -> 
             f"The {which} model gives NaN or infinity for the sample {sample.name}.",
             "Check the sample, --mean and --std, and the model's weights.",
         )
-
-
-def _shaped_like(wanted: Outputs, given: Outputs) -> Outputs:
-    if [array.size for array in wanted] != [array.size for array in given]:
-        raise InputError(
-            f"The outputs have the shapes {[a.shape for a in given]}, and the source's {[a.shape for a in wanted]}.",
-            "Compare a model with the source that it was made from, with its tail beside it if it has one.",
-        )
-    return tuple(array.reshape(like.shape) for like, array in zip(wanted, given, strict=True))
 
 
 def rounds_activations(graph: Graph) -> bool:
@@ -173,7 +171,7 @@ def _notices(accuracy: Accuracy, scoring: Scoring, task: str, built: Built) -> I
     for output in accuracy.outputs:
         if output.sqnr.value < _MOSTLY_NOISE_DB and not output.collapsed:
             message = f"The output {output.name} is mostly quantization noise: its SQNR is {output.sqnr.value:.1f} dB."
-            remedy = "Run `diagnose`. To fail a build on this, set `min_sqnr_db` in [gates]."
+            remedy = "Run `diagnose` to see which layers cause it."
             yield Notice(code="output_is_noisy", message=message, remedy=remedy)
     if reason := undecided(accuracy, scoring.recipe.gates):
         yield Notice(code="set_too_small", message=reason, remedy="Give more labelled samples with --eval.")

@@ -1,15 +1,14 @@
 """The gates that decide a build's exit code. A gate without a figure is reported as not checked, never as passed."""
 
+from edgetpu_pipeline.evaluate.estimate_gates import DIAGNOSE, ROUNDING, estimated_drop_gate, ignored_input_gate
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
-from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Provenance
+from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, Provenance
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Latency
 from edgetpu_pipeline.records.mapping import Cost, Mapping
 from edgetpu_pipeline.support.wording import few
 
-_DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
-_ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
 _GATED_TOGETHER = (("mAP50-95", "keypoint mAP50-95"), ("mAP50-95", "mask mAP50-95"))
 _COLLAPSES = {
     None: (
@@ -29,6 +28,10 @@ _COLLAPSES = {
 
 def accuracy_gates(accuracy: Accuracy | None, limits: GatesSection) -> tuple[Gate, ...]:
     gates = [_drop_gate(accuracy, limits)]
+    if accuracy and accuracy.poor_source and not limits.allow_poor_source:
+        gates = _with_poor_source(gates[0], accuracy.poor_source)
+    if accuracy and accuracy.estimate and not limits.allow_ignored_inputs:
+        gates += filter(None, [ignored_input_gate(accuracy.estimate)])
     if not limits.allow_collapse:
         gates.append(_collapse_gate(accuracy))
     if limits.min_output_levels:
@@ -82,13 +85,28 @@ def _gated_metric(accuracy: Accuracy | None) -> Metric | None:
 
 
 def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
-    metric, limit = _gated_metric(accuracy), limits.max_accuracy_drop
+    """Labels decide for the output that they describe, and the estimate for all others."""
+    limit = limits.max_accuracy_drop
     if accuracy is None or accuracy.reference == "none":
         return _not_compared("accuracy_drop", limit, accuracy)
+    on_labels = _labelled_drop_gate(_gated_metric(accuracy), limit)
+    estimated = estimated_drop_gate(accuracy.estimate, accuracy.samples, limit) if accuracy.estimate else None
+    if estimated and (on_labels is None or (on_labels.status, estimated.status) == ("passed", "failed")):
+        return estimated
+    unscored = "No metric was scored on labels.", "Give labelled samples with --eval."
+    return on_labels or not_checked("accuracy_drop", limit, *unscored)
+
+
+def _with_poor_source(drop: Gate, fault: Notice) -> list[Gate]:
+    remedy = f"{fault.remedy} If the source is meant to be like this, set `allow_poor_source` in [gates]."
+    if drop.status == "passed":
+        drop = not_checked(drop.name, drop.limit, "A source that does not work has no accuracy to lose.", "")
+    return [Gate(name="source_accuracy", status="failed", message=fault.message, remedy=remedy), drop]
+
+
+def _labelled_drop_gate(metric: Metric | None, limit: float) -> Gate | None:
     if not (metric and metric.drop and metric.reference):
-        return not_checked(
-            "accuracy_drop", limit, "No metric was scored on labels.", "Give labelled samples with --eval."
-        )
+        return None
     digits = ".1f" if metric.built.unit == "%" else ".4g"
     change = (
         f"{'a drop' if metric.drop.value >= 0 else 'a gain'} of {abs(metric.drop.value):{digits}} {metric.drop.unit}"
@@ -97,7 +115,7 @@ def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
         f"{metric.name} goes from {metric.reference.value:{digits}} to {metric.built.value:{digits}}: "
         f"{change.strip()}; the limit is a drop of {limit:g}."
     )
-    return judged("accuracy_drop", metric.drop.value <= limit + _ROUNDING, metric.drop, limit, message, _DIAGNOSE)
+    return judged("accuracy_drop", metric.drop.value <= limit + ROUNDING, metric.drop, limit, message, DIAGNOSE)
 
 
 def _collapse_gate(accuracy: Accuracy | None) -> Gate:
@@ -134,7 +152,7 @@ def _floor_gate(name: str, figures: dict[str, Figure], limit: float) -> Gate:
         return not_checked(name, limit, "The outputs were not compared with the source's.", "Give samples with --data.")
     output, figure = min(figures.items(), key=lambda item: item[1].value)
     message = f"The output {output} has the lowest, {figure.value:.1f} {figure.unit}; the least allowed is {limit:g}."
-    return judged(name, figure.value >= limit, figure, limit, message, _DIAGNOSE)
+    return judged(name, figure.value >= limit, figure, limit, message, DIAGNOSE)
 
 
 def _cpu_gate(mapping: Mapping, compilation: Compilation, limit: int) -> Gate:

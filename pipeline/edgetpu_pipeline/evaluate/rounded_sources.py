@@ -13,7 +13,7 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.importers.starved_weights import starved_layers
 from edgetpu_pipeline.recipe import Recipe
-from edgetpu_pipeline.records.accuracy import OutputFidelity
+from edgetpu_pipeline.records.accuracy import Accuracy, OutputFidelity
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 
 _LEAST_SAMPLES = 8  # Fewer may all be of one class.
@@ -32,7 +32,7 @@ def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recip
         evaluation = _requantized(built, source.reference, unrounded, dataset, recipe)
     else:
         evaluation = evaluate(built, source.reference, dataset, recipe)
-    accuracy, watches = evaluation.accuracy, _watched_until_varied(built, unrounded, dataset)
+    accuracy, watches = evaluation.accuracy, _watched_until_varied(built, unrounded, dataset, evaluation.accuracy)
     lost_weights = accuracy.samples >= _LEAST_SAMPLES and bool(starved_layers(source.graph))
     outputs = tuple(_judged(*pair, dataset.task, lost_weights) for pair in zip(accuracy.outputs, watches, strict=True))
     return replace(evaluation, accuracy=accuracy.model_copy(update={"outputs": outputs}))
@@ -49,11 +49,13 @@ def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Datase
     return Evaluation(accuracy, (*(notice for notice in scored.notices if notice.code != "output_is_noisy"), *noise))
 
 
-def _watched_until_varied(built: Built, unrounded: Graph, dataset: Dataset) -> list[OutputWatch]:
+def _watched_until_varied(built: Built, unrounded: Graph, dataset: Dataset, accuracy: Accuracy) -> list[OutputWatch]:
     """Runs until every output has varied, which takes only a few samples in a healthy model."""
     assert dataset.evaluation
     model = BuiltModel(built, dataset.inputs)
-    watches = output_watches(unrounded, model, dataset, dataset.task)
+    deciding = {output.name for output in accuracy.outputs if output.agreement_of == "decisions"}
+    choosing = [index for index, tensor in enumerate(unrounded.outputs) if unrounded.public_name(tensor) in deciding]
+    watches = output_watches(unrounded, model, dataset, dataset.task, choosing)
     for _, wanted, given in paired_outputs(dataset.evaluation, model, ReferenceModel(unrounded, dataset.inputs)):
         assert wanted
         for watch in watches:

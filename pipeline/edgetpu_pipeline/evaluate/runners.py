@@ -113,6 +113,15 @@ class _OnCpu:
             ) from error
 
 
+def shaped_like(wanted: Outputs, given: Outputs) -> Outputs:
+    if [array.size for array in wanted] != [array.size for array in given]:
+        raise InputError(
+            f"The outputs have the shapes {[a.shape for a in given]}, and the source's {[a.shape for a in wanted]}.",
+            "Compare a model with the source that it was made from, with its tail beside it if it has one.",
+        )
+    return tuple(array.reshape(like.shape) for like, array in zip(wanted, given, strict=True))
+
+
 def _real(graph: Graph, raw: Outputs) -> Outputs:
     return tuple(np.atleast_1d(tensor.real(array)) for tensor, array in zip(graph.outputs, raw, strict=True))
 

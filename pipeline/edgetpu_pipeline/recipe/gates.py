@@ -17,6 +17,8 @@ class GatesSection(Section):
     max_cpu_operators: NonNegativeInt = 0
     max_streamed_bytes: NonNegativeInt | None = None
     allow_collapse: bool = False
+    allow_poor_source: bool = False
+    allow_ignored_inputs: bool = False
     min_output_levels: NonNegativeInt = 8
     max_source_difference: PositiveFloat | None = None
     max_latency_ms: Annotated[PositiveFloat | None, NOTHING] = None

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from edgetpu_pipeline.records.base import Figure, Gate, Notice, Provenance, Record
+from edgetpu_pipeline.records.estimate import Estimate
 
 
 class OutputFidelity(Record):
@@ -65,6 +66,8 @@ class Accuracy(Record):
     metrics: tuple[Metric, ...] = ()  # The first one is gated.
     classes: tuple[Metric, ...] = ()  # IoU for each class, by its name.
     worst_samples: tuple[WorstSample, ...] = ()
+    estimate: Estimate | None = None  # What the source's own answers tell, without labels.
+    poor_source: Notice | None = None  # Why the source itself does not work on these samples.
 
 
 class FileScore(Record):

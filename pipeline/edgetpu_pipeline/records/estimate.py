@@ -4,16 +4,20 @@ from typing import Literal
 
 from edgetpu_pipeline.records.base import Figure, Record
 
-LossKind = Literal["classes", "mask", "boxes", "scores", "coordinates", "embedding", "sequence", "values"]
+LossKind = Literal[
+    "classes", "mask", "boxes", "keypoints", "outlines", "scores", "coordinates", "embedding", "sequence", "values"
+]
 
 # What the points of each kind stand for.
 ESTIMATED: dict[LossKind, str] = {
     "classes": "top-1",
     "mask": "IoU",
     "boxes": "mAP50-95",
-    "scores": "F1 of the scores",
-    "coordinates": "R² of the coordinates",
-    "embedding": "top-1 of a search",
+    "keypoints": "keypoint mAP50-95",
+    "outlines": "mask mAP50-95",
+    "scores": "F1",
+    "coordinates": "R²",
+    "embedding": "search accuracy",
     "sequence": "accuracy per step",
     "values": "R²",
 }
@@ -60,3 +64,16 @@ class BoxCounts(Record):
     threshold: float
     total: BoxCount
     classes: tuple[BoxCount, ...] = ()  # Those with the most mistakes first.
+
+
+class Estimate(Record):
+    losses: tuple[LossEstimate, ...]
+    set_aside: bool = False  # The samples came from those given for calibration, and so are just like them.
+    full_contrast: ContrastCheck | None = None
+    inputs: tuple[InputResponse, ...] = ()
+    boxes: BoxCounts | None = None
+
+    @property
+    def worst(self) -> LossEstimate | None:
+        """The largest loss among the outputs that no labels score."""
+        return max((each for each in self.losses if not each.has_labels), key=lambda e: e.drop.value, default=None)

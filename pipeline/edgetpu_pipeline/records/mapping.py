@@ -80,6 +80,13 @@ class Saving(Record):
     time: Figure
 
 
+class TailWork(Record):
+    """`share` is of all the body's and the tail's MACs, with each value that another operator handles as one."""
+
+    operators: int
+    share: Figure
+
+
 class Cost(Record):
     macs: Figure
     parameter_bytes: Figure
@@ -89,6 +96,7 @@ class Cost(Record):
     latency: tuple[LatencyEstimate, ...] = ()  # The chosen host comes first.
     layers: tuple[LayerCost, ...] = ()
     savings: tuple[Saving, ...] = ()
+    tail: TailWork | None = None
 
 
 class Port(Record):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import Provenance, figure_text, rough_span
+from edgetpu_pipeline.records.estimate import ESTIMATED
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.support.wording import amount, byte_size, counted, number
 
@@ -36,6 +37,10 @@ def _accuracy(accuracy: Accuracy | None) -> Highlight:
     if accuracy is None or not (accuracy.metrics or accuracy.outputs):
         return Highlight("accuracy", "Accuracy", "Not measured", "There were no samples", None)
     detail = f"on {counted(accuracy.samples, 'sample')}"
+    has_labels = any(metric.against == "labels" for metric in accuracy.metrics)
+    if not has_labels and accuracy.estimate and (loss := accuracy.estimate.worst) and not loss.blind_spot:
+        title = f"Estimated drop in {ESTIMATED[loss.kind]}"
+        return Highlight("accuracy", title, figure_text(loss.drop), f"without labels, {detail}", loss.drop.provenance)
     if not accuracy.metrics:
         lowest = min((output.sqnr for output in accuracy.outputs), key=lambda sqnr: sqnr.value)
         return Highlight("accuracy", "Output SQNR", figure_text(lowest), detail, lowest.provenance)

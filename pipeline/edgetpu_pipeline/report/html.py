@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from edgetpu_pipeline.records.estimate import ESTIMATED
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.report import graph_drawing, highlights, speed, verdict
+from edgetpu_pipeline.report.estimate import measured_on
 from edgetpu_pipeline.report.pages import render_page
 from edgetpu_pipeline.report.sample_panels import panels
 from edgetpu_pipeline.support.wording import amount, shape_text
@@ -26,6 +28,8 @@ def render_report(report: Report) -> str:
         highlights=highlights.highlights(report),
         reference_name=highlights.reference_name,
         change_text=highlights.change_text,
+        measured_on=measured_on,
+        ESTIMATED=ESTIMATED,
         graph=graph,
         operator_facts=[_facts(node) for node in graph.nodes],
         PLACE_WORDS=graph_drawing.PLACE_WORDS,

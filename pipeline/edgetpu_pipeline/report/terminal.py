@@ -14,11 +14,16 @@ from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.interface import TensorInfo
 from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.report import Report
-from edgetpu_pipeline.report import speed
+from edgetpu_pipeline.report import estimate, speed
 from edgetpu_pipeline.report.verdict import all_gates, headline, next_steps, outcome
 from edgetpu_pipeline.support.wording import byte_size, counted, listed, number, shape_text, spaced
 
-_OUTCOME_STYLES = {"passed": "bold green", "not_compiled": "bold yellow", "failed": "bold red"}
+_OUTCOME_STYLES = {
+    "passed": "bold green",
+    "not_compiled": "bold yellow",
+    "unverified": "bold yellow",
+    "failed": "bold red",
+}
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}
 _MOST_ROWS = 5
 _NOTES_SHOWN = (  # The page has the rest.
@@ -95,8 +100,9 @@ def accuracy_table(accuracy: Accuracy, built: str = "int8") -> RenderableType:
         f"{output.name}: SQNR {figure_text(output.sqnr)}, agreement {figure_text(output.agreement)}"
         for output in accuracy.outputs
     ]
+    outputs = [*_few(outputs), *estimate.estimate_lines(accuracy)]
     tables = [_metric_table(accuracy, built)] if accuracy.metrics else []
-    return Group(heading, *tables, *([_lines(_few(outputs))] if outputs else []))
+    return Group(heading, *tables, *([_lines(outputs)] if outputs else []))
 
 
 def gate_table(gates: Sequence[Gate]) -> RenderableType:
@@ -159,6 +165,8 @@ def _model(report: Report) -> Iterator[str]:
     if interface.tail != "none":
         where = "in a file of its own" if interface.tail == "split" else "inline"
         yield f"A float tail, {where}, gives the source's outputs."
+        if tail := report.cost.tail:
+            yield f"It has {counted(tail.operators, 'operator')}, and {figure_text(tail.share)} of the predicted work."
     if interface.transposed_outputs:
         yield "Feature maps come out NHWC, where the source's were channels-first."
     strategy = next(attempt.rung for attempt in report.quantization.attempts if attempt.chosen)

@@ -8,7 +8,7 @@ from edgetpu_pipeline.records.base import Gate
 from edgetpu_pipeline.records.report import Report
 from edgetpu_pipeline.support.wording import listed, spaced
 
-Outcome = Literal["failed", "not_compiled", "passed"]
+Outcome = Literal["failed", "unverified", "not_compiled", "passed"]
 
 
 def all_gates(report: Report) -> tuple[Gate, ...]:
@@ -23,6 +23,12 @@ def failed_gates(report: Report) -> tuple[Gate, ...]:
     return tuple(gate for gate in all_gates(report) if gate.status == "failed")
 
 
+def unverified_accuracy(report: Report) -> Gate | None:
+    """Return the gate on accuracy, if neither the build nor a device could check it."""
+    gates = [gate for gate in all_gates(report) if gate.name == "accuracy_drop"]
+    return gates[0] if gates and all(gate.status == "not_checked" for gate in gates) else None
+
+
 def ran_on_edgetpu(report: Report) -> bool:
     return report.device is not None and report.device.provenance == "edgetpu"
 
@@ -30,6 +36,8 @@ def ran_on_edgetpu(report: Report) -> bool:
 def outcome(report: Report) -> Outcome:
     if not report.passed or failed_gates(report):
         return "failed"
+    if unverified_accuracy(report):
+        return "unverified"
     return "passed" if report.compiled else "not_compiled"
 
 
@@ -37,6 +45,10 @@ def headline(report: Report) -> str:
     """Return the verdict, without the model's name."""
     if outcome(report) == "failed":
         return _failure(report)
+    return _success(report) + (" Its accuracy was not verified." if unverified_accuracy(report) else "")
+
+
+def _success(report: Report) -> str:
     if not report.compiled:
         return "Passed its gates, but not compiled yet."
     if ran_on_edgetpu(report):
@@ -70,6 +82,8 @@ def _remedies(report: Report) -> Iterator[str]:
 
 
 def _finishing(report: Report) -> Iterator[str]:
+    if (gate := unverified_accuracy(report)) and gate.remedy:
+        yield f"Verify its accuracy. {gate.remedy}"
     deploy = f"`edgetpu-pipeline deploy --out {_folder(report)} --board USER@HOST`, or with `--local` on this machine"
     if not report.compiled:
         yield from _compiling(report)

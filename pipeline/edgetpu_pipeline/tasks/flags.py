@@ -188,6 +188,7 @@ BUILD_FLAGS = (
     Flag("segments", "Split the model over this many Edge TPUs.", key="compiler.segments"),
     Flag("co-compile", "A quantized .tflite that shares the Edge TPU. Repeatable.", "list", "compiler.co_compile"),
     MAX_ACCURACY_DROP,
+    Flag("allow-poor-source", "Pass a source that scores near chance.", "switch", "gates.allow_poor_source"),
     Flag("max-cpu-operators", "Gate: operators left on the CPU. Default: 0.", key="gates.max_cpu_operators"),
     Flag("max-streamed-bytes", "Gate: weights that miss the on-chip cache.", key="gates.max_streamed_bytes"),
 )

@@ -15,7 +15,7 @@ from edgetpu_pipeline.edgetpu.target.workload import Workload, cpu_work, streame
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.compilation import Compilation
-from edgetpu_pipeline.records.mapping import Correction, Cost, HostName, LatencyEstimate, LayerCost, Mapping
+from edgetpu_pipeline.records.mapping import Correction, Cost, HostName, LatencyEstimate, LayerCost, Mapping, TailWork
 
 
 def frame_time(
@@ -67,7 +67,18 @@ def estimate_cost(
         latency=tuple(estimate_latency(work, HOSTS[name], _for_host(correction, name)) for name in hosts),
         layers=tuple(_layers(graph, mapping, set(missing if streamed.value else ()), HOSTS[host], own)),
         savings=savings(graph, mapped, stranded, work, HOSTS[host], own, classes) if mapped else (),
+        tail=_tail_work(graph, mapping, tail),
     )
+
+
+def _tail_work(graph: Graph, mapping: Mapping, tail: Graph | None) -> TailWork | None:
+    split = tail.operators if tail else ()
+    inline = [op for op, place in zip(graph.operators, mapping.operators, strict=True) if place.expected_on_cpu]
+    if not (split or inline):
+        return None
+    own, whole = cpu_work((*inline, *split)), cpu_work((*graph.operators, *split))
+    share = 100 * (own.macs + own.elements) / max(whole.macs + whole.elements, 1)
+    return TailWork(operators=len(inline) + len(split), share=Figure(value=share, unit="%", provenance="predicted"))
 
 
 def mapped_operators(graph: Graph, mapping: Mapping) -> list[Operator]:

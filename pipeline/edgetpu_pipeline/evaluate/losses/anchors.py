@@ -6,13 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
-from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, row_energies, rows_of, sigmoid
+from edgetpu_pipeline.evaluate.losses.base import (
+    LOWEST_THRESHOLD,
+    OWN_ACCURACY,
+    SLACK,
+    Answers,
+    Measure,
+    row_energies,
+    rows_of,
+    sigmoid,
+)
 
 _MANY_ANCHORS = 64
 _FIRING_SHARE = 0.1  # Of all scores, fewer than this are above a half.
 _QUIET_SCORE = 0.1  # Most scores are below this.
-_OWN_ACCURACY = 0.5  # A detector is right about this often, and can lose only what it had right.
-_FIRES = 0.2  # The lowest threshold that an application would set.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +51,14 @@ class ScoreLoss(Measure):
         super().__init__(scores[0].head, "scores")
         self.name, self.scores = ", ".join(each.head.name for each in scores), scores
         self.outputs = tuple(each.head.index for each in scores)
-        if not any(self._all(each).max() > _FIRES for each in answers):
-            self.blind_spot = f"no score of the source's output {self.name} reaches {_FIRES} on any sample"
+        if not any(self._all(each).max() > LOWEST_THRESHOLD for each in answers):
+            self.blind_spot = f"no score of the source's output {self.name} reaches {LOWEST_THRESHOLD} on any sample"
 
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
         own, ours = self._all(wanted), self._all(given)
-        firing = (own > _FIRES) | (ours > _FIRES)
-        own, ours = np.maximum(own[firing], _FIRES), np.maximum(ours[firing], _FIRES)
-        return np.array([[_OWN_ACCURACY * row_energies(own - ours)], [row_energies(np.maximum(own, ours))]])
+        firing = (own > LOWEST_THRESHOLD) | (ours > LOWEST_THRESHOLD)
+        own, ours = np.maximum(own[firing], LOWEST_THRESHOLD), np.maximum(ours[firing], LOWEST_THRESHOLD)
+        return np.array([[OWN_ACCURACY * row_energies(own - ours)], [row_energies(np.maximum(own, ours))]])
 
     def _all(self, answers: Answers) -> np.ndarray:
         return np.concatenate([scores(answers).ravel() for scores in self.scores])
@@ -67,10 +74,10 @@ class AnchorValueLoss(Measure):
 
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
         scores, own = self._scores(wanted).max(axis=1), self._values(wanted)
-        weights = np.square(scores, dtype=np.float64) * (scores > _FIRES)
+        weights = np.square(scores, dtype=np.float64) * (scores > LOWEST_THRESHOLD)
         errors = row_energies(self._values(given) - own)
         variations = np.maximum(row_energies(own - self._centre), errors)
-        return np.array([[_OWN_ACCURACY * weights @ errors], [weights @ variations]])
+        return np.array([[OWN_ACCURACY * weights @ errors], [weights @ variations]])
 
 
 def anchor_measures(heads: Sequence[Head], logits: Collection[int], answers: Sequence[Answers]) -> list[Measure]:

@@ -12,6 +12,8 @@ from edgetpu_pipeline.runtime.decisions import first_of_batch
 Answers = Sequence[np.ndarray]  # One sample's final outputs.
 Reading = Callable[[np.ndarray], np.ndarray]
 
+OWN_ACCURACY = 0.5  # A detector is right about this often, and can lose only what it had right.
+LOWEST_THRESHOLD = 0.2  # Of those that an application would set on a detector's scores.
 SLACK = 0.02  # Quantized probabilities stray a little.
 
 
@@ -27,6 +29,10 @@ class Measure(ABC):
     @abstractmethod
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
         """Two rows: what one sample lost, and what it had at stake. Each column, such as a class, counts the same."""
+
+    def choice(self, wanted: Answers) -> int | None:
+        """The class that the source gives to the whole sample, if it is a classifier."""
+        return None
 
 
 def points(totals: np.ndarray) -> np.ndarray:

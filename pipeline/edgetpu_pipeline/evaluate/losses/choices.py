@@ -17,20 +17,21 @@ Logits = Callable[[np.ndarray], np.ndarray]
 
 _RIVALS = 8
 _DRAWS = 128
-JITTER = 0.5  # In logits.
+_SHIFT, _SHIFT_SAMPLES = 1.4, 20  # The shifts' deviation in logits, on a set of this size or less.
 _HALF = np.random.default_rng(0).standard_normal((_DRAWS // 2, 2 * _RIVALS))
 _JITTERS = np.concatenate([_HALF, -_HALF])
 
 
-def smoothed_regret(wanted: np.ndarray, given: np.ndarray) -> float:
+def smoothed_regret(wanted: np.ndarray, given: np.ndarray, samples: int) -> float:
     """What one choice costs, averaged over small shifts that are applied to both models' logits alike.
 
     Whether a sample flips depends on how near it happens to lie to a tie, so a few samples give a noisy mean. The
-    shifts stand for similar samples that lie a little nearer or farther.
+    shifts stand for similar samples that lie a little nearer or farther, and narrow as the set of `samples` grows, as
+    the bandwidth of a kernel does.
     """
     best = np.argsort(-wanted, kind="stable")[:_RIVALS], np.argsort(-given, kind="stable")[:_RIVALS]
     rivals = list(dict.fromkeys(np.concatenate(best).tolist()))
-    shifts = JITTER * _JITTERS[:, : len(rivals)]
+    shifts = _SHIFT * min(1.0, _SHIFT_SAMPLES / samples) ** 0.25 * _JITTERS[:, : len(rivals)]
     chances = softmax(wanted)[rivals]
     shifted = chances * np.exp(shifts)
     shifted /= shifted.sum(axis=1, keepdims=True) + max(0.0, 1 - chances.sum())
@@ -50,13 +51,17 @@ def sharpening(logits: np.ndarray) -> float:
 class ClassLoss(Measure):
     """The expected drop in top-1."""
 
-    def __init__(self, head: Head, logits: Logits) -> None:
+    def __init__(self, head: Head, logits: Logits, samples: int) -> None:
         super().__init__(head, "classes")
-        self._logits = logits
+        self._logits, self._samples = logits, samples
 
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
-        regret = smoothed_regret(self._logits(wanted[self.index])[0], self._logits(given[self.index])[0])
+        own, ours = self._logits(wanted[self.index])[0], self._logits(given[self.index])[0]
+        regret = smoothed_regret(own, ours, self._samples)
         return np.array([[regret], [1.0]])
+
+    def choice(self, wanted: Answers) -> int:
+        return int(self._logits(wanted[self.index])[0].argmax())
 
 
 class SequenceLoss(Measure):

@@ -1,6 +1,6 @@
 """Tells what kind each output is, from what the user stated, the graph, and the values that the source gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,10 +9,12 @@ import numpy as np
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.heads import Head, describe_heads, last_operator
 from edgetpu_pipeline.data.inputs import plain_name
+from edgetpu_pipeline.data.streams import only_state
 from edgetpu_pipeline.evaluate.losses.anchors import anchor_measures
 from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, are_probabilities, rows_of, sigmoid, softmax
 from edgetpu_pipeline.evaluate.losses.boxes import BoxLoss
 from edgetpu_pipeline.evaluate.losses.choices import ClassLoss, DecidedLoss, Logits, MaskLoss, SequenceLoss, sharpening
+from edgetpu_pipeline.evaluate.losses.instances import InstanceMaskLoss, KeypointLoss
 from edgetpu_pipeline.evaluate.losses.values import EmbeddingLoss, ValueLoss
 from edgetpu_pipeline.graph import Envelope, Graph, Operator
 from edgetpu_pipeline.recipe import Recipe
@@ -50,6 +52,7 @@ class OutputFacts:
     boxes: BoxDecoder | None = None
     takes_images: bool = False
     arg_maxes: tuple[ArgMax, ...] = ()
+    state: frozenset[int] = frozenset()  # Those that are only fed back, and are judged by what they do to the others.
 
     @classmethod
     def of(cls, source: Graph, dataset: Dataset, recipe: Recipe, boxes: BoxDecoder | None = None) -> "OutputFacts":
@@ -61,7 +64,8 @@ class OutputFacts:
             ArgMax(index, int(op.input(1).values.flat[0]), position)
             for position, (index, op) in enumerate(_arg_maxes(source).items(), start=len(heads))
         )
-        return cls(heads, dataset.task, main, logits, boxes, any(spec.image for spec in dataset.inputs), arg_maxes)
+        takes_images, state = any(spec.image for spec in dataset.inputs), only_state(dataset.state, len(heads))
+        return cls(heads, dataset.task, main, logits, boxes, takes_images, arg_maxes, state)
 
     def task_of(self, head: Head) -> str:
         return self.task if head.index == self.main else Task.OTHER
@@ -82,34 +86,46 @@ def _arg_maxes(source: Graph) -> dict[int, Operator]:
     }
 
 
-def loss_measures(facts: OutputFacts, answers: Sequence[Answers]) -> tuple[Measure, ...]:
-    """`answers` are the source's final outputs for some varied samples. A few dozen are enough."""
+def loss_measures(facts: OutputFacts, answers: Sequence[Answers], samples: int | None = None) -> tuple[Measure, ...]:
+    """`answers` are the source's final outputs for some varied samples. A few dozen are enough.
+
+    `samples` is the size of the set that will be judged, if `answers` are only a part of it.
+    """
+    samples = samples or len(answers)
     measures: list[Measure] = []
-    heads = list(facts.heads)
+    heads = [head for head in facts.heads if head.index not in facts.state]
     if facts.boxes:
-        measures.append(BoxLoss(heads[facts.boxes.outputs[0]], facts.boxes))
-        heads = [head for head in heads if head.index not in facts.boxes.outputs]
+        measures += _detector_measures(facts.heads, facts.boxes)
+        heads = [head for head in heads if head.index not in (*facts.boxes.outputs, facts.boxes.prototypes)]
     if facts.takes_images:
         measures += anchor_measures(
             [head for head in heads if facts.task_of(head) == Task.OTHER], facts.logits, answers
         )
     measured = {index for measure in measures for index in measure.outputs}
-    return (*measures, *(_measure(head, facts, answers) for head in heads if head.index not in measured))
+    return (*measures, *(_measure(head, facts, answers, samples) for head in heads if head.index not in measured))
 
 
-def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers]) -> Measure:
+def _detector_measures(heads: Sequence[Head], decoder: BoxDecoder) -> Iterator[Measure]:
+    yield BoxLoss(heads[decoder.outputs[0]], decoder)
+    if decoder.keypoints:
+        yield KeypointLoss(heads[decoder.outputs[0]], decoder)
+    if decoder.prototypes is not None:
+        yield InstanceMaskLoss(heads[decoder.prototypes], decoder)
+
+
+def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers], samples: int) -> Measure:
     task, values = facts.task_of(head), [each[head.index] for each in answers]
     if head.decided:
         return _decided(head, facts, answers)
     rows = _some_rows(head, values)
     if task != Task.REGRESSION and (logits := _class_logits(head, rows, task, head.index in facts.logits)):
         if head.form == "vector":
-            return ClassLoss(head, logits)
+            return ClassLoss(head, logits, samples)
         return MaskLoss(head, logits) if head.form == "map" else SequenceLoss(head, logits, answers)
     if head.index in facts.logits:
         return ValueLoss(head, "scores", answers, sigmoid, _LEAST_SCORE_CHANGE / np.sqrt(values[0].size))
     if task != Task.REGRESSION and head.form == "vector" and _are_embeddings(head, rows):
-        return EmbeddingLoss(head, answers)
+        return EmbeddingLoss(head, answers, samples)
     return ValueLoss(head, "values", answers)
 
 

@@ -52,8 +52,9 @@ class ValueLoss(Measure):
 class EmbeddingLoss(Measure):
     """The expected drop in top-1 of a search for the nearest of the other samples, by the source's embeddings."""
 
-    def __init__(self, head: Head, answers: Sequence[Answers]) -> None:
+    def __init__(self, head: Head, answers: Sequence[Answers], samples: int) -> None:
         super().__init__(head, "embedding")
+        self._samples = samples
         embeddings = _unit(np.array([each[head.index].ravel() for each in answers], np.float64))
         self._centre = embeddings.mean(axis=0)
         self._gallery = _unit(embeddings - self._centre)
@@ -63,7 +64,8 @@ class EmbeddingLoss(Measure):
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
         own, ours = self._similarities(wanted), self._similarities(given)
         others = own < _SAME_SAMPLE
-        regret = smoothed_regret(self._sharpening * own[others], self._sharpening * ours[others]) if others.any() else 0
+        own, ours = self._sharpening * own[others], self._sharpening * ours[others]
+        regret = smoothed_regret(own, ours, self._samples) if others.any() else 0
         return np.array([[regret], [1.0]])
 
     def _similarities(self, answers: Answers) -> np.ndarray:

@@ -70,6 +70,7 @@ class Scores:
     metrics: list[Metric] = field(default_factory=list)
     classes: list[Metric] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    chance: float = 0.0  # What guessing would score in the first metric.
 
 
 class Scorer(ABC):

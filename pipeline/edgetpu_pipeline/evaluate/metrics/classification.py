@@ -17,6 +17,7 @@ from edgetpu_pipeline.runtime.decisions import class_scores, decide
 
 _TOP = 5
 _MIN_SHIFTED = 5
+_MIN_RARER = 10
 
 
 class ClassificationScorer(Scorer):
@@ -25,7 +26,7 @@ class ClassificationScorer(Scorer):
         depths = (1, _TOP) if head.channels > _TOP and not head.decided else (1,)
         # For each depth, the samples by whether the reference and the built model had the class within it.
         self._outcomes = {depth: Counter[tuple[bool, bool]]() for depth in depths}
-        self._shifts = Counter[int]()
+        self._shifts, self._truths, self._answers = Counter[int](), Counter[int](), Counter[int]()
 
     def add(self, sample: Sample, reference: Outputs | None, built: Outputs) -> float:
         wanted, chosen = self._ranked(reference or built), self._ranked(built)
@@ -33,10 +34,12 @@ class ClassificationScorer(Scorer):
         for depth, outcomes in self._outcomes.items():
             outcomes[truth in wanted[:depth], truth in chosen[:depth]] += 1
         self._shifts[wanted[0] - truth] += 1
+        self._truths[truth] += 1
+        self._answers[wanted[0]] += 1
         return (wanted[0] != chosen[0]) * (2.0 if wanted[0] == truth else 1.0)
 
     def scores(self) -> Scores:
-        scores = Scores(notices=self._offset_notices())
+        scores = Scores(notices=self._offset_notices(), chance=self._chance())
         for depth, outcomes in self._outcomes.items():
             lost, gained, total = outcomes[True, False], outcomes[False, True], outcomes.total()
             before, after = (100 * (outcomes[True, True] + extra) / total for extra in (lost, gained))
@@ -60,6 +63,13 @@ class ClassificationScorer(Scorer):
         if self._head.decided:
             return [int(decide(values, self._head))]
         return np.argsort(-class_scores(values, self._head), kind="stable")[:_TOP].tolist()
+
+    def _chance(self) -> float:
+        """The top-1 of the source's answers if they were shuffled, unless nearly all labels are of one class."""
+        total = self._truths.total()
+        if total - max(self._truths.values()) < _MIN_RARER:
+            return 100 / (self._head.classes or max(len(self._truths), 2))
+        return 100 * sum(count * self._answers[number] for number, count in self._truths.items()) / total**2
 
     def _offset_notices(self) -> list[Notice]:
         """Labels that are off by one fail both models alike, so no drop would show it."""

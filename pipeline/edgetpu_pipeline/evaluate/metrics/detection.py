@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from edgetpu_pipeline.data.label_kinds import Boxes
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.intervals import BUCKETS, central_interval, resampling_weights
+from edgetpu_pipeline.evaluate.losses.boxes import Found
 from edgetpu_pipeline.evaluate.metrics.base import Scorer, Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import MAX_BOXES, CocoMatches
 from edgetpu_pipeline.evaluate.runners import Outputs
@@ -26,15 +27,6 @@ _SAME_OBJECT = 0.5
 _ROUNDS = 200
 _BOXES_SHOWN = 30
 _MIN_LOCATED = 10
-
-
-class Found(NamedTuple):
-    corners: np.ndarray
-    scores: np.ndarray
-    classes: np.ndarray
-
-    def above(self, score: float) -> "Found":
-        return Found(*(array[self.scores >= score] for array in self))
 
 
 class DetectionScorer(Scorer):

@@ -7,9 +7,10 @@ import numpy as np
 from edgetpu_pipeline.data.label_kinds import Boxes
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.detection.operators import MAX_OVERLAP
+from edgetpu_pipeline.evaluate.losses.boxes import Found
 from edgetpu_pipeline.evaluate.metrics.base import Scores, Scoring, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import CocoMatches
-from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer, Found, coco_boxes, coco_truth, compared
+from edgetpu_pipeline.evaluate.metrics.detection import DetectionScorer, coco_boxes, coco_truth, compared
 from edgetpu_pipeline.evaluate.runners import Outputs
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder

@@ -9,13 +9,13 @@ from PIL import Image
 from edgetpu_pipeline.data.label_kinds import Boxes, Shape
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.evaluate.losses.boxes import Found
 from edgetpu_pipeline.evaluate.metrics.base import Scores, Scoring, Size, picture_size
 from edgetpu_pipeline.evaluate.metrics.coco import MAX_BOXES, CocoMatches
 from edgetpu_pipeline.evaluate.metrics.detection import (
     CONFIDENT,
     MIN_SCORE,
     DetectionScorer,
-    Found,
     coco_boxes,
     coco_truth,
     compared,

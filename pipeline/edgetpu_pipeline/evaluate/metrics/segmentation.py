@@ -48,6 +48,7 @@ class SegmentationScorer(Scorer):
         scores.metrics += metrics("mIoU", compare(self._mean_iou))
         for number in range(self._classes):
             scores.classes += metrics(self._class_name(number), compare(self._class_iou(number)))
+        scores.chance = compare(self._chance)[0]
         if self._scoring.labelled and len(scores.classes) < 2:
             message = "The masks show only one class, besides what is ignored, so the IoU says little."
             remedy = "Check that the masks hold this model's class numbers."
@@ -97,6 +98,15 @@ class SegmentationScorer(Scorer):
     def _mean_iou(self, totals: np.ndarray) -> np.ndarray:
         ious = self._ious(totals)
         return np.nansum(ious, axis=-1) / np.isfinite(ious).sum(axis=-1)
+
+    def _chance(self, totals: np.ndarray) -> np.ndarray:
+        """The first metric, if the chosen pixels were shuffled. With one class in the truth, nothing can be told."""
+        right, union, in_truth = totals[..., 0::3], totals[..., 1::3], totals[..., 2::3]
+        chosen = union + right - in_truth
+        shared = in_truth * chosen / in_truth.sum(axis=-1, keepdims=True)
+        shuffled = np.stack([shared, in_truth + chosen - shared, in_truth], axis=-1).reshape(totals.shape)
+        chance = self._class_iou(1)(shuffled) if self._classes == 2 else self._mean_iou(shuffled)
+        return np.where((in_truth > 0).sum(axis=-1) > 1, chance, 0.0)
 
     def _class_name(self, number: int) -> str:
         if self._classes == 2 and not self._scoring.dataset.class_names:

@@ -1,0 +1,85 @@
+"""The gates that need no labels: on the estimated drop, and on inputs that the build ignores."""
+
+from typing import Literal
+
+from edgetpu_pipeline.records.base import Gate
+from edgetpu_pipeline.records.estimate import ESTIMATED, ContrastCheck, Estimate, LossEstimate
+
+DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
+ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
+
+_LEAST_SAMPLES = 5
+_DOUBT = 1.5  # Times the limit. Up to this, an estimate whose interval holds the limit decides nothing.
+_MORE_SAMPLES = "Give more samples with --eval."
+_CALIBRATE = "Calibrate on samples like those that the model will see."
+
+Status = Literal["passed", "failed", "not_checked"]
+
+
+def estimated_drop_gate(estimate: Estimate, samples: int, limit: float) -> Gate | None:
+    """None if labels score every output, and the samples hide nothing that we know of."""
+    gates = [_gate(loss, samples, limit) for loss in estimate.losses if not loss.has_labels]
+    if (check := estimate.full_contrast) and _status(check.worst, limit) == "failed":
+        gates.append(_contrast_gate(check, limit))
+    # One output that cannot be judged, such as a flag that is always set, does not undo the evidence of the others.
+    telling = [gate for gate in gates if gate.figure] or gates
+    order = ("passed", "not_checked", "failed")
+    return max(telling, key=lambda g: (order.index(g.status), g.figure.value if g.figure else 0), default=None)
+
+
+def ignored_input_gate(estimate: Estimate) -> Gate | None:
+    if not estimate.inputs:
+        return None
+    least = min(estimate.inputs, key=lambda each: (not each.ignored, each.response.value))
+    if not least.ignored:
+        return Gate(name="input_response", status="passed", message="No input that moves the source is ignored.")
+    message = (
+        f"The build all but ignores the input {least.input}: when it changes, the output {least.output} moves "
+        f"{least.response.value:.0f} % as far as the source's."
+    )
+    remedy = (
+        "Its values are probably rounded away beside much larger ones. Scale the inputs to similar ranges and retrain, "
+        "or accept this with `allow_ignored_inputs` in [gates]."
+    )
+    return Gate(name="input_response", status="failed", figure=least.response, message=message, remedy=remedy)
+
+
+def _status(loss: LossEstimate, limit: float) -> Status:
+    if loss.drop.value <= limit + ROUNDING:
+        return "passed"
+    in_doubt = loss.drop.value <= _DOUBT * limit and (loss.interval is None or loss.interval[0] <= limit)
+    return "not_checked" if in_doubt else "failed"
+
+
+def _gate(loss: LossEstimate, samples: int, limit: float) -> Gate:
+    status, stated = _status(loss, limit), f"{_described(loss)}; the limit is {limit:g}."
+    gate = Gate(name="accuracy_drop", status=status, figure=loss.drop, limit=limit, message=stated)
+    if status == "failed":
+        return gate.model_copy(update={"remedy": f"{_CALIBRATE} {DIAGNOSE} Labels would give the true drop."})
+    if loss.blind_spot:
+        message = f"These samples cannot show a loss: {loss.blind_spot}."
+        remedy = "Check --mean and --std, and give varied, real samples."
+        return Gate(name=gate.name, status="not_checked", limit=limit, message=message, remedy=remedy)
+    if status == "not_checked" or samples < _LEAST_SAMPLES:
+        message = f"{stated} A set of {samples} is too small to decide."
+        return gate.model_copy(update={"status": "not_checked", "message": message, "remedy": _MORE_SAMPLES})
+    return gate
+
+
+def _contrast_gate(check: ContrastCheck, limit: float) -> Gate:
+    low, high = check.pixels
+    message = (
+        f"The samples' pixels only run from {low} to {high}, so pictures of full contrast are clipped. On those: "
+        f"{_described(check.worst)}; the limit is {limit:g}."
+    )
+    remedy = f"{_CALIBRATE} If real inputs are this dim too, name some with --eval."
+    figure = check.worst.drop
+    return Gate(name="accuracy_drop", status="failed", figure=figure, limit=limit, message=message, remedy=remedy)
+
+
+def _described(loss: LossEstimate) -> str:
+    interval = f" ({loss.interval[0]:.1f} to {loss.interval[1]:.1f})" if loss.interval else ""
+    return (
+        f"Estimated without labels, the {ESTIMATED[loss.kind]} of {loss.output} drops by "
+        f"{loss.drop.value:.1f} points{interval}"
+    )
