@@ -1,5 +1,7 @@
 """The quantizer keeps what a user sees: scores at a threshold, and ranges that a few samples cannot ruin."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -259,3 +261,33 @@ def test_a_recipe_keeps_the_last_layers_on_the_host(project):
 def test_a_bad_override_is_refused(project, keys, message):
     with pytest.raises(InputError, match=message):
         built(keys)
+
+
+def with_a_delicate_head():
+    """The answer is a small difference between large features, which 8 bits round away."""
+
+    def build(b, x):
+        x = b.reduce("MEAN", b.conv(x, normal(16, 3, 3, 8), activation="RELU"), (1, 2))
+        b.origin = "head"
+        common = np.tile(normal(1, 1, 1, 16) * 40, (2, 1, 1, 1))
+        x = b.conv(x, common + normal(2, 1, 1, 16))
+        return b.conv(x, np.array([1.0, -1.0]).reshape(1, 1, 1, 2))
+
+    return Case(graph_of(build))
+
+
+def test_a_small_head_that_loses_too_much_moves_to_the_tail():
+    case = with_a_delicate_head()
+    whole, split = (case.quantize("fast", replace(use_of(case), most_loss=limit)) for limit in (None, 2.0))
+    run, wanted = Interpreter(split.longer_tail), case.expected()[0]
+    given = stacked([run([features]) for features in case.outputs(split.graph)[0]])[0]
+
+    assert (whole.longer_tail, kinds(split.longer_tail)[-2:]) == (None, ["CONV_2D", "CONV_2D"])
+    assert [notice.code for notice in split.notices] == ["head_in_float"]
+    assert np.std(given - wanted) < 0.1 * np.std(wanted) < np.std(case.outputs(whole.graph)[0] - wanted) / 2
+
+
+def test_a_head_stays_on_the_edge_tpu_while_the_loss_is_within_the_limit():
+    case = with_a_delicate_head()
+
+    assert case.quantize("fast", replace(use_of(case), most_loss=100.0)).longer_tail is None

@@ -24,6 +24,7 @@ class OutputUse:
     facts: OutputFacts
     transposed: tuple[int, ...] = ()
     infer_logits: bool = True
+    most_loss: float | None = None  # In points. Beyond it a small head may move to the tail; with None, it never does.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Objective:
     measures: tuple[Measure, ...] = ()
     notices: tuple[Notice, ...] = ()
     logits: frozenset[int] = frozenset()
+    most_loss: float | None = None
 
     @property
     def is_detection(self) -> bool:
@@ -61,7 +63,7 @@ def objective_for(
     notices = (_inference_notice([facts.heads[at].name for at in sorted(inferred)]),) if inferred else ()
     logits = facts.logits | inferred
     measures = loss_measures(replace(facts, logits=logits), answers)
-    return Objective(ending, with_sigmoids(body, tail, logits), measures, notices, logits)
+    return Objective(ending, with_sigmoids(body, tail, logits), measures, notices, logits, use.most_loss)
 
 
 def inferred_logits(facts: OutputFacts, answers: Sequence[Answers]) -> set[int]:

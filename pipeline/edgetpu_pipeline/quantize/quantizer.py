@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError, check_supported
 from edgetpu_pipeline.graph.layers import layers_of
 from edgetpu_pipeline.quantize.candidates import Candidate, Candidates, Methods
+from edgetpu_pipeline.quantize.float_head import float_head
 from edgetpu_pipeline.quantize.objective import Objective, OutputUse, objective_for
 from edgetpu_pipeline.quantize.observers import Observations, calibrate, check_constants
 from edgetpu_pipeline.quantize.outliers import Stretches, are_few, outlier_notice
@@ -22,6 +22,7 @@ from edgetpu_pipeline.quantize.search import ALL_CHEAP, select, split_holdout
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
+from edgetpu_pipeline.records.rewrites import AppliedRewrite
 
 __all__ = ["Quantized", "UnsupportedOperatorError", "quantize_graph"]
 
@@ -37,6 +38,8 @@ class Quantized:
     choices: tuple[MethodChoice, ...] = ()
     notices: tuple[Notice, ...] = ()
     logits: frozenset[int] = frozenset()  # The positions of the final outputs that a sigmoid was taken to follow.
+    longer_tail: Graph | None = None  # Replaces the tail, if the last layers were moved into it.
+    applied: tuple[AppliedRewrite, ...] = ()
 
 
 def quantize_graph(
@@ -47,7 +50,7 @@ def quantize_graph(
     effort: Effort = "default",
     use: OutputUse | None = None,
 ) -> Quantized:
-    """`body` has been through `fold_normalization`. `tail` reads its outputs in float, and is not changed.
+    """`body` has been through `fold_normalization`. `tail` reads its outputs in float.
 
     Without `use`, the outputs are plain values: only their SQNR counts, and no sample is rejected.
     """
@@ -98,9 +101,9 @@ class _Search:
     def feeds(self, samples: Sequence[Sample]) -> Feeds:
         return Feeds(samples, ModelInputs.float_reference(self.inputs, self.graph.inputs))
 
-    def scorer(self, samples: Sequence[Sample]) -> partial:
-        scorer = HoldoutScorer(self.graph, self.inputs, samples, self.objective.ending, self.objective.measures)
-        return partial(scorer, limits=self._limits)
+    def scorer(self, samples: Sequence[Sample]) -> HoldoutScorer:
+        ending, measures = self.objective.ending, self.objective.measures
+        return HoldoutScorer(self.graph, self.inputs, samples, self._limits, ending, measures)
 
     def quick_candidate(self) -> Candidate:
         return self.candidates.make(Methods(**ALL_CHEAP))
@@ -112,7 +115,17 @@ class _Search:
         scorer = self.scorer(self._held_out)
         chosen, choices = select(self.candidates, scorer, effort, self.objective, judged_on)
         notices = (*self.notices, *_dead_layer_notices(self.graph, self.candidates.observed))
-        return Quantized(chosen.graph.with_unique_names(), chosen.reference, choices, notices, self.objective.logits)
+        logits, limit = self.objective.logits, self.objective.most_loss
+        loss = next((choice.loss for choice in reversed(choices) if choice.kept), None)
+        if (
+            limit is not None
+            and loss
+            and loss.value > limit
+            and (head := float_head(chosen, self.objective, scorer, limit))
+        ):
+            body, notices = head.candidate, (*notices, head.notice)
+            return Quantized(body.graph, body.reference, choices, notices, logits, head.tail, (head.applied,))
+        return Quantized(chosen.graph.with_unique_names(), chosen.reference, choices, notices, logits)
 
 
 def _without_outliers(search: _Search, calibration: Samples, held_out: Samples) -> _Search:

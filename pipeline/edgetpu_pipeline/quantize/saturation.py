@@ -152,7 +152,6 @@ class _LiveRangeAnalysis:
         self._spans = {tensor: seen.range for tensor, seen in observed.items()} | dict(spans)
         self._graph, self._at_outputs, self._observed, self._in_int8 = graph, at_outputs, observed, in_int8
         self._live: dict[Tensor, Range] = {}
-        self._order = {tensor: at for at, tensor in enumerate(graph.tensors)}
 
     def ranges(self) -> dict[Tensor, Range]:
         computed = [tensor for op in self._graph.operators for tensor in real_outputs(op)]
@@ -201,10 +200,12 @@ class _LiveRangeAnalysis:
     def _wanted_by_sum(self, op: Operator, term: Tensor) -> Range:
         """In `relu6(x + branch)` with x from 0 to 6, the branch matters only from -6 to 6.
 
-        Only the later term is bounded, since the bound relies on the other's whole range.
+        Only the wider term is bounded, since the bound relies on the other's whole range.
         """
-        other, later = sorted(op.computed_inputs, key=self._order.__getitem__)
-        if term is not later or other not in self._spans or op.activation not in ACTIVATION_SPANS:
+        if not all(x in self._spans for x in op.computed_inputs) or op.activation not in ACTIVATION_SPANS:
+            return EVERYTHING
+        other, wider = sorted(op.computed_inputs, key=lambda x: self._spans[x][1] - self._spans[x][0])
+        if term is not wider:
             return EVERYTHING
         (floor, ceiling), (low, high) = ACTIVATION_SPANS[op.activation], self._live[op.output]
         (low, high), (least, most) = (max(low, floor), min(high, ceiling)), self._spans[other]

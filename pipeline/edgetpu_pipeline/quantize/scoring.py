@@ -140,20 +140,29 @@ class HoldoutScorer:
         reference: Graph,
         inputs: Sequence[InputSpec],
         samples: Sequence[Sample],
+        limits: Sequence[Range],
         ending: Ending,
         measures: Sequence[Measure] = (),
     ) -> None:
         self._inputs, self._samples, self._ending, self._measures = inputs, list(samples), ending, measures
+        self._limits = limits
         self._results = float_results(reference, inputs, self._samples)
         self._answers = ending(self._results) if measures else []
 
-    def __call__(self, graph: Graph, limits: Sequence[Range]) -> Score:
-        feeds = Feeds(self._samples, ModelInputs(self._inputs, graph.inputs, takes_pixels=True))
-        results = [tuple(map(Tensor.real, graph.outputs, outputs)) for outputs in run_all(graph, feeds)]
-        score = Score.of(self._results, results, limits)
+    def __call__(self, graph: Graph) -> Score:
+        results = self._run(graph)
+        score = Score.of(self._results, results, self._limits)
         if not self._measures:
             return score
         return replace(score, losses=sample_losses(self._measures, self._answers, self._ending(results)))
+
+    def losses(self, graph: Graph, ending: Ending) -> np.ndarray:
+        """The mean of each measure, for a body that may end elsewhere than the reference."""
+        return sample_losses(self._measures, self._answers, ending(self._run(graph))).mean(0)
+
+    def _run(self, graph: Graph) -> list[Arrays]:
+        feeds = Feeds(self._samples, ModelInputs(self._inputs, graph.inputs, takes_pixels=True))
+        return [tuple(map(Tensor.real, graph.outputs, outputs)) for outputs in run_all(graph, feeds)]
 
 
 def float_results(reference: Graph, inputs: Sequence[InputSpec], samples: Sequence[Sample]) -> list[Arrays]:

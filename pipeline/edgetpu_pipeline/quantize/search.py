@@ -105,12 +105,13 @@ def trials(effort: Effort, objective: Objective, has_rare_logits: bool) -> list[
             Trial("range search", {"search_ranges": True, "clipping_weight": weight}, allowed_loss_db=_MOST_LOSS_DB),
             replace(cheap[2], changes=cheap[2].changes | {"search_ranges": True, "clipping_weight": weight}),
         ]
+    corrects = has_rare_logits and objective.fires_rarely
     variants = [
         Trial("gentler equalization", {"equalization": 0.7}, needs_proof=True),
         Trial("narrower ranges", {"clipping_weight": weight / 4}, needs_proof=True),
         Trial("wider ranges", {"clipping_weight": weight * 4}, needs_proof=True),
     ]
-    return [*cheap, fit, *(variants if effort == "best" else ()), *([_CONFIDENCE] if has_rare_logits else ())]
+    return [*cheap, fit, *(variants if effort == "best" else ()), *([_CONFIDENCE] if corrects else ())]
 
 
 @dataclass(frozen=True)

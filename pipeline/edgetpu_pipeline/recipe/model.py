@@ -38,6 +38,7 @@ class QuantizeSection(Section):
     effort: Annotated[Effort, QUANTIZE] = "default"
     requantize: Annotated[bool, PREPARE] = False
     infer_logits: Annotated[bool, QUANTIZE] = True
+    float_head: Annotated[bool, QUANTIZE] = True
     ranges: Annotated[dict[str, tuple[float, float]], QUANTIZE] = Field(default_factory=dict)
 
     @field_validator("ranges")

@@ -35,6 +35,8 @@ from edgetpu_pipeline.support.progress import announce
 
 _SAMPLES_FOR_REWRITES = 8
 _SAMPLES_FOR_LAYER_ERRORS = 4
+# In points, as the accuracy gate has it by default. A recipe's gates judge a build, and never change it.
+_MOST_LOSS = 2.0
 
 
 Pass = Callable[[LoweredModel, Context], LoweredModel]
@@ -121,9 +123,14 @@ def set_stated_ranges(model: LoweredModel, context: Context) -> LoweredModel:
 
 def quantize(model: LoweredModel, context: Context) -> LoweredModel:
     assert context.samples
-    use = OutputUse(context.facts, model.transposed_outputs, context.stated.infer_logits) if context.facts else None
+    consumer, stated, facts = context.consumer, context.stated, context.facts
+    # Another's program needs the outputs that it knows.
+    may_grow = stated.float_head and consumer.settings.tail != "none" and not consumer.stated.consumer
+    most_loss = _MOST_LOSS if may_grow and not model.state_outputs else None
+    use = OutputUse(facts, model.transposed_outputs, stated.infer_logits, most_loss) if facts else None
     result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort, use)
-    model = model.after(Rewritten(result.graph, notices=result.notices))
+    model = model.after(Rewritten(result.graph, result.applied, notices=result.notices))
+    model = replace(model, tail=result.longer_tail or model.tail)
     return replace(model, float_reference=result.float_reference, choices=result.choices, logits=result.logits)
 
 

@@ -65,7 +65,7 @@ def split_tail(
         trailing, causes = trailing_operators(graph), causes | dict.fromkeys(quicker, QUICKER)
     if not causes:
         return Split(graph)
-    body, tail = _cut(graph, _tail_operators(graph, set(trailing), causes))
+    body, tail = cut(graph, _tail_operators(graph, set(trailing), causes))
     return Split(body, dequantize(tail), _applied(graph, causes))
 
 
@@ -103,9 +103,9 @@ def _belongs_to_head(op: Operator) -> bool:
     return op.kind in _HEAD_KINDS or (op.kind in ARITHMETIC and len(set(op.computed_inputs)) == 1)
 
 
-def _cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
+def cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
     tail_operators = [op for op in graph.operators if op in in_tail]
-    crossing = _crossing(graph, tail_operators)
+    crossing = crossing_tensors(graph, tail_operators)
     handed = {tensor: tensor.but(name=f"body_output_{position}") for position, tensor in enumerate(crossing)}
     # A graph's input cannot be its output too, so what merely passes through either half is copied.
     through_body, through_tail = Builder(), Builder()
@@ -123,7 +123,7 @@ def _cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
     return body.pruned().with_unique_names(), Graph(between, graph.outputs, tuple(tail_operators), "tail", envelope)
 
 
-def _crossing(graph: Graph, tail_operators: Sequence[Operator]) -> list[Tensor]:
+def crossing_tensors(graph: Graph, tail_operators: Sequence[Operator]) -> list[Tensor]:
     """What the tail needs from the body: the finest feature maps first, and otherwise in order of use."""
     written = {tensor for op in tail_operators for tensor in op.outputs}
     wanted = (*(tensor for op in tail_operators for tensor in op.computed_inputs), *graph.outputs)
