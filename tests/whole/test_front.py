@@ -11,6 +11,7 @@ from edgetpu_pipeline.commands.regress.snapshot import _contract
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.report.terminal import _model
 from edgetpu_pipeline.rewrites.front.join import inline_front
 from tests.helpers import front_models as models
 from tests.helpers.old_runtimes import run_on
@@ -104,6 +105,7 @@ def test_the_other_tasks_run_the_front(tmp_path):
     recipe = models.recipe_for(tmp_path, models.tokens(), **{"board.device": "cpu", "board.runs": 3})
     report = models.build(tmp_path, models.tokens())
     sqnr, file = report.accuracy.outputs[0].sqnr.value, tmp_path / "build" / "small_quant.tflite"
+    assert any(line.startswith("A front, in a file of its own") for line in _model(report))
     score = score_file(file, None, {"model": recipe.model})
     assert score.front.endswith("small_front.tflite") and score.accuracy.outputs[0].sqnr.value == sqnr
     for diagnosis in diagnose(recipe), diagnose(recipe, file):

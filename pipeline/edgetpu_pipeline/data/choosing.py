@@ -93,10 +93,10 @@ def divide(
     return calibration, evaluation, notices
 
 
-def at_most(entries: Sequence[Entry], limit: int, seed: int) -> list[Entry]:
-    """Choose up to `limit` entries by a seeded hash of their names, and keep their order."""
-    if len(entries) <= limit:
-        return list(entries)
+def at_most(entries: Sequence[Entry], limit: int, seed: int, in_order: bool = False) -> list[Entry]:
+    """Choose up to `limit` entries by a seeded hash of their names, and keep their order. A stream gives its first."""
+    if in_order or len(entries) <= limit:
+        return list(entries[:limit])
     ranked = sorted(range(len(entries)), key=lambda index: _rank(entries[index].name, seed))
     return [entries[index] for index in sorted(ranked[:limit])]
 

@@ -93,7 +93,7 @@ def _of_fed_inputs(
     recipe: Recipe, whole: Graph, state: State, scratch: Path, watch: Watch | None, own: Classes | None
 ) -> Dataset:
     """The samples of the inputs that are no state."""
-    graph, fed_back = without_state(whole, state), only_state(state, len(whole.outputs))
+    graph, fed_back, in_order = without_state(whole, state), only_state(state, len(whole.outputs)), bool(state)
     # Until the samples show otherwise, every input that could be an image is one.
     hopeful = describe_inputs(recipe, graph, dict.fromkeys(range(len(graph.inputs)), True))
     heads = describe_heads(graph, hopeful, recipe.evaluate.output)
@@ -110,14 +110,9 @@ def _of_fed_inputs(
     own = Classes(own.count if own else None, (own.names if own else ()) or embedded_class_names(graph))
     labelling = label_samples(scored, "evaluation" in listings, recipe, own, heads, scratch)
     if scored and labelling.labels:
-        scored.entries = [
-            replace(entry, label=label) for entry, label in zip(scored.entries, labelling.labels, strict=True)
-        ]
+        scored.entries = [replace(e, label=label) for e, label in zip(scored.entries, labelling.labels, strict=True)]
 
-    chosen = {
-        role: listing.entries[: limits[role]] if state else at_most(listing.entries, limits[role], recipe.data.seed)
-        for role, listing in listings.items()
-    }
+    chosen = {role: at_most(each.entries, limits[role], recipe.data.seed, in_order) for role, each in listings.items()}
     surveys = (watch or Watch()).hashed(
         (file for entries in chosen.values() for entry in entries for file in entry.files),
         lambda: [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()],
@@ -125,9 +120,7 @@ def _of_fed_inputs(
     inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
     inputs, deep = settle_bit_depth(inputs, [entry for entries in settled for entry in entries])
     listed = sum(len(listing.entries) for listing in listings.values())
-    calibration, evaluation, divided = divide(
-        dict(zip(listings, settled, strict=True)), listed, recipe.data, bool(state)
-    )
+    calibration, evaluation, divided = divide(dict(zip(listings, settled, strict=True)), listed, recipe.data, in_order)
 
     notices += [notice for listing in listings.values() for notice in listing.notices]
     notices += [*labelling.notices, *assumed, *deep, *_normalization_notices(recipe, graph, inputs), *divided]

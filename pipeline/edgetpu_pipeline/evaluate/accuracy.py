@@ -31,6 +31,10 @@ from edgetpu_pipeline.records.base import Notice, Provenance, Task
 from edgetpu_pipeline.support.progress import track
 
 _MOSTLY_NOISE_DB = 3.0
+_NOT_THE_SAMPLES = (
+    "A float operator on the host, such as a logarithm or a division, was given a value that 8 bits rounded to zero "
+    "or below. End the model before it with --outputs, or keep the layers that feed it on the host."
+)
 _SCORERS: dict[str, Callable[[Scoring, Head], Scorer]] = {
     Task.CLASSIFICATION: ClassificationScorer,
     Task.SEGMENTATION: SegmentationScorer,
@@ -147,7 +151,7 @@ def _check_finite(sample: Sample, outputs: Sequence[np.ndarray], which: str) -> 
     if not all(np.isfinite(array).all() for array in outputs):
         raise InputError(
             f"The {which} model gives NaN or infinity for the sample {sample.name}.",
-            "Check the sample, --mean and --std, and the model's weights.",
+            "Check the sample, --mean and --std, and the model's weights." if which == "source" else _NOT_THE_SAMPLES,
         )
 
 

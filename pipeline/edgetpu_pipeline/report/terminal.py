@@ -160,8 +160,13 @@ def _plain(value: float) -> str:
 
 def _model(report: Report) -> Iterator[str]:
     interface = report.interface
-    yield from _few([f"in   {_tensor(info)}" for info in interface.inputs])
+    yield from _few([f"in   {_tensor(info)}" for info in interface.front_inputs or interface.inputs])
     yield from _few([f"out  {_tensor(info)}" for info in interface.outputs])
+    if interface.front_inputs:
+        yield "A front, in a file of its own, runs on the host and gives the body its 8-bit inputs."
+    for fed, source in interface.state:
+        first, final = interface.front_inputs or interface.inputs, interface.tail_outputs or interface.outputs
+        yield f"The output {final[source].name} is fed back as {first[fed].name}, and accuracy is measured that way."
     if interface.tail != "none":
         where = "in a file of its own" if interface.tail == "split" else "inline"
         yield f"A float tail, {where}, gives the source's outputs."

@@ -8,7 +8,6 @@ from edgetpu_pipeline.errors import GateError, InputError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
 from edgetpu_pipeline.tasks.flags import DATA_FLAGS, HOST, QUANTIZE_FLAGS, SOURCE_FLAGS, TARGET_FLAGS, Flag, RecipeFlags
-from edgetpu_pipeline.tasks.front_flags import FRONT_FLAGS, STATE
 
 if TYPE_CHECKING:
     from edgetpu_pipeline.records.base import Record
@@ -63,7 +62,6 @@ def inspect(
     "diagnose",
     *SOURCE_FLAGS,
     *DATA_FLAGS,
-    *FRONT_FLAGS,
     *QUANTIZE_FLAGS,
     Flag("quantized", "A quantized model, in any format, that was made from --model.", "input_path"),
     Flag("all-layers", "List every layer, in order.", "switch"),
@@ -90,7 +88,6 @@ def diagnose(recipe: RecipeFlags, quantized: Path | None = None, all_layers: boo
     Flag("file", "A .tflite model, float or quantized, but not compiled.", "input_path", positional=True),
     *SOURCE_FLAGS,
     *DATA_FLAGS,
-    STATE,
     Flag("feed", "pixels or normalized. Default: pixels for a file that this tool built."),
     _GATE,
     _JSON,

@@ -4,10 +4,9 @@ from edgetpu_pipeline.errors import GateError
 from edgetpu_pipeline.tasks.command import command
 from edgetpu_pipeline.tasks.console import show, showing_progress
 from edgetpu_pipeline.tasks.flags import BUILD_FLAGS, Flag, RecipeFlags
-from edgetpu_pipeline.tasks.front_flags import FRONT_FLAGS
 
 
-@command("build-edgetpu", *BUILD_FLAGS, *FRONT_FLAGS, Flag("no-cache", "Run every stage again.", "switch"))
+@command("build-edgetpu", *BUILD_FLAGS, Flag("no-cache", "Run every stage again.", "switch"))
 def build_edgetpu(recipe: RecipeFlags, no_cache: bool = False) -> int:
     """Build a checked, full-integer Edge TPU model.
 
