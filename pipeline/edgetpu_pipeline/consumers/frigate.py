@@ -92,7 +92,7 @@ class FrigateYolo(_Frigate):
             "joins the head's feature maps into them, which only copies bytes."
         )
         remedy = "A smaller input, such as 320 by 320, is much faster, and Frigate crops regions to suit it."
-        notice = Notice(code="frigate-head-joined-on-host", level="info", message=message, remedy=remedy)
+        notice = Notice(code="frigate-head-joined-on-host", message=message, remedy=remedy)
         return replace(delivery, tail_operators=on_host, notices=(*delivery.notices, notice))
 
 
