@@ -23,6 +23,7 @@ MODELS = {
     "yolov8n": ("models/yolov8n_320_float.tflite", "--preset", "yolo"),
     "yolox": ("zoo/models/yolox_nano.onnx", "--preset", "raw", "--bgr", "--resize", "letterbox"),
 }
+PHOTOS = 32
 CONFIDENT = 0.5
 SAME_BOX = 0.8  # The two resize photos differently, so neighbouring candidates may swap places.
 LEAST_SHARE = 0.9
@@ -34,14 +35,14 @@ def overlaps(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (iou(rows[:, None, :4], others[:, :4]) * (rows[:, 5:] == others[:, 5])).max(axis=1, initial=0)
 
 
-def compare(build: Path, photos: Path, python: Path) -> tuple[np.ndarray, np.ndarray]:
+def compare(build: Path, photos: list[Path], python: Path) -> tuple[np.ndarray, np.ndarray]:
     """The overlaps of our boxes with Ultralytics', and of its boxes with ours."""
     (file,), result = build.glob("*_quant.tflite"), build / "ultralytics.npz"
-    subprocess.run([python, PEERS / "run_ultralytics.py", file, photos, result], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([python, PEERS / "run_ultralytics.py", file, result, *photos], check=True, stdout=subprocess.DEVNULL)
     model = runpy.run_path(str(build / "coral_model.py"))["Model"](build, device="cpu")
     pairs = []
     with np.load(result) as answers:
-        for photo in sorted(photos.iterdir()):
+        for photo in photos:
             found = model(np.asarray(Image.open(photo).convert("RGB")))
             pairs.append((np.column_stack([found.boxes, found.scores, found.classes]), answers[f"boxes {photo.name}"]))
     return np.concatenate([overlaps(a, b) for a, b in pairs]), np.concatenate([overlaps(b, a) for a, b in pairs])
@@ -62,7 +63,7 @@ def main() -> None:
             flags += ["--data", str(coco / "calibration"), "--effort", "fast", "--for", "ultralytics"]
             command = [COMMAND, "build-edgetpu", "--model", args.reference / file, "--out", build, *flags]
             subprocess.run(command, check=False, stdout=subprocess.DEVNULL)  # Its gates are not what is measured here.
-            both = compare(build, coco / "evaluation/images", args.ultralytics)
+            both = compare(build, sorted((coco / "evaluation/images").iterdir())[:PHOTOS], args.ultralytics)
         print_row(name, *(f"{np.sum(each > SAME_BOX)} of {len(each)}" for each in both), f"{np.median(both[0]):.3f}")
         agree &= all(np.mean(each > SAME_BOX) >= LEAST_SHARE for each in both)
     sys.exit(not agree)

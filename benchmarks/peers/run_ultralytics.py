@@ -1,7 +1,8 @@
-"""Runs a build in the real Ultralytics, on the CPU: MODEL PHOTOS RESULT
+"""Runs a build in the real Ultralytics, on the CPU: MODEL RESULT PHOTO...
 
 Ultralytics reads its Edge TPU format only through the delegate. So the uncompiled model is given that format's name,
-in a scratch folder, and an interpreter without the delegate. Nothing else is replaced. RESULT is a .npz file.
+in a scratch folder, and an interpreter without the delegate. Its warm-up is skipped, and nothing else is replaced.
+RESULT is a .npz file.
 """
 
 import os
@@ -23,15 +24,17 @@ def without_the_delegate():
 
 
 def main():
-    model, photos, result = sys.argv[1:]
+    model, result, *photos = sys.argv[1:]
     without_the_delegate()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=scratch)
         from ultralytics import YOLO
+        from ultralytics.nn.autobackend import AutoBackend
 
+        AutoBackend.warmup = lambda *_, **__: None  # It imports torchvision, which may need a CUDA build of torch.
         yolo = YOLO(shutil.copy(model, Path(scratch, "uncompiled_edgetpu.tflite")))
         answers = {}
-        for file in sorted(Path(photos).iterdir()):
+        for file in map(Path, photos):
             (found,) = yolo.predict(str(file), conf=0.25, iou=0.7, verbose=False)
             answers[f"boxes {file.name}"] = found.boxes.data.numpy()
             if found.keypoints is not None:
