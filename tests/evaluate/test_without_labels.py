@@ -5,6 +5,7 @@ import pytest
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
+from edgetpu_pipeline.evaluate.box_counts import BoxCounter
 from edgetpu_pipeline.evaluate.estimate_gates import estimated_drop_gate
 from edgetpu_pipeline.evaluate.gates import accuracy_gates
 from edgetpu_pipeline.evaluate.runners import Built
@@ -12,7 +13,7 @@ from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.base import Figure
 from edgetpu_pipeline.records.estimate import Estimate, LossEstimate
-from tests.evaluate.test_detection import OBJECTS, detected
+from tests.evaluate.test_detection import DECODER, OBJECTS, detected, output_for
 from tests.helpers.datasets import opened, recipe_of, shaped_model
 from tests.helpers.scoring import scored
 
@@ -101,6 +102,21 @@ def test_boxes_are_counted_for_each_class(tmp_path):
     counts = {each.name: (each.found, each.missed, each.false) for each in (boxes.total, *boxes.classes)}
     assert counts == {"all": (21, 3, 3), "zebra": (12, 0, 0), "ant": (9, 3, 0), "moth": (0, 0, 3)}
     assert boxes.total.confidence_shift.value == pytest.approx(-0.9 * 3 / 24)
+
+
+def test_a_detector_must_find_half_of_the_boxes_at_the_threshold(tmp_path):
+    result = detected(tmp_path, None, [()] * 7 + [OBJECTS] * 5)
+    gate = gates(result)["boxes_found"]
+    assert (gate.status, gate.figure.value) == ("failed", pytest.approx(100 * 10 / 24))
+    assert gates(result, min_boxes_found=40)["boxes_found"].status == "passed"
+
+
+@pytest.mark.parametrize(("threshold", "counts"), [(0.25, (1, 0)), (0.5, (0, 1))])
+def test_boxes_count_from_the_users_threshold(threshold, counts):
+    counter, output = BoxCounter(DECODER, threshold), output_for(OBJECTS[:1])[np.newaxis]
+    counter.add((output,), (np.where(output == np.float32(0.9), 0.4, output),))
+    total = counter.result(str, "cpu").total
+    assert (total.found, total.missed, total.confidence_shift.value) == (*counts, pytest.approx(-0.5))
 
 
 def test_a_detector_that_goes_from_zero_to_zero_fails(tmp_path):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from edgetpu_pipeline import Report
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
-from tests.helpers.requirements import shared
+from tests.helpers.requirements import PROJECT, shared
 
 
 def copy_at(brightness, source, target, count=100):
@@ -67,13 +67,23 @@ def test_the_summary_counts_the_tails_operators_and_work(cli, project):
 
 
 @pytest.mark.full_size
-@pytest.mark.parametrize(("brightness", "exit_code"), [(1, 0), (1 / 8, 1)])
+@pytest.mark.parametrize(("brightness", "exit_code"), [(1, 0), (1 / 3, 1), (1 / 8, 1)])
 def test_mobilenet_on_20_photos_that_are_set_aside(cli, tmp_path, brightness, exit_code):
     photos = copy_at(brightness, shared("data/imagenet/calibration"), tmp_path / "photos")
     flags = ("--model", shared("models/mobilenet_v1_025_float.tflite"), "--preset", "mobilenet", "--data", photos)
     code, _, report, gates = built(cli, tmp_path / "out", *flags)
     assert (code, report.accuracy.samples) == (exit_code, 20)
-    assert gates["accuracy_drop"].figure.value > 20 if exit_code else gates["accuracy_drop"].status == "passed"
+    assert gates["accuracy_drop"].figure.value > 15 if exit_code else gates["accuracy_drop"].status == "passed"
+
+
+@pytest.mark.full_size
+def test_mobilenet_calibrated_on_clothes_fails_on_photos(cli, tmp_path):
+    clothes = PROJECT / "representative_data/fashion_mnist/calibration"
+    (tmp_path / "recipe.toml").write_text("[data]\nmax_calibration_samples = 40\nmax_evaluation_samples = 20\n")
+    data = ("--recipe", tmp_path, "--data", clothes, "--eval", shared("data/imagenet/calibration"))
+    model = ("--model", shared("models/mobilenet_v1_025_float.tflite"), "--preset", "mobilenet")
+    code, _, _, gates = built(cli, tmp_path / "out", *model, *data)
+    assert code == 1 and gates["accuracy_drop"].figure.value > 5
 
 
 @pytest.mark.full_size

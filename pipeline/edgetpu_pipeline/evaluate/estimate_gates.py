@@ -1,14 +1,14 @@
-"""The gates that need no labels: on the estimated drop, and on inputs that the build ignores."""
+"""The gates that need no labels: on the estimated drop, on boxes that are missed, and on inputs that are ignored."""
 
 from typing import Literal
 
-from edgetpu_pipeline.records.base import Gate
+from edgetpu_pipeline.records.base import Figure, Gate
 from edgetpu_pipeline.records.estimate import ESTIMATED, ContrastCheck, Estimate, LossEstimate
 
 DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
 ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair more.
 
-_LEAST_SAMPLES = 5
+_LEAST_SAMPLES, _LEAST_BOXES = 5, 10
 _DOUBT = 1.5  # Times the limit. Up to this, an estimate whose interval holds the limit decides nothing.
 _MORE_SAMPLES = "Give more samples with --eval."
 _CALIBRATE = "Calibrate on samples like those that the model will see."
@@ -25,6 +25,25 @@ def estimated_drop_gate(estimate: Estimate, samples: int, limit: float) -> Gate 
     telling = [gate for gate in gates if gate.figure] or gates
     order = ("passed", "not_checked", "failed")
     return max(telling, key=lambda g: (order.index(g.status), g.figure.value if g.figure else 0), default=None)
+
+
+def found_boxes_gate(estimate: Estimate, limit: float) -> Gate | None:
+    """Scores that all fall alike keep their order, and so their mAP, but an application no longer shows the boxes."""
+    boxes = estimate.boxes
+    if not (limit and boxes and (shift := boxes.total.confidence_shift)):
+        return None
+    found, wanted = boxes.total.found, boxes.total.found + boxes.total.missed
+    if wanted < _LEAST_BOXES:
+        return None
+    figure = Figure(value=100 * found / wanted, unit="%", provenance=shift.provenance)
+    message = (
+        f"At a score of {boxes.threshold:g}, the build finds {found} of the source's {wanted} boxes; "
+        f"the least allowed is {limit:g} %."
+    )
+    if figure.value >= limit:
+        return Gate(name="boxes_found", status="passed", figure=figure, limit=limit, message=message)
+    remedy = f"Their scores have shifted by {shift.value:+.2f}. {_CALIBRATE}"
+    return Gate(name="boxes_found", status="failed", figure=figure, limit=limit, message=message, remedy=remedy)
 
 
 def ignored_input_gate(estimate: Estimate) -> Gate | None:

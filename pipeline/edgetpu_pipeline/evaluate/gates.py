@@ -1,6 +1,12 @@
 """The gates that decide a build's exit code. A gate without a figure is reported as not checked, never as passed."""
 
-from edgetpu_pipeline.evaluate.estimate_gates import DIAGNOSE, ROUNDING, estimated_drop_gate, ignored_input_gate
+from edgetpu_pipeline.evaluate.estimate_gates import (
+    DIAGNOSE,
+    ROUNDING,
+    estimated_drop_gate,
+    found_boxes_gate,
+    ignored_input_gate,
+)
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
 from edgetpu_pipeline.records.base import PROVENANCE_WORDS, Figure, Gate, Notice, Provenance
@@ -30,6 +36,8 @@ def accuracy_gates(accuracy: Accuracy | None, limits: GatesSection) -> tuple[Gat
     gates = [_drop_gate(accuracy, limits)]
     if accuracy and accuracy.poor_source and not limits.allow_poor_source:
         gates = _with_poor_source(gates[0], accuracy.poor_source)
+    if accuracy and accuracy.estimate:
+        gates += filter(None, [found_boxes_gate(accuracy.estimate, limits.min_boxes_found)])
     if accuracy and accuracy.estimate and not limits.allow_ignored_inputs:
         gates += filter(None, [ignored_input_gate(accuracy.estimate)])
     if not limits.allow_collapse:

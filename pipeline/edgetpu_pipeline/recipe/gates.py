@@ -13,6 +13,7 @@ from edgetpu_pipeline.recipe.invalidation import (
 class GatesSection(Section):
     max_accuracy_drop: NonNegativeFloat = 2.0
     min_agreement: Annotated[float, Field(ge=0, le=100)] | None = None
+    min_boxes_found: Annotated[float, Field(ge=0, le=100)] = 50.0
     min_sqnr_db: float | None = None
     max_cpu_operators: NonNegativeInt = 0
     max_streamed_bytes: NonNegativeInt | None = None
