@@ -216,6 +216,6 @@ def _parity_figures(output: OutputParity) -> Iterator[str]:
 
 def _files(report: Report, folder: Path) -> Iterator[str]:
     for file in report.files:
-        if file.role not in ("compiler_log", "labels"):
+        if file.role != "compiler_log":
             yield f"{short_path(folder / file.name)} ({byte_size(file.size_bytes)})"
     yield f"{short_path(folder / 'report.html')}, and report.json beside it"
