@@ -101,6 +101,7 @@ def test_a_consumer_that_runs_one_file_is_refused(tmp_path):
         models.build(tmp_path, models.image_through("SIN"), **{"output.consumer": "pycoral"})
 
 
+@pytest.mark.full_size
 def test_the_other_tasks_run_the_front(tmp_path):
     recipe = models.recipe_for(tmp_path, models.tokens(), **{"board.device": "cpu", "board.runs": 3})
     report = models.build(tmp_path, models.tokens())
@@ -115,6 +116,7 @@ def test_the_other_tasks_run_the_front(tmp_path):
     assert device.accuracy.outputs[0].sqnr.value == pytest.approx(sqnr, abs=1)
 
 
+@pytest.mark.full_size
 def test_a_quantized_source_keeps_its_scales_behind_a_front(tmp_path):
     models.build(tmp_path, case := models.tokens())
     whole = inline_front(*parts_in(tmp_path / "build"))
@@ -124,6 +126,7 @@ def test_a_quantized_source_keeps_its_scales_behind_a_front(tmp_path):
     assert report.accuracy.outputs[0].sqnr.value > 40
 
 
+@pytest.mark.full_size
 def test_a_nightly_run_sees_a_front_come_or_go(tmp_path):
     ways = ({"output.front": front} for front in ("none", "auto"))
     old, new = (_contract(models.build(tmp_path, models.features(), **keys).interface) for keys in ways)
