@@ -27,7 +27,7 @@ from edgetpu_pipeline.support.wording import listed
 Tensors = dict[str, torch.Tensor]
 
 _OURS = str(Path(__file__).parents[3])
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), _OURS, "<")
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(torch.__file__).parents[1]), _OURS, "<")
 _ADVICE = re.compile(r"\. (?:This|Please) ")
 _LONGEST = 300
 
