@@ -109,3 +109,34 @@ def test_a_label_offset_is_named(project, shift, classes):
     write_labels(project / "evaluation", [(f"{n:03}.png", n % 3 + shift) for n in range(30) if n % 3 in classes])
     _, findings = diagnosed(project, classifier())
     assert findings["label_offset"].remedy == f"Pass --label-offset={-shift}."
+
+
+def with_an_offset(offset):
+    """A regressor of the picture's colours, whose answers vary little beside their mean."""
+    build, image = Builder("stem"), Tensor("image", (1, 16, 16, 3))
+    x = build.conv(image, np.eye(3).reshape(3, 1, 1, 3), np.full(3, offset))
+    build.origin = "head"
+    graph = build.graph([image], [build.reduce("MEAN", x, (1, 2), keep_dims=False)])
+    return graph.substitute({x: x.but(name="stem/Op"), graph.outputs[0]: graph.outputs[0].but(name="colours")})
+
+
+@pytest.mark.parametrize(("offset", "code"), [(200, "output_loss"), (5000, "constant_layer")])
+def test_a_ruined_model_with_a_high_sqnr_is_not_said_to_lose_little(project, offset, code):
+    (project / "evaluation/labels.csv").unlink()
+    diagnosis, findings = diagnosed(project, with_an_offset(offset))
+    assert diagnosis.accuracy.outputs[0].sqnr.value > 40
+    assert code in findings and "little_loss" not in findings
+
+
+def test_a_layer_with_one_level_is_named_though_it_causes_little_of_the_loss(project):
+    graph = classifier()
+    build, stem = Builder("side"), graph.operators[0]
+    side = build.conv(
+        graph.inputs[0], np.full((9, 1, 1, 3), 1e-5), np.full(9, 0.1), out=stem.output.but(name="side/Op")
+    )
+    total = build.binary("ADD", stem.output, side, side.but(name="sum/Op"))
+    rest = (op.substitute({stem.output: total}) for op in graph.operators[1:])
+    graph = graph.but(operators=(stem, *build.operators, *rest))
+    _, findings = diagnosed(project, graph, by_min_and_max(graph))
+    assert "CONV_2D in side gives the same integers for every sample, on 1 of" in findings["constant_layer"].message
+    assert "little_loss" not in findings

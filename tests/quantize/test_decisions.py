@@ -203,7 +203,7 @@ def test_outlier_samples_are_rejected_and_named():
 
 def test_rare_large_samples_are_kept_where_the_others_can_afford_them():
     case = Case(regressor())
-    with_scaled_samples(case, dict.fromkeys((3, 17, 21), 8))
+    with_scaled_samples(case, dict.fromkeys((3, 17, 21), 10))
     result = case.quantize(use=use_of(case))
 
     assert [notice.code for notice in result.notices] == ["outlier_samples_kept"]

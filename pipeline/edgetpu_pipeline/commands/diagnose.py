@@ -9,22 +9,26 @@ from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.debug.comparison import Comparison
 from edgetpu_pipeline.debug.conventions import try_conventions
 from edgetpu_pipeline.debug.findings import quantization_findings, starvation_finding
+from edgetpu_pipeline.debug.harm import OutputLoss
 from edgetpu_pipeline.debug.layers import layer_errors, loss_shares
 from edgetpu_pipeline.debug.outliers import find_outliers
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
+from edgetpu_pipeline.evaluate.losses import OutputFacts
 from edgetpu_pipeline.evaluate.model_file import ModelFile
 from edgetpu_pipeline.evaluate.rounded_sources import evaluate_build
-from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
+from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, ReferenceModel
 from edgetpu_pipeline.graph import Graph, read_graph, write_graph
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.importers.source import READ_AS_ONNX, Source
 from edgetpu_pipeline.importers.starved_weights import starved_layers
+from edgetpu_pipeline.quantize.logits import with_sigmoids
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.diagnosis import Diagnosis
+from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.rewrites.front.join import bind_front
 from edgetpu_pipeline.rewrites.input.pixels import input_range_notices
 from edgetpu_pipeline.rewrites.passes import simplify
@@ -157,7 +161,8 @@ def _of_file(file: ModelFile, inputs: Inputs) -> _Subject:
         level="info",
     )
     feeds = isolated("Running the front", _body_feeds, built, inputs) if built.front else _own_feeds(body, inputs)
-    return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,))
+    tail = dequantize(read_graph(built.tail)) if built.tail else None
+    return _Subject(file.path.name, built, body, dequantize(body), feeds, _BY_US, (note,), tail)
 
 
 def _comparable(source: Source, transposed: Sequence[int]) -> Graph:
@@ -170,8 +175,7 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
     source, dataset = inputs.source.reference, inputs.dataset
     accuracy = evaluate(subject.built, source, dataset, recipe).accuracy.model_copy(update={"worst_samples": ()})
     conventions, mismatches = try_conventions(source, inputs.consumer.boxes, dataset, recipe)
-    comparison = Comparison(subject.reference, subject.body, subject.feeds[0], subject.tail)
-    layers = layer_errors(comparison, subject.feeds, loss_shares(comparison, subject.feeds))
+    layers = _layers(subject, inputs, recipe)
     in_nhwc = _comparable(inputs.source, channels_first(dataset.inputs))
     outliers = find_outliers(in_nhwc, Feeds(_few_samples(inputs), ModelInputs.unquantized(dataset.inputs)))
     starved = starved_layers(inputs.source.graph) or starved_layers(subject.body)
@@ -191,6 +195,17 @@ def _examine(subject: _Subject, inputs: Inputs, recipe: Recipe) -> Diagnosis:
         layers=layers,
         conventions=conventions,
     )
+
+
+def _layers(subject: _Subject, inputs: Inputs, recipe: Recipe) -> tuple[LayerError, ...]:
+    source, dataset = inputs.source.reference, inputs.dataset
+    facts = OutputFacts.of(source, dataset, recipe, inputs.consumer.boxes)
+    answers = list(map(ReferenceModel(source, dataset.inputs), _few_samples(inputs)))
+    is_whole = len((subject.tail or subject.reference).outputs) == len(source.outputs)
+    tail = with_sigmoids(subject.reference, subject.tail, facts.logits_in(answers) if is_whole else ())
+    comparison = Comparison(subject.reference, subject.body, subject.feeds[0], tail)
+    shares = loss_shares(comparison, subject.feeds, OutputLoss(facts, answers, subject.tail))
+    return layer_errors(comparison, subject.feeds, shares)
 
 
 def _has_lost_its_weights(subject: _Subject, inputs: Inputs, recipe: Recipe) -> bool:

@@ -6,10 +6,12 @@ from edgetpu_pipeline.debug.outliers import Outlier
 from edgetpu_pipeline.importers.starved_weights import MOST_STEPS, StarvedLayer
 from edgetpu_pipeline.records.accuracy import Accuracy
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.records.estimate import ESTIMATED
 from edgetpu_pipeline.records.quantization import LayerError
-from edgetpu_pipeline.support.wording import few
+from edgetpu_pipeline.support.wording import amount, few
 
 _HEALTHY_DB = 25.0
+_LITTLE_POINTS = 1.0
 _NOTABLE_SHARE = 0.1
 _SATURATED_SHARE = 0.01
 _FEW_LEVELS = 16
@@ -27,12 +29,24 @@ def quantization_findings(
 ) -> Iterator[Notice]:
     """`remedy` is the general advice, which depends on the tool that quantized the model."""
     yield from _output_findings(accuracy, layers, remedy)
+    constant = [layer for layer in layers if layer.is_constant]
+    losses, blind_spots = list(_loss_findings(accuracy, remedy)), _blind_spots(accuracy)
+    yield from losses
+    if constant:
+        yield _constant_finding(constant, remedy)
     worst_db = min((output.sqnr.value for output in accuracy.outputs), default=0)
-    healthy = worst_db >= _HEALTHY_DB
+    is_broken = constant or losses or any(output.collapsed or output.starved_levels for output in accuracy.outputs)
+    healthy = worst_db >= _HEALTHY_DB and not is_broken
     for outlier in outliers[:_MOST_NAMED]:
         yield _outlier_finding(outlier, layers, healthy, remedy)
-    if healthy:
-        message = f"Quantization loses little: every output keeps {worst_db:.1f} dB or more (measured on the CPU)."
+    if healthy and blind_spots:
+        message = f"These samples cannot show what quantization loses: {blind_spots[0]}."
+        yield Notice(code="loss_not_shown", message=message, remedy="Check --mean and --std, and give varied samples.")
+    elif healthy:
+        message = (
+            f"Quantization loses little: every output keeps {worst_db:.1f} dB or more, and the estimated drop is at "
+            f"most {_LITTLE_POINTS:g} point (measured on the CPU)."
+        )
         yield Notice(code="little_loss", message=message, level="info")
     elif notable := [layer for layer in culprits(layers)[:_MOST_NAMED] if (layer.loss_share or 0) >= _NOTABLE_SHARE]:
         yield from (_layer_finding(layer) for layer in notable)
@@ -42,6 +56,41 @@ def quantization_findings(
     elif layers:
         message = "The loss is spread over many layers: none causes as much as a tenth of it."
         yield Notice(code="loss_is_spread", message=message, remedy=remedy, level="info")
+
+
+def _loss_findings(accuracy: Accuracy, remedy: str) -> Iterator[Notice]:
+    """A high SQNR hides the loss of whatever is small beside an output's mean or its background."""
+    for loss in accuracy.estimate.losses if accuracy.estimate else ():
+        if loss.drop.value > _LITTLE_POINTS:
+            message = (
+                f"Estimated without labels, the {ESTIMATED[loss.kind]} of {loss.output} drops by "
+                f"{loss.drop.value:.1f} points."
+            )
+            yield Notice(code="output_loss", message=message, remedy=remedy)
+    for metric in accuracy.metrics[:1]:
+        if metric.against == "labels" and metric.drop and metric.drop_interval and metric.drop_interval[0] > 0:
+            message = f"On the labels, {metric.name} worsens by {amount(metric.drop.value, metric.drop.unit)}."
+            if metric.drop.value > _LITTLE_POINTS:
+                yield Notice(code="metric_loss", message=message, remedy=remedy)
+    for response in accuracy.estimate.inputs if accuracy.estimate else ():
+        if response.ignored:
+            message = f"The int8 model all but ignores the input {response.input}, which moves {response.output}."
+            yield Notice(code="ignored_input", message=message, remedy="Scale the inputs to similar ranges.")
+
+
+def _blind_spots(accuracy: Accuracy) -> list[str]:
+    """Empty if any output could have shown a loss."""
+    spots = [loss.blind_spot for loss in accuracy.estimate.losses] if accuracy.estimate else []
+    return spots if all(spots) else []
+
+
+def _constant_finding(constant: Sequence[LayerError], remedy: str) -> Notice:
+    first, later = constant[0], dict.fromkeys(layer.layer for layer in constant if layer.layer != constant[0].layer)
+    message = (
+        f"{first.kind} in {first.layer} gives the same integers for every sample, on {first.levels} of 256 levels, "
+        f"though its float values vary.{f' So do {few(later)}.' if later else ''}"
+    )
+    return Notice(code="constant_layer", message=message, remedy=f"Its range, or its input's, is too wide. {remedy}")
 
 
 def starvation_finding(starved: Sequence[StarvedLayer]) -> Notice:

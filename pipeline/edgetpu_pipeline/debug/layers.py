@@ -7,18 +7,25 @@ import numpy as np
 
 from edgetpu_pipeline.data.feeds import Feed
 from edgetpu_pipeline.debug.comparison import Comparison, LayerValues, stored_feed
+from edgetpu_pipeline.debug.harm import OutputLoss
 from edgetpu_pipeline.edgetpu.target.cycles import macs
 from edgetpu_pipeline.graph import Builder, Graph, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter, usable_cores
 from edgetpu_pipeline.graph.kernels import kernel_of
+from edgetpu_pipeline.quantize.observers import Range
+from edgetpu_pipeline.quantize.saturation import EVERYTHING
+from edgetpu_pipeline.quantize.scoring import Score
 from edgetpu_pipeline.records.quantization import LayerError
 from edgetpu_pipeline.support.progress import track
-from edgetpu_pipeline.support.sqnr import energies, energy, sqnr_db
+from edgetpu_pipeline.support.sqnr import energy, sqnr_db
 
 # Enough values of each sample for a tenth of a decibel. Larger tensors are thinned out.
 _MOST_VALUES = 1 << 15
 
 _MOST_MACS, _FEWEST_SAMPLES = 400 * 10**9, 2
+_LEAST_POINTS = 0.1
+_SCORE_SCALE = 1 / 256
+_FLOAT_NOISE = 1e-4  # Relative to the magnitude of a tensor.
 
 
 @dataclass
@@ -29,6 +36,9 @@ class _Tally:
     saturated: int = 0
     count: int = 0
     levels: np.ndarray = field(default_factory=lambda: np.zeros(256, bool))
+    first: tuple[np.ndarray, np.ndarray] | None = None  # The first sample's float values and integers.
+    float_varies: bool = False
+    int8_varies: bool = False
 
     def add(self, layer: LayerValues) -> None:
         tensor = layer.tensor
@@ -42,6 +52,12 @@ class _Tally:
         self.saturated += int(np.count_nonzero(abs(nearest - exact) > tensor.quantization.scale))
         self.count += exact.size
         self.levels[stored.astype(np.uint8)] = True
+        self.first = self.first or (exact, stored)
+        # A score that stays within an LSB of 0 or 1 has saturated, which no other range would change.
+        is_score = tensor.quantization.scale == _SCORE_SCALE
+        least = _SCORE_SCALE if is_score else _FLOAT_NOISE * np.abs(exact).max()
+        self.float_varies |= bool(np.abs(exact - self.first[0]).max() > least)
+        self.int8_varies |= not np.array_equal(stored, self.first[1])
 
 
 def layer_errors(
@@ -60,6 +76,7 @@ def layer_errors(
             own_sqnr_db=round(sqnr_db(tally.signal, tally.own_noise), 2),
             saturated_share=round(tally.saturated / tally.count, 5),
             levels=int(tally.levels.sum()),
+            is_constant=tally.float_varies and not tally.int8_varies,
             loss_share=round(loss_shares[tensor], 4) if loss_shares else None,
         )
         for tensor, tally in tallies.items()
@@ -73,11 +90,13 @@ def _thinned(array: np.ndarray) -> np.ndarray:
     return rows[:: (array.size // _MOST_VALUES) | 1].ravel()
 
 
-def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, float]:
+def loss_shares(comparison: Comparison, feeds: Sequence[Feed], loss: OutputLoss | None = None) -> dict[Tensor, float]:
     """For each quantized activation, its share of the outputs' error, from 0 to 1.
 
     A layer's error may fade or grow on its way out, so its size says little. Each layer's own error is therefore added
     to the float graph in turn, and what reaches the outputs is measured. Large models use fewer `feeds`.
+
+    The measure is `loss`. Where no layer alone moves that, as when no decision changes, it is the relative error.
     """
     exact = comparison.exact
     suspects = {t: x for t, x in comparison.pairs.items() if not _only_moved(comparison.quantized, t)}
@@ -86,14 +105,19 @@ def loss_shares(comparison: Comparison, feeds: Sequence[Feed]) -> dict[Tensor, f
     disturbed, slots = _with_error_inputs(exact, suspects.values())
     run = Interpreter(disturbed, threads=usable_cores())
     calm = {tensor: np.zeros(tensor.shape, np.float32) for tensor in slots}
-    harm = dict.fromkeys(comparison.pairs, 0.0)
+    limits = [comparison.live.get(tensor, EVERYTHING) for tensor in exact.outputs]
+    noise, points = (dict.fromkeys(comparison.pairs, 0.0) for _ in range(2))
     for feed in track(feeds, "Finding the layers that cause the loss", len(feeds)):
         inputs = stored_feed(exact, feed)
         right = run([*inputs, *calm.values()])
+        wanted = loss.answers(right) if loss else None
         for layer in comparison.layers(feed):
             if layer.tensor in suspects:
-                errors = calm | {suspects[layer.tensor]: _own_error(layer)}
-                harm[layer.tensor] += _relative_error(right, run([*inputs, *errors.values()]))
+                wrong = run([*inputs, *(calm | {suspects[layer.tensor]: _own_error(layer)}).values()])
+                noise[layer.tensor] += _relative_error(right, wrong, limits)
+                if loss and wanted and (given := loss.answers(wrong)):
+                    points[layer.tensor] += loss(wanted, given) / len(feeds)
+    harm = points if max(points.values(), default=0) >= _LEAST_POINTS else noise
     total = sum(harm.values()) or 1.0
     return {tensor: value / total for tensor, value in harm.items()}
 
@@ -108,9 +132,9 @@ def _own_error(layer: LayerValues) -> np.ndarray:
     return layer.tensor.real(layer.tensor.stored(layer.alone)) - layer.exact
 
 
-def _relative_error(right: Sequence[np.ndarray], wrong: Sequence[np.ndarray]) -> float:
-    ratios = (noise / (signal or 1.0) for signal, noise in map(energies, right, wrong))
-    return float(np.nan_to_num(sum(ratios), posinf=1e9))
+def _relative_error(right: Sequence[np.ndarray], wrong: Sequence[np.ndarray], limits: Sequence[Range]) -> float:
+    score = Score.of([right], [wrong], limits)
+    return float(np.nan_to_num((score.noise / np.where(score.signal > 0, score.signal, 1)).sum(), posinf=1e9))
 
 
 def _with_error_inputs(graph: Graph, tensors: Iterable[Tensor]) -> tuple[Graph, list[Tensor]]:

@@ -73,7 +73,8 @@ def evaluate(
         custom.add(sample, wanted, given)
         if wanted and comparison:
             comparison.add(sample, wanted, given)
-            sqnr = min(watch.add(wanted[watch.index], given[watch.index]) for watch in watches)
+            own, ours = comparison.visible(wanted), comparison.visible(given)
+            sqnr = min(watch.add(own[watch.index], ours[watch.index]) for watch in watches)
             worst.offer(Compared(index, sample, wanted, given, harm, sqnr))
     scores = scorer.scores()
     metrics = (*custom.scores().metrics, *scores.metrics)

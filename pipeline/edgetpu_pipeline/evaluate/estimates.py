@@ -25,9 +25,9 @@ class Estimator:
         scored = with_scores(source)
         model = ReferenceModel(scored, dataset.inputs)
         self._with_scores: Callable[[Sample], Outputs] | None = None if scored is source else model
-        self.measures = loss_measures(
-            facts, [_finite(model(sample)) for sample in probed], len(dataset.evaluation or ())
-        )
+        answers = [_finite(model(sample)) for sample in probed]
+        self.logits = facts.logits_in(answers)
+        self.measures = loss_measures(facts, answers, len(dataset.evaluation or ()))
         self._tallies = [LossTotals(measure) for measure in self.measures]
 
     def add(self, sample: Sample, wanted: Outputs, given: Outputs) -> None:

@@ -7,6 +7,7 @@ from edgetpu_pipeline.evaluate.box_counts import BoxCounter
 from edgetpu_pipeline.evaluate.contrast import check_contrast
 from edgetpu_pipeline.evaluate.estimates import Estimator, probed_samples
 from edgetpu_pipeline.evaluate.losses import Measure, OutputFacts
+from edgetpu_pipeline.evaluate.losses.logits import SATURATED
 from edgetpu_pipeline.evaluate.metrics.base import Scoring
 from edgetpu_pipeline.evaluate.responses import input_responses
 from edgetpu_pipeline.evaluate.runners import BuiltModel, Outputs, ReferenceModel
@@ -28,6 +29,11 @@ class SourceComparison:
     def choosing(self) -> set[int]:
         """The positions of the outputs that choose among classes."""
         return {measure.index for measure in self._estimator.measures if measure.kind in ("classes", "mask")}
+
+    def visible(self, outputs: Outputs) -> Outputs:
+        """With logits limited to where they make a difference, as a build limits them."""
+        logits = self._estimator.logits
+        return tuple(y.clip(-SATURATED, SATURATED) if at in logits else y for at, y in enumerate(outputs))
 
     def add(self, sample: Sample, wanted: Outputs, given: Outputs) -> None:
         self._estimator.add(sample, wanted, given)

@@ -1,17 +1,15 @@
 """What the quantizer is to keep: the measures of loss in a model's final outputs, and which outputs are logits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.losses import Measure, OutputFacts, loss_measures
-from edgetpu_pipeline.evaluate.losses.base import Answers
-from edgetpu_pipeline.evaluate.losses.logits import mask_logits, score_logits
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.quantize.logits import with_sigmoids
 from edgetpu_pipeline.quantize.scoring import Ending, float_results
-from edgetpu_pipeline.records.base import Notice, Task
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.wording import listed
 
 _DETECTION_KINDS = {"boxes", "scores", "coordinates"}
@@ -23,7 +21,6 @@ class OutputUse:
 
     facts: OutputFacts
     transposed: tuple[int, ...] = ()
-    infer_logits: bool = True
     most_loss: float | None = None  # In points. Beyond it a small head may move to the tail; with None, it never does.
 
 
@@ -59,20 +56,11 @@ def objective_for(
         answers = ending(float_results(body, inputs, samples))
     except RuntimeError:  # The tail has a custom operator. If it is the body that fails, calibration says so.
         return Objective(tail_with_sigmoids=with_sigmoids(body, tail, facts.logits), logits=facts.logits)
-    inferred = inferred_logits(facts, answers) if use.infer_logits else set()
+    logits = facts.logits_in(answers)
+    inferred = logits - facts.logits
     notices = (_inference_notice([facts.heads[at].name for at in sorted(inferred)]),) if inferred else ()
-    logits = facts.logits | inferred
-    measures = loss_measures(replace(facts, logits=logits), answers)
+    measures = loss_measures(facts, answers)
     return Objective(ending, with_sigmoids(body, tail, logits), measures, notices, logits, use.most_loss)
-
-
-def inferred_logits(facts: OutputFacts, answers: Sequence[Answers]) -> set[int]:
-    """The positions of the outputs that look like logits, though the user did not say so."""
-    if not facts.takes_images:
-        return set()
-    heads = [head for head in facts.heads if facts.task_of(head) != Task.REGRESSION]
-    untasked = [head for head in heads if facts.task_of(head) == Task.OTHER]
-    return (score_logits(untasked, answers) | mask_logits(heads, answers)) - facts.logits
 
 
 def _inference_notice(names: Sequence[str]) -> Notice:

@@ -1,6 +1,6 @@
 """Finds outlier samples: the few that stretch ranges far beyond what all the others need."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from edgetpu_pipeline.support.wording import counted, few
 _FEWEST_SAMPLES = 8
 _MOST_OUTLIERS = 0.15  # More than this share are a kind of sample, not a few strays.
 _LEAST_STRETCH = 3.0
+_LEAST_WORST_STRETCH = 8.0  # Up to this, the other samples keep five bits, and a second calibration is not worth it.
 _FENCE = 3.0  # Tukey's, in interquartile ranges of the logarithm. It spares data whose loudness varies widely.
 _MOST_NAMED = 8
 
@@ -46,8 +47,10 @@ def _is_calibrated(graph: Graph, tensor: Tensor) -> bool:
     return not (tensor.quantization or (op and kernel_of(op).output_qparams))
 
 
-def are_few(outliers: Collection[int], samples: int) -> bool:
-    return samples >= _FEWEST_SAMPLES and 0 < len(outliers) <= _MOST_OUTLIERS * samples
+def may_be_rejected(factors: np.ndarray) -> bool:
+    """Whether the outliers among these samples are few, and stretch a range far enough to matter."""
+    are_few = len(factors) >= _FEWEST_SAMPLES and np.count_nonzero(factors) <= _MOST_OUTLIERS * len(factors)
+    return bool(are_few and factors.max() > _LEAST_WORST_STRETCH)
 
 
 def outlier_notice(names: Sequence[str], stretch: float, rejected: bool) -> Notice:

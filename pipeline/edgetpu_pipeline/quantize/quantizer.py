@@ -15,7 +15,7 @@ from edgetpu_pipeline.quantize.candidates import Candidate, Candidates, Methods
 from edgetpu_pipeline.quantize.float_head import float_head
 from edgetpu_pipeline.quantize.objective import Objective, OutputUse, objective_for
 from edgetpu_pipeline.quantize.observers import Observations, calibrate, check_constants
-from edgetpu_pipeline.quantize.outliers import Stretches, are_few, outlier_notice
+from edgetpu_pipeline.quantize.outliers import Stretches, may_be_rejected, outlier_notice
 from edgetpu_pipeline.quantize.saturation import EVERYTHING
 from edgetpu_pipeline.quantize.scoring import HoldoutScorer
 from edgetpu_pipeline.quantize.search import ALL_CHEAP, select, split_holdout
@@ -135,7 +135,7 @@ def _without_outliers(search: _Search, calibration: Samples, held_out: Samples) 
         return search
     stretches = Stretches(search.graph, observed, search.candidates.live)
     factors = [stretches.of(observed)]
-    if not are_few(np.flatnonzero(factors[0]), len(calibration)):
+    if not may_be_rejected(factors[0]):
         return search
     factors.append(stretches.of(calibrate(search.graph, search.feeds(held_out))))
     usual = [part.subset(np.flatnonzero(each == 0)) for part, each in zip(parts, factors, strict=True)]

@@ -20,7 +20,6 @@ from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observatio
 ChannelRanges = tuple[np.ndarray, np.ndarray]
 
 EVERYTHING = (-math.inf, math.inf)
-BEFORE_A_SIGMOID = (-8.5, 8.5)  # As `live_ranges` finds it for a float sigmoid.
 
 _LINE = np.sinh(np.arange(-1000, 1001) / 100)  # To ±11,000, spaced by 0.01 near zero and by 1 % further out.
 _TOLERANCE = 2e-4

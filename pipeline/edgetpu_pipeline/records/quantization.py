@@ -33,6 +33,7 @@ class LayerError(Record):
     own_sqnr_db: float | None = None
     saturated_share: float
     levels: int
+    is_constant: bool = False  # It gave the same integers for every sample, though its float values vary.
     loss_share: float | None = None  # Of the error at the outputs, 0 to 1.
     provenance: Provenance = "cpu"
 

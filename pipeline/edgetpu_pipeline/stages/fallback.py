@@ -13,11 +13,11 @@ from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
 from edgetpu_pipeline.evaluate.losses import OutputFacts, loss_measures, sample_losses
+from edgetpu_pipeline.evaluate.losses.logits import SATURATED
 from edgetpu_pipeline.evaluate.runners import ReferenceModel
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.kernels import UnsupportedOperatorError
-from edgetpu_pipeline.quantize.objective import inferred_logits
-from edgetpu_pipeline.quantize.saturation import BEFORE_A_SIGMOID, EVERYTHING
+from edgetpu_pipeline.quantize.saturation import EVERYTHING
 from edgetpu_pipeline.quantize.scoring import Ending, Score
 from edgetpu_pipeline.quantize.search import split_holdout
 from edgetpu_pipeline.recipe.invalidation import Stage
@@ -148,8 +148,8 @@ def _score(model: LoweredModel, source: Graph, samples: Samples, facts: OutputFa
         [ours.reshape(own.shape) for own, ours in zip(*pair, strict=True)]
         for pair in zip(wanted, Ending(transposed=model.transposed_outputs)(results), strict=True)
     ]
-    facts = replace(facts, logits=facts.logits | inferred_logits(facts, wanted))
-    limits = [BEFORE_A_SIGMOID if head.index in facts.logits else EVERYTHING for head in facts.heads]
+    logits = facts.logits_in(wanted)
+    limits = [(-SATURATED, SATURATED) if head.index in logits else EVERYTHING for head in facts.heads]
     return replace(Score.of(wanted, given, limits), losses=sample_losses(loss_measures(facts, wanted), wanted, given))
 
 

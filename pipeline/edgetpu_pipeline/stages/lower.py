@@ -35,8 +35,8 @@ from edgetpu_pipeline.support.progress import announce
 
 _SAMPLES_FOR_REWRITES = 8
 _SAMPLES_FOR_LAYER_ERRORS = 4
-# In points, as the accuracy gate has it by default. A recipe's gates judge a build, and never change it.
-_MOST_LOSS = 2.0
+# In points: a little under the accuracy gate's default. A recipe's own gates judge a build, and never change it.
+_MOST_LOSS = 1.5
 
 
 Pass = Callable[[LoweredModel, Context], LoweredModel]
@@ -127,7 +127,7 @@ def quantize(model: LoweredModel, context: Context) -> LoweredModel:
     # Another's program needs the outputs that it knows.
     may_grow = stated.float_head and consumer.settings.tail != "none" and not consumer.stated.consumer
     most_loss = _MOST_LOSS if may_grow and not model.state_outputs else None
-    use = OutputUse(facts, model.transposed_outputs, stated.infer_logits, most_loss) if facts else None
+    use = OutputUse(facts, model.transposed_outputs, most_loss) if facts else None
     result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort, use)
     model = model.after(Rewritten(result.graph, result.applied, notices=result.notices))
     model = replace(model, tail=result.longer_tail or model.tail)

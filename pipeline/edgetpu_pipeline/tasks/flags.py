@@ -181,6 +181,7 @@ BUILD_FLAGS = (
     Flag("front", "Whether first operators may run on the host: auto (default) or none.", key="output.front"),
     Flag("front-until", "Keep the model up to this layer on the host, in float.", key="output.front_until"),
     Flag("tail", "Where final float operators go: split (default), inline or none.", key="output.tail"),
+    Flag("tail-from", "A layer to keep on the host, with all that follows it. Repeatable.", "list", "output.tail_from"),
     Flag("for", "Write what frigate, ultralytics or pycoral reads.", key="output.consumer"),
     HOST,
     Flag("frigate-model-type", "With --for frigate: yolo-generic or ssd.", key="output.frigate_model_type"),

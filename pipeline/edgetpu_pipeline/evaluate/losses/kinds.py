@@ -1,7 +1,7 @@
 """Tells what kind each output is, from what the user stated, the graph, and the values that the source gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, are_p
 from edgetpu_pipeline.evaluate.losses.boxes import BoxLoss
 from edgetpu_pipeline.evaluate.losses.choices import ClassLoss, DecidedLoss, Logits, MaskLoss, SequenceLoss, sharpening
 from edgetpu_pipeline.evaluate.losses.instances import InstanceMaskLoss, KeypointLoss
+from edgetpu_pipeline.evaluate.losses.logits import mask_logits, score_logits
 from edgetpu_pipeline.evaluate.losses.values import EmbeddingLoss, ValueLoss
 from edgetpu_pipeline.graph import Envelope, Graph, Operator
 from edgetpu_pipeline.recipe import Recipe
@@ -53,6 +54,7 @@ class OutputFacts:
     takes_images: bool = False
     arg_maxes: tuple[ArgMax, ...] = ()
     state: frozenset[int] = frozenset()  # Those that are only fed back, and are judged by what they do to the others.
+    infers_logits: bool = True
 
     @classmethod
     def of(cls, source: Graph, dataset: Dataset, recipe: Recipe, boxes: BoxDecoder | None = None) -> "OutputFacts":
@@ -65,10 +67,20 @@ class OutputFacts:
             for position, (index, op) in enumerate(_arg_maxes(source).items(), start=len(heads))
         )
         takes_images, state = any(spec.image for spec in dataset.inputs), only_state(dataset.state, len(heads))
-        return cls(heads, dataset.task, main, logits, boxes, takes_images, arg_maxes, state)
+        return cls(
+            heads, dataset.task, main, logits, boxes, takes_images, arg_maxes, state, recipe.quantize.infer_logits
+        )
 
     def task_of(self, head: Head) -> str:
         return self.task if head.index == self.main else Task.OTHER
+
+    def logits_in(self, answers: Sequence[Answers]) -> frozenset[int]:
+        """The outputs that are stated to be logits, and those that look like it in the source's `answers`."""
+        if not (self.infers_logits and self.takes_images):
+            return self.logits
+        heads = [head for head in self.heads if self.task_of(head) != Task.REGRESSION and head.index not in self.state]
+        untasked = [head for head in heads if self.task_of(head) == Task.OTHER]
+        return self.logits | score_logits(untasked, answers) | mask_logits(heads, answers)
 
 
 def with_scores(source: Graph) -> Graph:
@@ -91,7 +103,7 @@ def loss_measures(facts: OutputFacts, answers: Sequence[Answers], samples: int |
 
     `samples` is the size of the set that will be judged, if `answers` are only a part of it.
     """
-    samples = samples or len(answers)
+    samples, facts = samples or len(answers), replace(facts, logits=facts.logits_in(answers))
     measures: list[Measure] = []
     heads = [head for head in facts.heads if head.index not in facts.state]
     if facts.boxes:

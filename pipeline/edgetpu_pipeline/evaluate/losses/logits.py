@@ -8,8 +8,9 @@ from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.losses.anchors import ScoreLoss, anchor_measures
 from edgetpu_pipeline.evaluate.losses.base import Answers
 
+SATURATED = 8.5  # Beyond this a sigmoid is constant, so a build may limit logits to it.
+
 _SURE = 3.0  # A score of 0.95.
-_SATURATED = 8.5
 _MOST_UNSURE = 0.1
 _LEAST_SHARE = 0.002
 _MOST_BUSY_ANCHORS = 0.5
@@ -35,6 +36,6 @@ def mask_logits(heads: Sequence[Head], answers: Sequence[Answers]) -> set[int]:
         if head.dense and head.channels == 1 and not head.decided:
             values = np.concatenate([each[head.index].ravel()[::7] for each in answers])
             on, unsure = np.mean(values > _SURE), np.mean(np.abs(values) <= _SURE)
-            if np.median(values) < -_SATURATED and on > _LEAST_SHARE and unsure < min(_MOST_UNSURE, on):
+            if np.median(values) < -SATURATED and on > _LEAST_SHARE and unsure < min(_MOST_UNSURE, on):
                 found.add(head.index)
     return found
