@@ -17,10 +17,13 @@ WORKDIR /opt/edgetpu-pipeline
 ENV PATH=/opt/venv/bin:$PATH
 COPY pyproject.toml constraints.txt ./
 COPY pipeline/edgetpu_pipeline/version.py pipeline/edgetpu_pipeline/
+COPY make/install.py make/
 ARG EXTRAS=all
+ARG TEST_TOOLS=yes
+ARG TORCH_INDEX
 RUN touch README.md Dockerfile \
     && python3 -m venv /opt/venv \
-    && pip install --no-cache-dir --constraint constraints.txt --editable ".[$EXTRAS,dev]"
+    && PIP_NO_CACHE_DIR=1 python make/install.py "$EXTRAS${TEST_TOOLS:+,dev}"
 
 COPY pipeline pipeline
 COPY models models

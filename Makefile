@@ -15,7 +15,7 @@ LOCAL_FLAG = $(if $(filter-out 0,$(LOCAL)),--local)
 PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-full-size lint deploy rollback nightly help
+.PHONY: build test test-full-size lint check-constraints deploy rollback nightly help
 
 -include make/container.mk
 
@@ -42,6 +42,9 @@ lint: $(VENV)/.installed-dev ## Check style, types and the direction of imports
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+check-constraints: $(VENV)/.installed-dev ## Check that constraints.txt resolves for each supported Python and platform
+	$(VENV)/bin/python make/platforms.py --resolve
+
 deploy: $(INSTALLED) ## Check RECIPE on BOARD=user@host, or here with LOCAL=1, and make it live
 	@$(RUN)edgetpu-pipeline deploy $(RECIPE_FLAG) $(BOARD_FLAG) $(LOCAL_FLAG) $(ARGS)
 
@@ -52,19 +55,18 @@ nightly: $(INSTALLED) ## Build every recipe, and compare each with its baseline
 	@$(RUN)edgetpu-pipeline regress $(BOARD_FLAG) $(ARGS)
 
 help: ## List the targets. CONTAINER=1 runs one in the image; ARGS="..." adds flags
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "%-12s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "%-18s %s\n", $$1, $$2}'
 
 $(VENV)/bin/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "error: Python 3.11 or later is needed. Name one: make PYTHON=python3.12" >&2; exit 3; }
+	@$(PYTHON) make/platforms.py
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed-$(EXTRAS): pyproject.toml constraints.txt | $(VENV)/bin/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(VENV)/bin/python make/install.py "$$EXTRAS"
 	$(VENV)/bin/python -m compileall -q pipeline
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed-$(EXTRAS)
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(VENV)/bin/python make/install.py all,dev
 	@touch $@

@@ -31,4 +31,10 @@ fi
 if [ "${EXTRAS:-all}" != all ]; then
     set -- "$@" --build-arg "EXTRAS=$EXTRAS"
 fi
+if [ "${TEST_TOOLS:-}" = no ]; then
+    set -- "$@" --build-arg TEST_TOOLS=
+fi
+if [ "${TORCH_INDEX+set}" ]; then
+    set -- "$@" --build-arg "TORCH_INDEX=$TORCH_INDEX"
+fi
 "$@" --tag "$IMAGE" .

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Builds the image with buildah, on a Debian base made by debootstrap, and builds the demo inside it as a stranger.
-# BASE_ROOTFS names a base that is unpacked already. A certificate in PIP_CERT is lent to the build, not stored.
+# BASE_ROOTFS names a base that is unpacked already. The certificate in PIP_CERT and the folder of wheels in
+# PIP_FIND_LINKS are lent to the build, not stored. PyTorch's own index is used only if TORCH_INDEX names it.
 set -eu
 
 scratch=$(mktemp -d)
@@ -14,11 +15,14 @@ if [ -z "${BASE_ROOTFS:-}" ]; then
 fi
 base=$(buildah $storage from scratch)
 buildah $storage add --quiet "$base" "$BASE_ROOTFS" /
-buildah $storage config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin ${PIP_CERT:+--env PIP_CERT=/run/ca.crt} "$base"
+buildah $storage config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    ${PIP_CERT:+--env PIP_CERT=/run/ca.crt} ${PIP_FIND_LINKS:+--env PIP_FIND_LINKS=/run/wheels} "$base"
 buildah $storage commit --quiet --rm "$base" localhost/base
 
-BASE_IMAGE=localhost/base sh make/build-image.sh \
-    buildah $storage build --isolation chroot --pull-never ${PIP_CERT:+--volume "$PIP_CERT:/run/ca.crt:ro"}
+BASE_IMAGE=localhost/base TORCH_INDEX=${TORCH_INDEX:-} sh make/build-image.sh \
+    buildah $storage build --isolation chroot --pull-never \
+    ${PIP_CERT:+--volume "$PIP_CERT:/run/ca.crt:ro"} ${PIP_FIND_LINKS:+--volume "$PIP_FIND_LINKS:/run/wheels:ro"}
+buildah $storage images --format 'The image takes {{.Size}}.' "$IMAGE"
 
 install -d -o 1234 -g 1234 "$scratch/out"
 container=$(buildah $storage from --pull-never "$IMAGE")

@@ -30,7 +30,7 @@ jobs:
 
       # The compiler's licence forbids passing it on, so each job builds the image, and none pushes or caches it.
       - name: Build the image
-        run: make image
+        run: make image EXTRAS="$(python3 make/needed_extras.py)" TEST_TOOLS=no
         env:
           ACCEPT_COMPILER_LICENCE: ${{ vars.ACCEPT_COMPILER_LICENCE }}
           COMPILER_URL: ${{ vars.COMPILER_URL }}
@@ -43,7 +43,7 @@ jobs:
           BOARD: ${{ vars.BOARD }}
           EXTRA_FLAGS: ${{ vars.NIGHTLY_FLAGS }}
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -65,20 +65,20 @@ jobs:
         with:
           persist-credentials: false
 
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: shard-*
           path: build/shards
 
       - name: Restore the history
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: ${{ env.HISTORY }}
           key: ${{ env.HISTORY_KEY }}
           restore-keys: nightly-history-
 
       - name: Merge the shards
-        run: make nightly CONTAINER=1 WITHOUT_COMPILER=yes ARGS="--merge=build/shards"
+        run: make nightly CONTAINER=1 WITHOUT_COMPILER=yes EXTRAS=none TEST_TOOLS=no ARGS="--merge=build/shards"
 
       - name: Show the summary
         if: ${{ !cancelled() && hashFiles('build/nightly/summary.md') }}
@@ -86,14 +86,14 @@ jobs:
 
       - name: Keep the history
         if: ${{ !cancelled() && hashFiles(env.HISTORY) }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: ${{ env.HISTORY }}
           key: ${{ env.HISTORY_KEY }}
 
       - name: Keep the reports, and a copy of the history
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: nightly
           path: build/nightly

@@ -29,7 +29,9 @@ jobs:
       - name: Let git read a checkout that another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: Install micromamba, for the tools that Debian lacks
-        uses: mamba-org/setup-micromamba@v2
+        uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
       - run: bash .ci/run
+        env:
+          TORCH_INDEX: https://download.pytorch.org/whl/cpu

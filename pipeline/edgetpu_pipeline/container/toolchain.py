@@ -22,7 +22,7 @@ _PACKAGE_IN_IMAGE = "/opt/edgetpu-pipeline/pipeline/edgetpu_pipeline"
 def image_context() -> dict[str, Path]:
     """What the Dockerfile copies. A wheel carries it all, though not in a checkout's layout."""
     root = project_root()
-    names = ("Dockerfile", "pyproject.toml", "constraints.txt", "representative_data")
+    names = ("Dockerfile", "pyproject.toml", "constraints.txt", "make/install.py", "representative_data")
     demo = demo_recipe().relative_to(root).as_posix()
     return {**{name: root / name for name in (*names, demo)}, "pipeline/edgetpu_pipeline": _PACKAGE}
 

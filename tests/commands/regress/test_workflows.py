@@ -39,5 +39,11 @@ def test_the_push_workflow_runs_the_projects_own_script():
 
 def test_the_image_step_sets_only_variables_that_make_passes_on():
     steps = yaml.safe_load((WORKFLOWS / "nightly.yml").read_text())["jobs"]["shard"]["steps"]
-    (variables,) = (step["env"] for step in steps if step.get("run") == "make image")
+    (variables,) = (step["env"] for step in steps if step.get("run", "").startswith("make image"))
     assert set(variables) <= set((PROJECT / "make" / "container.mk").read_text().split())
+
+
+def test_no_action_runs_on_node_20():
+    first_on_node_24 = {"checkout": 5, "cache": 5, "upload-artifact": 6, "download-artifact": 7, "setup-micromamba": 3}
+    used = re.findall(r"uses: [\w-]+/([\w-]+)\S*@v(\d+)", "".join(file.read_text() for file in WORKFLOWS.iterdir()))
+    assert used and not [(name, major) for name, major in used if int(major) < first_on_node_24[name]]
