@@ -132,7 +132,7 @@ def test_without_labels_a_detector_that_finds_nothing_verifies_nothing(tmp_path)
 
 def test_impossible_boxes_fail_without_labels(tmp_path):
     huge = [(0, -200, -200, 400, 400)]
-    assert "misread" in gates(detected(tmp_path, None, [huge] * 12, wanted=huge))["source_accuracy"].message
+    assert "impossible" in gates(detected(tmp_path, None, [huge] * 12, wanted=huge))["source_accuracy"].message
 
 
 @pytest.mark.parametrize(

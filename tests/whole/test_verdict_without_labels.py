@@ -8,6 +8,7 @@ from PIL import Image
 
 from edgetpu_pipeline import Report
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
+from edgetpu_pipeline.records.base import figure_text
 from tests.helpers.requirements import PROJECT, shared
 
 
@@ -63,7 +64,7 @@ def test_the_summary_counts_the_tails_operators_and_work(cli, project):
     code, printed, report, _ = built(cli, "out", "--model", "mask.tflite", "--preset", "unit", "--data", "calibration")
     tail = report.cost.tail
     assert code == 0 and tail.operators == 2 and 1 < tail.share.value < 50
-    assert f"It has 2 operators, and {tail.share.value:.1f} % of the predicted work" in printed
+    assert f"It has 2 operators, and {figure_text(tail.share)} of the predicted work" in printed
 
 
 @pytest.mark.full_size

@@ -19,16 +19,13 @@ _SUSPICIONS = ("label_offset_suspected", "class_numbering_suspected")
 def poor_source(scoring: Scoring, scores: Scores, boxes: BoxCounter | None, is_quantized: bool) -> Notice | None:
     """What is wrong and its likely cause, if anything is."""
     if boxes and boxes.of_source >= _LEAST_BOXES and boxes.malformed > _MALFORMED_SHARE * boxes.of_source:
-        message = (
-            f"Of the source's own {boxes.of_source} boxes, {boxes.malformed} are inside out or far larger than the "
-            "picture, so its outputs are being misread."
-        )
-        remedy = "Check `box_layout` and `box_units` in [evaluate], or leave them out. Then check --mean and --std."
-        return Notice(code="boxes_malformed", message=message, remedy=remedy)
+        symptom = f"Of the source's own {boxes.of_source} boxes, {boxes.malformed} have an impossible size or place."
+        cause, remedy = _likely_cause(scoring, ())
+        return Notice(code="boxes_malformed", message=f"{symptom} {cause}", remedy=remedy)
     labelled = [metric for metric in scores.metrics if metric.against == "labels" and metric.reference]
-    if labelled and (symptom := _symptom(labelled, scores.chance, len(scoring.dataset.evaluation or ()), is_quantized)):
+    if labelled and (score := _symptom(labelled, scores.chance, len(scoring.dataset.evaluation or ()), is_quantized)):
         cause, remedy = _likely_cause(scoring, scores.notices)
-        return Notice(code="source_is_poor", message=f"{symptom} {cause}", remedy=remedy)
+        return Notice(code="source_is_poor", message=f"{score} {cause}", remedy=remedy)
     return None
 
 
@@ -64,8 +61,9 @@ def _likely_cause(scoring: Scoring, notices: Collection[Notice]) -> tuple[str, s
         cause = "The likely cause is samples that are scaled unlike those in training, or labels in another order."
         return cause, "Check both, and the model's weights."
     mean, std = (",".join(f"{value:g}" for value in dict.fromkeys(values)) for values in (image.mean, image.std))
-    cause = f"The likely cause is the preprocessing: it is given (pixel - {mean}) / {std}."
+    given = f"(pixel - {mean}) / {std}"
     remedy = "Check --mean, --std, --bgr and the labels; `diagnose` tries the usual conventions."
     if layout := scoring.recipe.evaluate.box_layout:
-        return f"{cause} Or its boxes are not laid out as {layout}.", f"{remedy} Try leaving `box_layout` out."
-    return cause, remedy
+        cause = f"Its boxes are probably not laid out as {layout}, or {given} is the wrong preprocessing."
+        return cause, f"Try leaving `box_layout` out. {remedy}"
+    return f"The likely cause is the preprocessing: it is given {given}.", remedy
