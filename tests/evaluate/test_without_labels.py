@@ -47,6 +47,12 @@ def test_an_estimate_over_the_limit_never_passes(drop, low, status):
     assert estimated_drop_gate(Estimate(losses=(loss,)), 20, 2).status == status
 
 
+@pytest.mark.parametrize(("drop", "status"), [(0, "not_checked"), (9, "not_checked"), (11, "failed")])
+def test_a_few_samples_show_only_gross_damage(drop, status):
+    loss = LossEstimate(output="y", kind="classes", drop=Figure(value=drop, provenance="cpu"))
+    assert estimated_drop_gate(Estimate(losses=(loss,)), 2, 2).status == status
+
+
 def test_samples_that_all_get_one_class_verify_nothing(tmp_path):
     gate = gates(scored(tmp_path, SURE[::4] + np.arange(10)[:, np.newaxis], ending="SOFTMAX"))["accuracy_drop"]
     assert gate.status == "not_checked" and "the same class" in gate.message

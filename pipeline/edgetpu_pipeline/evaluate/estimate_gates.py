@@ -10,6 +10,7 @@ ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair mo
 
 _LEAST_SAMPLES, _LEAST_BOXES = 5, 10
 _DOUBT = 1.5  # Times the limit. Up to this, an estimate whose interval holds the limit decides nothing.
+_DOUBT_ON_A_FEW = 5  # One near-tie can cost a healthy model this much.
 _MORE_SAMPLES = "Give more samples with --eval."
 _CALIBRATE = "Calibrate on samples like those that the model will see."
 
@@ -19,7 +20,7 @@ Status = Literal["passed", "failed", "not_checked"]
 def estimated_drop_gate(estimate: Estimate, samples: int, limit: float) -> Gate | None:
     """None if labels score every output, and the samples hide nothing that we know of."""
     gates = [_gate(loss, samples, limit) for loss in estimate.losses if not loss.has_labels]
-    if (check := estimate.full_contrast) and _status(check.worst, limit) == "failed":
+    if (check := estimate.full_contrast) and _status(check.worst, samples, limit) == "failed":
         gates.append(_contrast_gate(check, limit))
     # One output that cannot be judged, such as a flag that is always set, does not undo the evidence of the others.
     telling = [gate for gate in gates if gate.figure] or gates
@@ -63,15 +64,16 @@ def ignored_input_gate(estimate: Estimate) -> Gate | None:
     return Gate(name="input_response", status="failed", figure=least.response, message=message, remedy=remedy)
 
 
-def _status(loss: LossEstimate, limit: float) -> Status:
+def _status(loss: LossEstimate, samples: int, limit: float) -> Status:
     if loss.drop.value <= limit + ROUNDING:
         return "passed"
-    in_doubt = loss.drop.value <= _DOUBT * limit and (loss.interval is None or loss.interval[0] <= limit)
+    doubt = _DOUBT if samples >= _LEAST_SAMPLES else _DOUBT_ON_A_FEW
+    in_doubt = loss.drop.value <= doubt * limit and (loss.interval is None or loss.interval[0] <= limit)
     return "not_checked" if in_doubt else "failed"
 
 
 def _gate(loss: LossEstimate, samples: int, limit: float) -> Gate:
-    status, stated = _status(loss, limit), f"{_described(loss)}; the limit is {limit:g}."
+    status, stated = _status(loss, samples, limit), f"{_described(loss)}; the limit is {limit:g}."
     gate = Gate(name="accuracy_drop", status=status, figure=loss.drop, limit=limit, message=stated)
     if status == "failed":
         return gate.model_copy(update={"remedy": f"{_CALIBRATE} {DIAGNOSE} Labels would give the true drop."})
