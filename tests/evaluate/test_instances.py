@@ -134,7 +134,7 @@ def test_labels_without_masks_leave_the_source_as_their_truth_and_say_so(tmp_pat
     result = scored(tmp_path, SEGMENTER, coco(), segmented(8), segmented(10))
     (metric,) = [each for each in result.accuracy.metrics if each.name == "mask mAP50-95"]
     assert (metric.against, metric.built.value) == ("reference", pytest.approx(40))
-    assert "masks_not_labelled" in codes(result.notices)
+    assert "shapes_not_labelled" in codes(result.notices)
 
 
 def test_labels_with_other_keypoints_are_refused(tmp_path):

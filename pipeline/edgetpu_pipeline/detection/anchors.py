@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgetpu_pipeline.detection.evidence import Evidence, LayoutMatch, tables
+from edgetpu_pipeline.detection.evidence import LayoutMatch, OutputEvidence, tables
 from edgetpu_pipeline.detection.separate import describe_scores, score_pairs
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.records.detection import BoxDecoder
@@ -18,7 +18,7 @@ _USUAL_VARIANCES = (0.1, 0.2)
 _LEAST_CONFIDENT = 6
 
 
-def anchor_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
+def anchor_matches(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     if evidence.stated.layout != "anchors":
         return
     pairs = [pair for pair in score_pairs(evidence) if pair[1].shape[2] >= 4 and pair[1].shape[2] % 2 == 0]
@@ -34,7 +34,7 @@ def _score_level(values: np.ndarray) -> float:
     return -np.inf if values.min() >= 0 and values.max() <= 1 else float(np.median(values, axis=(0, 1)).min())
 
 
-def _match(evidence: Evidence, given: dict[str, Any], boxes: np.ndarray, scores: np.ndarray) -> LayoutMatch:
+def _match(evidence: OutputEvidence, given: dict[str, Any], boxes: np.ndarray, scores: np.ndarray) -> LayoutMatch:
     stated = evidence.stated
     scoring, wrong = describe_scores(evidence, scores)
     decoder = evidence.decoder(
@@ -55,7 +55,7 @@ def _match(evidence: Evidence, given: dict[str, Any], boxes: np.ndarray, scores:
     return LayoutMatch(decoder, True, decoder.classes, *(problem or (wrong, "")))
 
 
-def _wrong_levels(evidence: Evidence, decoder: BoxDecoder, candidates: int) -> tuple[str, str] | None:
+def _wrong_levels(evidence: OutputEvidence, decoder: BoxDecoder, candidates: int) -> tuple[str, str] | None:
     sizes = zip(decoder.strides, decoder.anchor_sizes, strict=True)
     stated = [(*grid_shape(decoder.model_dump(), stride), len(each)) for stride, each in sizes]
     found = _levels_in(evidence.graph, evidence.graph.outputs[decoder.outputs[0]], candidates)
@@ -93,7 +93,7 @@ def _wrong_encoding(decoder: BoxDecoder, boxes: np.ndarray) -> tuple[str, str] |
     return None
 
 
-def _wrong_order(evidence: Evidence, decoder: BoxDecoder) -> tuple[str, str] | None:
+def _wrong_order(evidence: OutputEvidence, decoder: BoxDecoder) -> tuple[str, str] | None:
     """Neighbouring anchors find the same object, so their boxes coincide only if x and y are the right way round."""
     other = "yxhw" if decoder.box_format == "xywh" else "xywh"
     stated, swapped = (
@@ -104,7 +104,7 @@ def _wrong_order(evidence: Evidence, decoder: BoxDecoder) -> tuple[str, str] | N
     return None
 
 
-def _scatter(evidence: Evidence, decoder: dict[str, Any]) -> list[float]:
+def _scatter(evidence: OutputEvidence, decoder: dict[str, Any]) -> list[float]:
     """How far from coinciding the closer half of all pairs of confident boxes are."""
     distances: list[float] = []
     for sample in range(len(evidence.outputs[0])):

@@ -34,7 +34,7 @@ class LayoutMatch:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutputEvidence:
     """A model, its outputs' real values with the samples along the batch axis, and what the recipe says of them."""
 
     graph: Graph
@@ -43,7 +43,7 @@ class Evidence:
     width: int
     stated: BoxKeys
 
-    def unaided(self) -> "Evidence":
+    def unaided(self) -> "OutputEvidence":
         return replace(self, stated=BoxKeys())
 
     def decoder(self, layout: BoxLayout, **fields: Any) -> BoxDecoder:

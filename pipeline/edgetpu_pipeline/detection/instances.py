@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgetpu_pipeline.detection.evidence import Evidence, are_scores, units_of
+from edgetpu_pipeline.detection.evidence import OutputEvidence, are_scores, units_of
 from edgetpu_pipeline.records.detection import BoxDecoder
 
 
@@ -11,7 +11,7 @@ def fields_before_extras(decoder: BoxDecoder) -> int | None:
     return {"yolov8": 4 + decoder.classes, "yolov5": 5 + decoder.classes, "nms_free": 6}.get(decoder.layout)
 
 
-def with_keypoints_or_masks(decoder: BoxDecoder, evidence: Evidence) -> BoxDecoder:
+def with_keypoints_or_masks(decoder: BoxDecoder, evidence: OutputEvidence) -> BoxDecoder:
     if (start := fields_before_extras(decoder)) is None:
         return decoder
     values = evidence.outputs[decoder.outputs[0]]
@@ -22,7 +22,7 @@ def with_keypoints_or_masks(decoder: BoxDecoder, evidence: Evidence) -> BoxDecod
     return decoder.model_copy(update=found)
 
 
-def _prototypes(evidence: Evidence, count: int) -> dict[str, object]:
+def _prototypes(evidence: OutputEvidence, count: int) -> dict[str, object]:
     """The output that is a feature map of the image, with a channel for each coefficient."""
     for position, values in enumerate(evidence.outputs):
         if values.ndim != 4:

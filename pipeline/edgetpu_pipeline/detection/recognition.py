@@ -9,7 +9,7 @@ from edgetpu_pipeline.data.feeds import Feeds, ModelInputs
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.detection.anchors import anchor_matches
-from edgetpu_pipeline.detection.evidence import Evidence, LayoutMatch, are_scores, are_whole, unlike_scores
+from edgetpu_pipeline.detection.evidence import LayoutMatch, OutputEvidence, are_scores, are_whole, unlike_scores
 from edgetpu_pipeline.detection.instances import with_keypoints_or_masks
 from edgetpu_pipeline.detection.separate import binned_matches, separate_matches
 from edgetpu_pipeline.detection.yolo import yolo_matches
@@ -34,7 +34,7 @@ def find_decoder(graph: Graph, dataset: Dataset, recipe: Recipe) -> BoxDecoder |
     if image and (layout or (recipe.task in (None, Task.DETECTION) and _may_hold_boxes(graph))):
         samples = dataset.calibration or dataset.evaluation
         outputs = _outputs(graph, dataset.inputs, samples[:_SAMPLES] if samples else ())
-        evidence = Evidence(graph, outputs, image.height, image.width, stated)
+        evidence = OutputEvidence(graph, outputs, image.height, image.width, stated)
         if match := _best_match(evidence):
             decoder = _with_stated_classes(match, stated)
             _check_names(decoder, dataset.class_names)
@@ -46,7 +46,7 @@ def find_decoder(graph: Graph, dataset: Dataset, recipe: Recipe) -> BoxDecoder |
     return None
 
 
-def _best_match(evidence: Evidence) -> LayoutMatch | None:
+def _best_match(evidence: OutputEvidence) -> LayoutMatch | None:
     """The first plausible match. A stated layout need not be plausible, but the values must not contradict it."""
     stated = evidence.stated
     matches = [match for match in _matches(evidence) if stated.layout in (None, match.decoder.layout)]
@@ -71,7 +71,7 @@ def _first_plausible(matches: Sequence[LayoutMatch]) -> LayoutMatch | None:
     return next((match for match in matches if match.is_plausible and not match.contradiction), None)
 
 
-def _matches(evidence: Evidence) -> Iterator[LayoutMatch]:
+def _matches(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     """Every layout that fits the shapes, with those that need the most evidence first."""
     outputs = evidence.outputs
     if len(outputs) == 4 and (order := _ssd_order(evidence.graph, outputs)):

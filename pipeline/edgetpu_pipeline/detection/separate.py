@@ -8,8 +8,8 @@ import numpy as np
 
 from edgetpu_pipeline.detection.evidence import (
     LEAST_CANDIDATES,
-    Evidence,
     LayoutMatch,
+    OutputEvidence,
     are_scores,
     leading_scores,
     tables,
@@ -23,7 +23,7 @@ _BACKGROUND_SCORE = 0.25  # Most candidates of a detector score less than this.
 _BACKGROUND_LOGIT = -2.0
 
 
-def describe_scores(evidence: Evidence, scores: np.ndarray) -> tuple[dict[str, Any], str]:
+def describe_scores(evidence: OutputEvidence, scores: np.ndarray) -> tuple[dict[str, Any], str]:
     """The decoder's fields for a table of scores, and what contradicts the recipe's statement of them."""
     stated, columns = evidence.stated, scores.shape[2]
     typical = np.median(scores, axis=(0, 1))
@@ -43,7 +43,7 @@ def describe_scores(evidence: Evidence, scores: np.ndarray) -> tuple[dict[str, A
     return fields, "" if are_logits else unlike_scores(scores)
 
 
-def score_pairs(evidence: Evidence) -> Iterator[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
+def score_pairs(evidence: OutputEvidence) -> Iterator[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
     """Each way to take one output as rows of boxes and another as their scores, with the decoder's fields for that."""
     for (boxes_at, boxes), (scores_at, scores) in permutations(enumerate(evidence.outputs), 2):
         boxes = boxes[:, :, 0] if boxes.ndim == 4 and boxes.shape[2] == 1 else boxes
@@ -53,7 +53,7 @@ def score_pairs(evidence: Evidence) -> Iterator[tuple[dict[str, Any], np.ndarray
                 yield {"outputs": (boxes_at, scores_at), "fields_first": fields_first}, rows, table
 
 
-def separate_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
+def separate_matches(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     for given, boxes, scores in score_pairs(evidence) if len(evidence.outputs) == 2 else ():
         if boxes.shape[2] != 4:
             continue
@@ -75,7 +75,7 @@ def _has_corners(box_format: BoxFormat) -> bool:
     return box_format in ("xyxy", "yxyx")
 
 
-def _box_format(evidence: Evidence, boxes: np.ndarray) -> tuple[BoxFormat, bool]:
+def _box_format(evidence: OutputEvidence, boxes: np.ndarray) -> tuple[BoxFormat, bool]:
     """The format, and whether a grid shows its order: there x runs back and forth, while y only creeps on."""
     firsts, middles = boxes[..., :2], (boxes[..., :2] + boxes[..., 2:]) / 2
     as_centre, as_corner = (evidence.distance_from_the_middle(each, units_of(boxes)) for each in (firsts, middles))
@@ -89,7 +89,7 @@ def _box_format(evidence: Evidence, boxes: np.ndarray) -> tuple[BoxFormat, bool]
     return "xyxy" if has_corners else "xywh", from_a_grid
 
 
-def binned_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
+def binned_matches(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     if any(values.ndim != 3 for values in evidence.outputs):
         return
     if len(evidence.outputs) == 1:
@@ -98,7 +98,7 @@ def binned_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
         yield from _bins_by_level(evidence)
 
 
-def _joined_bins(evidence: Evidence) -> Iterator[LayoutMatch]:
+def _joined_bins(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     """One output, of class scores and then bins. NanoDet-Plus has a fourth level, and NanoDet has not."""
     for fields_first, rows in tables(evidence.outputs[0]):
         strides, classes = evidence.strides(rows.shape[1]), evidence.stated.box_classes or leading_scores(rows)
@@ -108,7 +108,7 @@ def _joined_bins(evidence: Evidence) -> Iterator[LayoutMatch]:
             yield _binned(evidence, layout, rows[..., classes:], rows[..., :classes], given)
 
 
-def _bins_by_level(evidence: Evidence) -> Iterator[LayoutMatch]:
+def _bins_by_level(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     """Bins and scores for each level, or for all levels together, in any order."""
     outputs = evidence.outputs
     counts = sorted({values.shape[1] for values in outputs}, reverse=True)
@@ -127,7 +127,7 @@ def _bins_by_level(evidence: Evidence) -> Iterator[LayoutMatch]:
 
 
 def _binned(
-    evidence: Evidence, layout: BoxLayout, bins: np.ndarray, scores: np.ndarray, given: dict[str, Any]
+    evidence: OutputEvidence, layout: BoxLayout, bins: np.ndarray, scores: np.ndarray, given: dict[str, Any]
 ) -> LayoutMatch:
     if evidence.stated.layout in ("nanodet", "nanodet_plus"):
         layout = evidence.stated.layout

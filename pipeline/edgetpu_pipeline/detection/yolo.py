@@ -9,8 +9,8 @@ from edgetpu_pipeline.detection.evidence import (
     LEAST_CANDIDATES,
     RARE_SCORE,
     SLACK,
-    Evidence,
     LayoutMatch,
+    OutputEvidence,
     are_scores,
     are_whole,
     leading_scores,
@@ -25,7 +25,7 @@ _CHOOSING = ("TOPK_V2", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 _OFFSETS = "the boxes are offsets from their cells, and not places in the image"
 
 
-def yolo_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
+def yolo_matches(evidence: OutputEvidence) -> Iterator[LayoutMatch]:
     for position, values in enumerate(evidence.outputs):
         if values.ndim == 4:
             yield from _grids(evidence, values, position)
@@ -34,7 +34,7 @@ def yolo_matches(evidence: Evidence) -> Iterator[LayoutMatch]:
                 yield from _table(evidence, rows, {"outputs": (position,), "fields_first": fields_first})
 
 
-def _table(evidence: Evidence, rows: np.ndarray, given: dict[str, Any]) -> Iterator[LayoutMatch]:
+def _table(evidence: OutputEvidence, rows: np.ndarray, given: dict[str, Any]) -> Iterator[LayoutMatch]:
     candidates, fields = rows.shape[1:]
     units = evidence.stated.box_units or units_of(rows[..., :4])
     given = given | {"units": units}
@@ -60,7 +60,7 @@ def _table(evidence: Evidence, rows: np.ndarray, given: dict[str, Any]) -> Itera
     yield LayoutMatch(decoder, has_boxes, fields - 4, misplaced)
 
 
-def _yolox(evidence: Evidence, rows: np.ndarray, given: dict[str, Any], is_scored: bool) -> Iterator[LayoutMatch]:
+def _yolox(evidence: OutputEvidence, rows: np.ndarray, given: dict[str, Any], is_scored: bool) -> Iterator[LayoutMatch]:
     if strides := evidence.strides(rows.shape[1]):
         classes, most = leading_scores(rows[..., 5:]), rows.shape[2] - 5
         decoder = evidence.decoder("yolox", classes=classes or most, strides=strides, **given | {"units": "pixels"})
@@ -72,7 +72,7 @@ def _yolox(evidence: Evidence, rows: np.ndarray, given: dict[str, Any], is_score
         yield LayoutMatch(decoder, is_plausible and _are_offsets(evidence, rows), most, wrong)
 
 
-def _grids(evidence: Evidence, values: np.ndarray, position: int) -> Iterator[LayoutMatch]:
+def _grids(evidence: OutputEvidence, values: np.ndarray, position: int) -> Iterator[LayoutMatch]:
     for cells in (values, values.transpose(0, 2, 3, 1)):
         if (classes := cells.shape[3] - 5) > 0:
             is_softmax = are_scores(cells[..., 5:]) and abs(np.median(cells[..., 5:].sum(axis=3)) - 1) < 0.25
@@ -81,7 +81,7 @@ def _grids(evidence: Evidence, values: np.ndarray, position: int) -> Iterator[La
             yield LayoutMatch(decoder, is_plausible, classes, unlike_scores(cells[..., 0]))
 
 
-def _follow_the_grid(evidence: Evidence, rows: np.ndarray) -> bool:
+def _follow_the_grid(evidence: OutputEvidence, rows: np.ndarray) -> bool:
     """Whether the first field grows from cell to cell along a row, as a place in the image does."""
     decoder = evidence.decoder("yolox", strides=evidence.strides(rows.shape[1])[:1])
     columns = anchors(decoder.model_dump())[:, 0]
@@ -89,7 +89,7 @@ def _follow_the_grid(evidence: Evidence, rows: np.ndarray) -> bool:
     return bool(np.mean((firsts - firsts.mean()) * (columns - columns.mean())) > 0.5 * firsts.std() * columns.std())
 
 
-def _are_offsets(evidence: Evidence, rows: np.ndarray) -> bool:
+def _are_offsets(evidence: OutputEvidence, rows: np.ndarray) -> bool:
     """Whether there is a box for each cell, which is neither in pixels nor in shares of the image."""
     if not evidence.strides(rows.shape[1]) or units_of(rows[..., :2]) == "pixels" or _follow_the_grid(evidence, rows):
         return False
@@ -107,11 +107,11 @@ def _unlike_chosen(rows: np.ndarray) -> str:
     return ""
 
 
-def _has_anchors(evidence: Evidence, rows: np.ndarray) -> bool:
+def _has_anchors(evidence: OutputEvidence, rows: np.ndarray) -> bool:
     return bool(evidence.strides(rows.shape[1] / _ANCHORS_PER_CELL)) and not evidence.strides(rows.shape[1])
 
 
-def _has_objectness(evidence: Evidence, rows: np.ndarray, fields_first: bool) -> bool:
+def _has_objectness(evidence: OutputEvidence, rows: np.ndarray, fields_first: bool) -> bool:
     """Heads with anchors have objectness. So does any head whose class scores are high even on the background."""
     if _has_anchors(evidence, rows) or rows[..., 4].min() > 1 - SLACK:  # YOLOv6 fills the column with ones.
         return True

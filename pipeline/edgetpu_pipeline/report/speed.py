@@ -24,20 +24,22 @@ _SLOWEST_LAYERS = 6
 _DEV_BOARD_MARKS = ("dev board", "phanbell")  # The second is the board's name in its device tree.
 
 
-class Part(NamedTuple):
+class Share(NamedTuple):
     words: str
     time: Figure
     percent: float
 
 
-def parts(estimate: LatencyEstimate) -> list[Part]:
+def parts(estimate: LatencyEstimate) -> list[Share]:
     """The terms that take any time, with the largest first."""
     times = {name: figure.value for name, figure in estimate.terms.items()}
     if output := estimate.output_transfer:
         times |= {"input": round(times.pop("transfer") - output.value, 2), "output": output.value}
     total = sum(times.values())
     return [
-        Part(_TERM_WORDS.get(name, name), Figure(value=time, unit="ms", provenance="predicted"), 100 * time / total)
+        Share(
+            _TERM_WORDS.get(name, name), Figure(value=time, unit="ms", provenance="predicted"), 100 * time / total
+        )
         for name, time in sorted(times.items(), key=lambda term: -term[1])
         if time > 0
     ]

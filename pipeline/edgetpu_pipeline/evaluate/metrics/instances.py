@@ -76,7 +76,7 @@ class InstanceScorer(DetectionScorer):
             message = f"The labels have no {name}s, so the model's were not scored on labels, and are not gated."
         form = "x, y and visibility for each keypoint" if self._keypoints else "polygons"
         remedy = f"Give labels in COCO JSON or YOLO text, with {form}."
-        return Notice(code=f"{name}s_not_labelled", message=message, remedy=remedy)
+        return Notice(code="shapes_not_labelled", message=message, remedy=remedy)
 
     def _annotations(self, sample: Sample, outputs: Outputs) -> list[Annotation]:
         size = picture_size(sample)

@@ -17,7 +17,7 @@ from edgetpu_pipeline.importers.interface import choose_inputs
 from edgetpu_pipeline.importers.pytorch.capture.decompositions import OPSET, RANDOM
 from edgetpu_pipeline.importers.pytorch.capture.folding import fold_trained_batch_norms
 from edgetpu_pipeline.importers.pytorch.capture.recorder import record
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe
+from edgetpu_pipeline.importers.pytorch.loading.model import TorchModel, describe
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.support.wording import few
 
@@ -25,7 +25,7 @@ _SCOPE = "Module::"
 _REPLACE = "Replace that in the model, or end the model before it and do the rest in your own code."
 
 
-def to_onnx(model: LoadedModel, section: SourceSection) -> onnx.ModelProto:
+def to_onnx(model: TorchModel, section: SourceSection) -> onnx.ModelProto:
     choose_inputs(list(model.examples), section.inputs)
     recording = record(model, section.outputs)
     _check_operators(recording.graph)
@@ -92,7 +92,7 @@ def _check_operators(graph: Graph) -> None:
         raise InputError(f"The model uses operators that cannot be exported to ONNX: {listing}.", remedy)
 
 
-def _declare_unused_inputs(exported: onnx.ModelProto, model: LoadedModel) -> None:
+def _declare_unused_inputs(exported: onnx.ModelProto, model: TorchModel) -> None:
     """The exporter drops an input that nothing reads, though --input-shape may name it."""
     kept = {value.name for value in exported.graph.input}
     for name, example in model.examples.items():

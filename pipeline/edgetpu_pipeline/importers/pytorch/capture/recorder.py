@@ -25,7 +25,7 @@ from edgetpu_pipeline.importers.pytorch.capture.memory import Memory, Value, sto
 from edgetpu_pipeline.importers.pytorch.capture.quantized_decompositions import quantized_decomposition
 from edgetpu_pipeline.importers.pytorch.capture.rounding import QParams, is_rounding, record_rounding, rounded
 from edgetpu_pipeline.importers.pytorch.loading.inference import Interceptor
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
+from edgetpu_pipeline.importers.pytorch.loading.model import TorchModel
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 
 _READS_VALUES = {"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"}
@@ -42,7 +42,7 @@ class Recording:
     outputs: tuple[str, ...]
 
 
-def record(model: LoadedModel, wanted_outputs: Sequence[str]) -> Recording:
+def record(model: TorchModel, wanted_outputs: Sequence[str]) -> Recording:
     recorder = _Recorder(model.origins)
     inputs = {name: example.clone() for name, example in model.examples.items()}
     placeholders = {name: recorder.graph.placeholder("input") for name in inputs}

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_unflatten
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.inference import stop_observers
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, describe, make_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import Tensors, TorchModel, describe, make_examples
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
 
@@ -37,7 +37,7 @@ _ARITHMETIC = re.compile(
 )
 
 
-def load_exported(recipe: Recipe) -> LoadedModel:
+def load_exported(recipe: Recipe) -> TorchModel:
     program = _read_program(recipe.model, trusted=recipe.source.trust_code)
     interpreter = _Interpreter(program)
     arguments = {node.target: node.meta.get("val") for node in interpreter.graph.find_nodes(op="placeholder")}
@@ -50,7 +50,7 @@ def load_exported(recipe: Recipe) -> LoadedModel:
     # An open size is as in the export's example, unless the user gives another.
     asked = recipe.source.input_shapes
     declared = {name: _shape(tensor, left_open=name in asked or "" in asked) for name, tensor in tensors.items()}
-    return LoadedModel(forward, make_examples(declared, tensors, recipe.source, resizable=False), interpreter.origins)
+    return TorchModel(forward, make_examples(declared, tensors, recipe.source, resizable=False), interpreter.origins)
 
 
 class _Interpreter(torch.fx.Interpreter):

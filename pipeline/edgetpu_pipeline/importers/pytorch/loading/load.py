@@ -8,7 +8,7 @@ import torch
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.exported import load_exported
 from edgetpu_pipeline.importers.pytorch.loading.inference import EXACT_ENGINE, engines
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel
+from edgetpu_pipeline.importers.pytorch.loading.model import TorchModel
 from edgetpu_pipeline.importers.pytorch.loading.model_folders import load_timm, load_transformers
 from edgetpu_pipeline.importers.pytorch.loading.modules import load_from_function, load_pickled
 from edgetpu_pipeline.importers.pytorch.loading.scripted import load_scripted
@@ -27,7 +27,7 @@ _LOADERS = {
 }
 
 
-def load_model(recipe: Recipe, format: PyTorchFormat) -> LoadedModel:
+def load_model(recipe: Recipe, format: PyTorchFormat) -> TorchModel:
     if recipe.source.weights and format not in ("torch_function", "torch_pickle"):
         raise InputError(f"{recipe.model} holds its own weights.", "Leave out --weights.")
     torch.backends.mha.set_fastpath_enabled(False)  # It makes a whole transformer layer one opaque operator.
@@ -40,7 +40,7 @@ def load_model(recipe: Recipe, format: PyTorchFormat) -> LoadedModel:
     return _load(recipe, format, others[0])  # QNNPACK refuses some layers, and extreme ratios of scales.
 
 
-def _load(recipe: Recipe, format: PyTorchFormat, engine: str) -> LoadedModel:
+def _load(recipe: Recipe, format: PyTorchFormat, engine: str) -> TorchModel:
     torch.backends.quantized.engine = engine
     # The export and the source parity check each load the model, and must get the same one.
     for seed in (random.seed, np.random.seed, torch.manual_seed):

@@ -33,7 +33,7 @@ _LONGEST = 300
 
 
 @dataclass(frozen=True)
-class LoadedModel:
+class TorchModel:
     """`forward` takes tensors like `examples`, by name, and returns whatever the user's model does."""
 
     forward: Callable[[Tensors], Any]
@@ -122,7 +122,7 @@ def _failed_to_run(error: Exception, inputs: Tensors) -> InputError:
     return InputError(f"The model fails in PyTorch on {shapes}: {describe(error)}", remedy)
 
 
-def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> LoadedModel:
+def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> TorchModel:
     """`arguments` show how the module is called. Their tensors, also those in lists and dicts, are its inputs."""
     arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)  # One tensor may be given twice.
     names = _argument_names(module, len(arguments))
@@ -134,10 +134,10 @@ def with_examples(module: torch.nn.Module, arguments: tuple, recipe: Recipe) -> 
 
     # A scalar stands for a tensor whose shape is unknown.
     declared = {name: tuple(tensor.shape) or None for name, tensor in given.items()}
-    return LoadedModel(forward, make_examples(declared, given, recipe.source, resizable=True), Origins.watching(module))
+    return TorchModel(forward, make_examples(declared, given, recipe.source, resizable=True), Origins.watching(module))
 
 
-def without_examples(module: torch.nn.Module, recipe: Recipe) -> LoadedModel:
+def without_examples(module: torch.nn.Module, recipe: Recipe) -> TorchModel:
     """Its inputs are the arguments with no default, and those that --input-shape names."""
     asked = recipe.source.input_shapes
     parameters = _parameters(module)

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from edgetpu_pipeline.errors import InputError, PipelineError, ToolError
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, Tensors, describe, make_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import Tensors, TorchModel, describe, make_examples
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.importers.source import CLASS_NAMES_KEY, PREPROCESS_KEY
 from edgetpu_pipeline.recipe import Recipe
@@ -26,7 +26,7 @@ _SHARE_SLACK = 0.01
 _OWN_FUNCTION = "Or load it in a function of your own, and give that as --model file.py:function."
 
 
-def load_timm(recipe: Recipe) -> LoadedModel:
+def load_timm(recipe: Recipe) -> TorchModel:
     timm = _library("timm", recipe.model)
     with _loading(recipe.model, "timm"):
         network = timm.create_model(f"local-dir:{recipe.model}", pretrained=True).float().eval()
@@ -42,11 +42,11 @@ def load_timm(recipe: Recipe) -> LoadedModel:
         preprocess |= {"resize": "crop", "crop_share": round(side / max(side, int(side / config["crop_pct"])), 4)}
     examples = make_examples({"x": (1, *config["input_size"])}, {}, recipe.source, resizable=True)
     return _described(
-        LoadedModel(lambda inputs: network(inputs["x"]), examples, Origins.watching(network)), preprocess, names
+        TorchModel(lambda inputs: network(inputs["x"]), examples, Origins.watching(network)), preprocess, names
     )
 
 
-def load_transformers(recipe: Recipe) -> LoadedModel:
+def load_transformers(recipe: Recipe) -> TorchModel:
     folder, transformers = recipe.model, _library("transformers", recipe.model)
     offline = {"local_files_only": True, "trust_remote_code": False}
     with _loading(folder, "transformers"):
@@ -64,7 +64,7 @@ def load_transformers(recipe: Recipe) -> LoadedModel:
     names = [config.id2label[number] for number in sorted(config.id2label or ())]
     are_made_up = all(str(name).startswith("LABEL_") for name in names)
     return _described(
-        LoadedModel(forward, examples, Origins.watching(network)), preprocess, () if are_made_up else names
+        TorchModel(forward, examples, Origins.watching(network)), preprocess, () if are_made_up else names
     )
 
 
@@ -92,7 +92,7 @@ def _loading(folder: Path, library: str) -> Iterator[None]:
         ) from error
 
 
-def _described(model: LoadedModel, preprocess: dict[str, Any], names: Sequence[str]) -> LoadedModel:
+def _described(model: TorchModel, preprocess: dict[str, Any], names: Sequence[str]) -> TorchModel:
     keys = {
         key: ",".join(f"{round(number, 3) + 0:g}" for number in value) if isinstance(value, np.ndarray) else str(value)
         for key, value in preprocess.items()

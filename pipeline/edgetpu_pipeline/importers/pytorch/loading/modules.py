@@ -16,7 +16,7 @@ import torch
 from edgetpu_pipeline.data.user_code import blaming, load_function
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode, repack_weights
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe, with_examples, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import TorchModel, describe, with_examples, without_examples
 from edgetpu_pipeline.importers.pytorch.loading.weights import MODEL_KEYS, load_weights, unpickle
 from edgetpu_pipeline.importers.source import UNTRAINED_KEY
 from edgetpu_pipeline.recipe import Recipe
@@ -24,7 +24,7 @@ from edgetpu_pipeline.recipe import Recipe
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
-def load_from_function(recipe: Recipe) -> LoadedModel:
+def load_from_function(recipe: Recipe) -> TorchModel:
     """The function returns a module, or a module and a tuple of example inputs."""
     engine = torch.backends.quantized.engine
     random_state = torch.get_rng_state()
@@ -65,7 +65,7 @@ def _noting_loads() -> Iterator[list[str]]:
         yield loads
 
 
-def load_pickled(recipe: Recipe) -> LoadedModel:
+def load_pickled(recipe: Recipe) -> TorchModel:
     engine = torch.backends.quantized.engine
     _offer_classes(recipe)
     try:

@@ -12,13 +12,13 @@ import torch
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.pytorch.loading.inference import put_in_eval_mode
-from edgetpu_pipeline.importers.pytorch.loading.model import LoadedModel, describe, with_examples, without_examples
+from edgetpu_pipeline.importers.pytorch.loading.model import TorchModel, describe, with_examples, without_examples
 from edgetpu_pipeline.recipe import Recipe
 
 _USES_FILES = re.compile(rb"\b(torch|ops\.aten)\.(save|from_file)\(")
 
 
-def load_scripted(recipe: Recipe) -> LoadedModel:
+def load_scripted(recipe: Recipe) -> TorchModel:
     if not recipe.source.trust_code:
         _check_leaves_files_alone(recipe.model)
     attachments = {"config.txt": b""}  # Ultralytics keeps its class names there.

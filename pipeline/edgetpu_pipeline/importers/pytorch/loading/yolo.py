@@ -12,8 +12,8 @@ import torch
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.importers.pytorch.formats import ultralytics_export
 from edgetpu_pipeline.importers.pytorch.loading.model import (
-    LoadedModel,
     Tensors,
+    TorchModel,
     describe,
     make_examples,
     named_tensors,
@@ -24,7 +24,7 @@ from edgetpu_pipeline.recipe import Recipe
 _DEFAULT_SIZE = 640
 
 
-def load_ultralytics(recipe: Recipe) -> LoadedModel:
+def load_ultralytics(recipe: Recipe) -> TorchModel:
     yolo = _read(recipe.model)
     network = yolo.model.float().eval().fuse()
     for module in network.modules():
@@ -44,7 +44,7 @@ def load_ultralytics(recipe: Recipe) -> LoadedModel:
         "names": yolo.names,
         "imgsz": [*examples["images"].shape[2:]],
     }
-    return LoadedModel(forward, examples, Origins.watching(network), {key: str(item) for key, item in metadata.items()})
+    return TorchModel(forward, examples, Origins.watching(network), {key: str(item) for key, item in metadata.items()})
 
 
 def _read(checkpoint: Path) -> Any:
