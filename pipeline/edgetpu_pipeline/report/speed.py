@@ -37,9 +37,7 @@ def parts(estimate: LatencyEstimate) -> list[Share]:
         times |= {"input": round(times.pop("transfer") - output.value, 2), "output": output.value}
     total = sum(times.values())
     return [
-        Share(
-            _TERM_WORDS.get(name, name), Figure(value=time, unit="ms", provenance="predicted"), 100 * time / total
-        )
+        Share(_TERM_WORDS.get(name, name), Figure(value=time, unit="ms", provenance="predicted"), 100 * time / total)
         for name, time in sorted(times.items(), key=lambda term: -term[1])
         if time > 0
     ]
