@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgetpu_pipeline.board.link import Link
 from edgetpu_pipeline.build import build_edgetpu
-from edgetpu_pipeline.graph import Builder, Tensor, write_graph
+from edgetpu_pipeline.graph import Builder, Tensor, read_graph, write_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.report import Report
 from tests.board.sshd import CORAL_DOUBLE, wait_until
@@ -242,6 +242,7 @@ def test_a_failed_check_keeps_the_old_release_and_saves_its_figures(
         ({"fault": "no_library", "pycoral": False}, "Install libedgetpu1-std"),
         ({"runtime": 13}, "--min-runtime-version 13"),
         ({"fault": "mismatch"}, "from one release"),
+        ({"fault": "numpy_2"}, "built for NumPy 1"),
         ({"fault": "segfault"}, "crashed on"),
         ({"fault": "segfault", "pycoral": False}, f"tflite_runtime 2.5.0.post1 ({CORAL_DOUBLE}"),
         ({"fault": "unplugged"}, "Check the cable"),
@@ -267,7 +268,7 @@ def test_a_runner_that_hangs_is_given_up_on(old_release, deploy, sshd, before_ca
 def test_last_bit_differences_pass_without_pycoral_on_the_chosen_device(deploy, sshd, tmp_path):
     sshd.set_coral(fault="jitter", pycoral=False, devices=["pci", "usb", "usb"], calls=str(tmp_path / "calls"))
     assert deploy("--device", "usb:1")[0] == 0
-    assert set((tmp_path / "calls").read_text().splitlines()) == {"delegate usb:1"}
+    assert set((tmp_path / "calls").read_text().splitlines()) == {"delegate usb:1", "reset 2-3"}
 
 
 def test_segments_run_through_the_pipeline_on_a_coral_each(cli, sshd, project, tmp_path):
@@ -275,7 +276,30 @@ def test_segments_run_through_the_pipeline_on_a_coral_each(cli, sshd, project, t
     out = built(project, tmp_path / "out", **{"compiler.segments": 2})
     code, printed = cli("deploy", "--out", out, "--board", sshd.address)
     assert code == 0, printed
-    assert {"delegate :0", "delegate :1", "pipeline of 2"} <= set((tmp_path / "calls").read_text().splitlines())
+    assert {"reset 2-1", "reset 2-2", "pipeline of 2"} <= set((tmp_path / "calls").read_text().splitlines())
+
+
+def test_segments_are_refused_where_the_application_loads_one_file(cli, project, tmp_path):
+    code, printed = cli("build-edgetpu", "--recipe", project, "--out", tmp_path, "--segments", 2, "--for", "pycoral")
+    assert code == 2 and "loaded from one file" in printed and not list(tmp_path.glob("*.tflite"))
+
+
+def test_segments_are_refused_with_outputs_that_pycoral_cannot_return(cli, project, tmp_path):
+    source, builder = read_graph((project / "colours.tflite").read_bytes()), Builder("best")
+    best = Tensor("best", (1,), "int32")
+    builder.append("ARG_MAX", [source.outputs[0], builder.constant(1, "int32")], [best], output_type="int32")
+    model = source.but(operators=(*source.operators, *builder.operators), outputs=(best,))
+    (tmp_path / "best.tflite").write_bytes(write_graph(model))
+    flags = ["--model", tmp_path / "best.tflite", "--out", tmp_path / "out", "--segments", 2, "--tail", "inline"]
+    code, printed = cli("build-edgetpu", "--recipe", project, *flags)
+    assert code == 2 and "only 8-bit outputs" in printed, printed
+
+
+def test_a_stick_is_not_opened_before_the_application_has_stopped(deploy, sshd, tmp_path):
+    calls = tmp_path / "calls"
+    sshd.set_coral(calls=str(calls))
+    assert deploy("--stop", f"echo stop >> {calls}", "--restart", "true")[0] == 0
+    assert [call for call in calls.read_text().splitlines() if call in ("stop", "reset 2-1")] == ["stop", "reset 2-1"]
 
 
 def test_a_benchmark_on_a_board_writes_nothing_there(cli, sshd, build):

@@ -150,6 +150,24 @@ def test_what_a_login_script_prints_does_no_harm(sshd):
     log_in(sshd.address)
 
 
+def test_a_login_shells_refusal_is_quoted(sshd):
+    (sshd.home / ".bashrc").write_text("echo This account is currently not available.; exit 1\n")  # As nologin does.
+    error = refusal(sshd.address)
+    assert "did not start Python" in error.cause and "This account is currently not available." in error.remedy
+
+
+@pytest.mark.parametrize("text", ["You have mail.", "42"])
+def test_late_output_from_a_login_script_is_named(sshd, text):
+    script = f"(until [ -e ~/go ]; do sleep 0.02; done; echo {text}; touch ~/printed) &\n"
+    (sshd.home / ".bashrc").write_text(script)
+    with connect(sshd.address, BoardSection()) as board, Link(board, "releases", 60) as keeper:
+        keeper.call("close")
+        (sshd.home / "go").touch()
+        wait_until((sshd.home / "printed").exists)
+        with pytest.raises(ToolError, match=f"printed into the connection: '{text}'"):
+            keeper.call("close")
+
+
 def test_a_closed_port_is_explained(home):
     with socket.socket() as closed:
         closed.bind((LOOPBACK, 0))

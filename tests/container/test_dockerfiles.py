@@ -1,17 +1,18 @@
-"""The Dockerfiles, and the arguments that `make image` builds with. `make image-check` really builds."""
+"""The Dockerfile, and the arguments that `make image` builds with. `make image-check` really builds."""
 
 import re
 import subprocess
 
 import pytest
 
-from edgetpu_pipeline.container.compiler import DOCKERFILE
+from edgetpu_pipeline.container.compiler import DEFAULT_BASE_IMAGE
 from edgetpu_pipeline.container.toolchain import image_context
 from tests.helpers.requirements import PROJECT, program
 
 
-@pytest.mark.parametrize("dockerfile", [PROJECT / "Dockerfile", DOCKERFILE], ids=lambda path: path.name)
-def test_hadolint_finds_nothing(dockerfile):
+def test_hadolint_finds_nothing():
+    dockerfile = PROJECT / "Dockerfile"
+    assert f"BASE_IMAGE={DEFAULT_BASE_IMAGE}" in dockerfile.read_text()
     linted = subprocess.run(
         [program("hadolint"), "--failure-threshold=style", dockerfile], capture_output=True, text=True
     )

@@ -1,12 +1,11 @@
 """The SDK calls against podman's real API, and the life of a container against a scripted one."""
 
-import io
-import tarfile
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from docker.errors import NotFound
 
 from edgetpu_pipeline.container import engine
 from edgetpu_pipeline.container.compiler import containerized_compiler
@@ -25,25 +24,42 @@ def test_no_engine_is_a_clear_error(tmp_path, monkeypatch):
         pass
 
 
-def test_the_compilers_image_is_built_once_for_each_compiler(client, tmp_path):
-    launcher = tmp_path / "edgetpu_compiler"
-    launcher.write_text("one")
-    (tmp_path / "edgetpu_compiler_bin").mkdir()
-    (tmp_path / "edgetpu_compiler_bin/libc.so.6").write_text("library")
-    compiler = containerized_compiler(launcher)
+def test_the_compiler_is_mounted_into_the_base_image_and_nothing_is_built(client, tmp_path, monkeypatch):
+    for folder in ("my compiler/edgetpu_compiler_bin", "job"):
+        (tmp_path / folder).mkdir(parents=True)
+    launcher, created = tmp_path / "my compiler/edgetpu_compiler", []
+    launcher.touch()
 
-    image = client.images.get(compiler.image)
-    assert image.attrs["Architecture"] == "amd64"
-    assert image.attrs["Config"]["Entrypoint"] == ["/opt/compiler/edgetpu_compiler"]
-    container = client.containers.create(compiler.image)
-    with tarfile.open(fileobj=io.BytesIO(b"".join(container.export()))) as files:
-        for name in ("edgetpu_compiler", "edgetpu_compiler_bin/libc.so.6"):
-            assert files.getmember(f"opt/compiler/{name}").mode & 0o777 == 0o755
-    container.remove()
+    def only_create(client, job, *_):
+        container = engine.create_container(client, job)
+        created.append(container.attrs)
+        container.remove()
+        return 0
 
-    assert client.images.get(containerized_compiler(launcher).image).id == image.id
-    launcher.write_text("two")
-    assert containerized_compiler(launcher).image != compiler.image
+    monkeypatch.setattr(engine, "run_container", only_create)
+    images = client.images.list()
+    assert containerized_compiler(launcher).run(["--version"], tmp_path / "job", 10) == (0, "")
+
+    assert client.images.list() == images and client.containers.list(all=True) == []
+    config, mounts = created[0]["Config"], created[0]["Mounts"]
+    assert (config["Image"], config["Cmd"]) == (BASE, ["/opt/compiler/edgetpu_compiler", "--version"])
+    assert {mount["Destination"]: mount["RW"] for mount in mounts} == {
+        "/opt/compiler/edgetpu_compiler": False,
+        "/opt/compiler/edgetpu_compiler_bin": False,
+        "/job": True,
+    }
+
+
+def test_a_base_that_is_there_only_for_the_hosts_platform_is_pulled_for_amd64():
+    def create(*_, **__):
+        raise NotFound("image with reference debian was found but does not provide the specified platform")
+
+    def pull(image, platform, **_):
+        yield {"error": f"no {image} for {platform}"}  # With status 200, as the engine reports it.
+
+    client = SimpleNamespace(containers=SimpleNamespace(create=create), api=SimpleNamespace(pull=pull))
+    with pytest.raises(ToolError, match="no base for linux/amd64"):
+        engine.pull_if_missing(client, engine.ContainerCommand("base", [], "/", options={"platform": "linux/amd64"}))
 
 
 def test_a_failed_image_build_shows_its_output(client, tmp_path):

@@ -1,5 +1,6 @@
 """Calls a service that runs in another Python, here or on a board, and copes with its dying or hanging."""
 
+import json
 import queue
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from edgetpu_pipeline.runtime import wire
 RUNTIME = Path(__file__).parents[1] / "runtime"
 SILENCE_SECONDS = 30
 _CLOSING_SECONDS = 5
+_KEPT_READS = 2000  # The report of a crash arrives a few bytes at a time, and its first line names the cause.
 _NOT_FOUND = 127
 _CRASH_SIGNS = ("Fatal Python error", "Windows fatal exception")
 
@@ -63,7 +65,9 @@ class Link:
         self._where, self._timeout = machine.name, timeout
         self._outbox: queue.Queue[bytes | None] = queue.Queue()
         self._inbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
-        self._errors: deque[bytes] = deque(maxlen=50)
+        self._errors: deque[bytes] = deque(maxlen=_KEPT_READS)
+        self._login_output: deque[bytes] = deque(maxlen=_KEPT_READS)
+        self._stray_output: str | None = None
         self._failure: LinkError | None = None
         sources = {"wire": (RUNTIME / "wire.py").read_bytes(), "service": (RUNTIME / f"{name}.py").read_bytes()}
         program = _PROGRAM.format(
@@ -121,28 +125,52 @@ class Link:
             return wire.HEARTBEAT
 
     def _receive(self) -> None:
-        reader = wire.Reader(self._process.read_output)
+        reader = wire.Reader(self._read_output)
         with suppress(OSError, EOFError, ValueError):
             while not reader.line().endswith(wire.GREETING):
                 pass  # Login scripts may print first.
+            self._login_output.clear()
             self._greeted.set()
-            while True:
-                self._inbox.put(reader.message())
+            self._receive_answers(reader)
         self._greeted.set()
         self._inbox.put(None)
+
+    def _read_output(self) -> bytes:
+        received = self._process.read_output()
+        if not self._greeted.is_set():
+            self._login_output.append(received)
+        return received
+
+    def _receive_answers(self, reader: wire.Reader) -> None:
+        """Until something else arrives. That is not skipped, since more of it may lie within an answer's arrays."""
+        try:
+            while isinstance(answer := reader.message(), dict) and answer.keys() & {"result", "error"}:
+                self._inbox.put(answer)
+            self._stray_output = str(answer)
+        except json.JSONDecodeError as error:
+            self._stray_output = error.doc
+        except UnicodeDecodeError as error:
+            self._stray_output = error.object.decode(errors="replace")
 
     def _collect_errors(self) -> None:
         with suppress(OSError, EOFError, ValueError):
             self._errors.extend(iter(self._process.read_errors, b""))
 
     def _error_output(self) -> str:
-        return b"".join(self._errors.copy()).decode(errors="replace").strip()
+        return b"".join(self._login_output + self._errors).decode(errors="replace").strip()
 
     def _last_words(self) -> str:
         output = self._error_output()
         return "Its last output was:\n" + "\n".join(output.splitlines()[-12:]) if output else "It printed nothing."
 
     def _why_it_ended(self) -> LinkError:
+        if self._stray_output is not None:
+            self._process.kill()
+            return LinkError(
+                f"Another program on {self._where} printed into the connection: {self._stray_output.strip()[:80]!r}.",
+                "A login script, such as ~/.bashrc, probably starts it. Send its output to /dev/null, or start it "
+                "only in interactive shells.",
+            )
         status = self._process.exit_status()
         self._collector.join(_CLOSING_SECONDS)
         output = self._error_output()
@@ -160,6 +188,9 @@ class Link:
                 f"There is no usable Python on {self._where}: {last_line}.",
                 "It needs Python 3.7 or later, with NumPy; --python names another one. Reflash Mendel 2 and 3.",
             )
+        if any(self._login_output) and 0 <= status <= 128:
+            advice = "Check that this user has a login shell, and that `ssh` can run a command there."
+            return LinkError(f"The login on {self._where} did not start Python.", f"{advice} {self._last_words()}")
         ending = "was killed, perhaps for lack of memory" if status < 0 or status > 128 else f"exited with {status}"
         return LinkError(f"Python on {self._where} {ending}.", self._last_words())
 

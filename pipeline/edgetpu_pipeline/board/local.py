@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgetpu_pipeline.board.link import Link, Process
-from edgetpu_pipeline.board.survey import slowdowns
+from edgetpu_pipeline.board.survey import known_mismatch, slowdowns
 from edgetpu_pipeline.errors import InputError, ToolError
+from edgetpu_pipeline.graph import Builder, Tensor, write_graph
 from edgetpu_pipeline.records.base import Notice
+from edgetpu_pipeline.runtime.runner import REMEDIES
 
 THIS_MACHINE = "this machine"
+UNASKED = "unasked"
 _PROBE_SECONDS = 60
 
 
@@ -52,7 +55,7 @@ class LocalMachine:
 
 @dataclass(frozen=True)
 class LocalCoral:
-    """`problem` is a key of the runner's REMEDIES, or crash; None if a Coral opened."""
+    """`problem` is a key of the runner's REMEDIES, or crash, or unasked; None if a Coral may be used."""
 
     problem: str | None
     summary: str
@@ -61,22 +64,34 @@ class LocalCoral:
     runtime_version: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
     slowdowns: tuple[Notice, ...] = ()
+    opened: bool = False
 
     @property
     def usable(self) -> bool:
         return self.problem is None
 
 
-def probe(python: str | None = None) -> LocalCoral:
-    """Try to open a Coral, in a child process."""
+def probe(python: str | None = None, may_reset: bool = False) -> LocalCoral:
+    """Look for a Coral, in a child process. Opening a stick resets it, so that is done only if `may_reset`."""
+    build, x = Builder(), Tensor("x", (1, 1))
+    model = write_graph(build.graph([x], [build.dense(x, [[2.0]])]))
     try:
         with Link(LocalMachine(python), "runner", _PROBE_SECONDS) as runner:
-            survey = runner.call("survey")
+            survey = runner.call("survey", may_reset=may_reset, model=model)
     except ToolError as error:
         return LocalCoral("crash", error.cause, error.remedy)
     devices = tuple(f"{coral['type']} {coral['node']}" for coral in survey["corals"])
     found = {"devices": devices, "runtime_version": survey["runtime_version"], "versions": survey["versions"]}
     if problem := survey["problem"]:
         return LocalCoral(problem["kind"], problem["cause"], problem["remedy"], **found)
-    summary = f"{', '.join(devices) or 'A Coral'}, runtime {survey['runtime_version'] or 'unknown'}"
-    return LocalCoral(None, summary, slowdowns=slowdowns(survey, []), **found)
+    if not survey["opened"] and (mismatch := known_mismatch(survey)):
+        return LocalCoral("version", mismatch, REMEDIES["version"], **found)
+    found |= {"slowdowns": slowdowns(survey, []), "opened": survey["opened"]}
+    if survey["may_be_in_use"]:
+        cause = "A USB Coral is attached, but a program that this user cannot see may be using it."
+        return LocalCoral(
+            UNASKED, cause, "Opening it would crash that program. If it is free, add --device usb.", **found
+        )
+    return LocalCoral(
+        None, f"{', '.join(devices) or 'A Coral'}, runtime {survey['runtime_version'] or 'unknown'}", **found
+    )

@@ -1,5 +1,6 @@
 """Reads what the runner found on a machine: whether a model can run there, and what will slow it down."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -19,9 +20,18 @@ def check_ready(survey: Survey, where: str, min_runtime_version: int | None, may
     if runtime and min_runtime_version and runtime < min_runtime_version:
         raise ToolError(
             f"The model needs Edge TPU runtime {min_runtime_version}, and {where} has {runtime}.",
-            "Upgrade it (on Mendel: sudo apt-get update && sudo apt-get dist-upgrade), "
-            f"or build with --min-runtime-version {runtime}.",
+            f"Upgrade it (on a Dev Board, flash the last Mendel), or build with --min-runtime-version {runtime}.",
         )
+
+
+def known_mismatch(survey: Survey) -> str | None:
+    """Google's builds of libedgetpu, whose versions name no TensorFlow, crash interpreters from 2.12 on."""
+    package, found = survey["library_package"], survey["versions"]
+    name = next((name for name in ("tflite_runtime", "ai_edge_litert") if name in found), None)
+    if not (name and package and re.fullmatch(r"[0-9.]+", package)):
+        return None
+    is_new = name == "ai_edge_litert" or [*map(int, re.findall(r"[0-9]+", found[name]))] >= [2, 12]
+    return f"Google's libedgetpu {package} is installed, which crashes {name} {found[name]}." if is_new else None
 
 
 def device_name(survey: Survey, on_cpu: bool) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgetpu_pipeline.board.local import probe
+from edgetpu_pipeline.board.local import UNASKED, probe
 from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, find_compiler
 from edgetpu_pipeline.errors import PipelineError
 from edgetpu_pipeline.support.files import CACHE_VARIABLE, cache_folder, nearest_existing
@@ -36,13 +36,13 @@ class Finding:
     essential: bool = False
 
 
-def examine(compiler: Path | None = None) -> Iterator[Finding]:
+def examine(compiler: Path | None = None, open_coral: bool = False) -> Iterator[Finding]:
     machine = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield Finding("edgetpu-pipeline", True, f"{__version__}, with {machine}")
     yield _interpreter()
     yield from (_package(name, purpose) for name, purpose in _PACKAGES.items())
     yield _compiler(compiler)
-    yield from coral_findings()
+    yield from coral_findings(open_coral)
     yield _docker()
     yield _cache()
 
@@ -82,9 +82,20 @@ def _compiler(path: Path | None) -> Finding:
     return Finding(name, True, f"{compiler.version}, at {compiler.path}", purpose)
 
 
-def coral_findings() -> Iterator[Finding]:
-    coral = probe()
-    yield Finding("Coral", coral.usable, coral.summary, "`benchmark` on this machine", coral.remedy)
+def coral_findings(open_coral: bool = False) -> Iterator[Finding]:
+    coral = probe(may_reset=open_coral)
+    is_attached = coral.problem in (None, UNASKED)
+    yield Finding(
+        "Coral", is_attached, coral.summary, "`benchmark` on this machine", "" if is_attached else coral.remedy
+    )
+    if is_attached and coral.opened:
+        yield Finding(
+            "Coral test", True, "It opens, and its delegate applies. `benchmark` runs a compiled model on it."
+        )
+    elif is_attached:
+        detail = "Not run: opening a USB Coral resets it, which crashes any program that is using it."
+        remedy = "Stop such programs, and run `doctor --open-coral`."
+        yield Finding("Coral test", False, detail, "knowing that libedgetpu suits the interpreter", remedy)
     for notice in coral.slowdowns:
         yield Finding("USB 3", False, notice.message, "the Coral's full speed", notice.remedy)
 

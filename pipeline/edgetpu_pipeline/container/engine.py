@@ -12,7 +12,7 @@ from typing import Any
 
 import docker
 import requests
-from docker.errors import DockerException, ImageNotFound
+from docker.errors import DockerException, ImageNotFound, NotFound
 
 from edgetpu_pipeline.container.mounts import Mount
 from edgetpu_pipeline.errors import ToolError
@@ -69,12 +69,11 @@ def build_image(
     tag: str,
     files: Mapping[str, Path],
     arguments: Mapping[str, str],
-    platform: str | None = None,
 ) -> None:
     """`files` is the build's context: files and folders by their names in it, the Dockerfile included."""
     announce(f"Building the image {tag}")
     last_lines: deque[str] = deque(maxlen=12)
-    options = {"tag": tag, "buildargs": dict(arguments), "platform": platform, "rm": True, "forcerm": True}
+    options = {"tag": tag, "buildargs": dict(arguments), "rm": True, "forcerm": True}
     for event in client.api.build(fileobj=_archive(files), custom_context=True, decode=True, **options):
         last_lines.extend(line for line in event.get("stream", "").splitlines() if line.strip())
         if "error" in event:
@@ -92,6 +91,17 @@ def create_container(client: docker.DockerClient, job: ContainerCommand) -> Any:
         init=True,  # So that signals reach the command, and its children are reaped.
         **job.options,
     )
+
+
+def pull_if_missing(client: docker.DockerClient, job: ContainerCommand) -> None:
+    """Only creating a container tells whether the image is there for the job's platform, or only for another."""
+    try:
+        create_container(client, job).remove()
+    except NotFound:
+        announce(f"Downloading the image {job.image}")
+        for event in client.api.pull(job.image, platform=job.options.get("platform"), stream=True, decode=True):
+            if "error" in event:
+                raise ToolError(f"Cannot download {job.image}: {event['error']}", "Check the network.") from None
 
 
 def run_container(

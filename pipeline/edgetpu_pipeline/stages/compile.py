@@ -1,6 +1,7 @@
 """The stages that turn a finished model into the files that are shipped."""
 
 from edgetpu_pipeline.consumers.base import File
+from edgetpu_pipeline.consumers.segments import check_segment_outputs
 from edgetpu_pipeline.consumers.standalone import PROGRAM, standalone_program
 from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compile_model
 from edgetpu_pipeline.edgetpu.target.partition import predict
@@ -17,6 +18,7 @@ from edgetpu_pipeline.support.progress import announce
 
 def deliver(build: Build) -> None:
     build.delivery = build.inputs.consumer.deliver(build.model.body, build.model.tail)
+    check_segment_outputs(build.recipe, build.delivery)
 
 
 def compile(build: Build) -> None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from edgetpu_pipeline.consumers.registry import consumer_for
+from edgetpu_pipeline.consumers.segments import check_segments
 from edgetpu_pipeline.data.audit import audit as audit_samples
 from edgetpu_pipeline.data.dataset import Dataset, check_data, open_dataset
 from edgetpu_pipeline.data.downloads import fetch_downloads
@@ -40,6 +41,7 @@ def load(build: Build) -> None:
     check_writable(recipe.out)
     build.compiler = find_compiler(recipe.compiler.path)
     build.target = Target.of(recipe.compiler, build.compiler.version if build.compiler else None)
+    check_segments(recipe)
     check_co_compiled(f"{recipe.name}_quant", recipe.compiler)
     if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) in TENSORFLOW_FORMATS:
         raise no_data_error()

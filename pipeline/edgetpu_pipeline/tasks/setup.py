@@ -35,15 +35,19 @@ def init(recipe: RecipeFlags, out: Path | None = None) -> None:
     show(f"  edgetpu-pipeline build-edgetpu --recipe {shlex.quote(file)}")
 
 
-@command("doctor", replace(COMPILER, key=None))
-def doctor(compiler: Path | None = None) -> int:
+@command(
+    "doctor",
+    replace(COMPILER, key=None),
+    Flag("open-coral", "Also open a USB Coral. That resets it, so stop any program that uses it.", "switch"),
+)
+def doctor(compiler: Path | None = None, open_coral: bool = False) -> int:
     """Say what is installed, what is missing, and how to get it.
 
     Exits with 3 only if no model could be built.
     """
     from edgetpu_pipeline.commands.doctor import examine
 
-    findings = list(examine(compiler))
+    findings = list(examine(compiler, open_coral))
     show(_table(findings))
     return ToolError.exit_code if any(finding.essential and not finding.present for finding in findings) else 0
 

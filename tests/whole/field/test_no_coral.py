@@ -10,13 +10,14 @@ from edgetpu_pipeline.commands import doctor
 from edgetpu_pipeline.runtime import runner
 
 UNFLASHED, RUNNING = runner.USB_IDS
+COMPILED = b"edgetpu-custom-op"
 
 
 class Machine:
     """Writes files under a made-up root. Its runner is this process, and finds a Coral that `opens` or does not."""
 
     def __init__(self, root):
-        self.root, self.opens = root, False
+        self.root, self.opens, self.tried, self.Interpreter = root, False, [], lambda **_: self
 
     def write(self, folder, **files):
         (self.root / folder).mkdir(parents=True, exist_ok=True)
@@ -37,12 +38,28 @@ class Machine:
         if driver and node:
             self.write("dev", apex_0="")
 
-    def load_delegate(self, library, options):
-        if not self.opens:
-            raise ValueError(f"Failed to load delegate from {library}\n")
+    def hold(self, process=412):
+        """The kernel shows the claim to all, and the process only to some."""
+        self.write("sys/bus/usb/devices/2-1/2-1:1.0")
+        self.write("sys/bus/usb/drivers/usbfs")
+        (self.root / "sys/bus/usb/devices/2-1/2-1:1.0/driver").symlink_to("../../../drivers/usbfs")
+        if process:
+            self.write(f"proc/{process}", comm="frigate")
+            self.write(f"proc/{process}/fd")
+            (self.root / f"proc/{process}/fd/5").symlink_to(self.root / "dev/bus/usb/002/007")
 
-    def call(self, method):
-        return getattr(runner.Service(), method)()
+    def load_delegate(self, library, options):
+        if options.get("device") != "none":
+            self.tried.append(options.get("device", ""))
+            if self.opens:
+                return self
+        raise ValueError(f"Failed to load delegate from {library}\n")
+
+    def allocate_tensors(self):
+        pass
+
+    def call(self, method, **arguments):
+        return getattr(runner.Service(), method)(**arguments)
 
 
 @pytest.fixture
@@ -54,8 +71,8 @@ def machine(tmp_path, monkeypatch):
     return machine
 
 
-def doctors_words():
-    return " ".join(f"{finding.detail} {finding.remedy}" for finding in doctor.coral_findings())
+def doctors_words(open_coral=True):
+    return " ".join(f"{finding.detail} {finding.remedy}" for finding in doctor.coral_findings(open_coral))
 
 
 @pytest.mark.parametrize(
@@ -83,12 +100,58 @@ def test_failed_to_load_delegate_for_want_of_permission(machine, monkeypatch, ar
     assert "may not open" in doctors_words() and group in doctors_words()
 
 
-def test_failed_to_load_delegate_while_another_program_has_it(machine):
+@pytest.mark.parametrize(("process", "holder"), [(412, "frigate (process 412)"), (None, "a program of another user")])
+def test_a_stick_that_another_program_has_is_never_opened(machine, process, holder):
     machine.plug_in()
-    machine.write("proc/412", comm="frigate")
-    machine.write("proc/412/fd")
-    (machine.root / "proc/412/fd/5").symlink_to(machine.root / "dev/bus/usb/002/007")
-    assert "in use by frigate (process 412)" in doctors_words()
+    machine.hold(process)
+    assert f"in use by {holder}" in doctors_words()
+    with pytest.raises(runner.CoralError, match="in use by"):
+        runner.LoadedModel([COMPILED], "usb")
+    assert machine.tried == []
+
+
+def test_a_process_may_share_its_own_stick(machine):
+    machine.plug_in()
+    machine.hold(os.getpid())
+    machine.opens = True
+    assert runner.survey(may_reset=True)["opened"]
+
+
+@pytest.mark.parametrize(("device", "tried"), [("usb:0", ["usb:0"]), ("usb:1", [])])
+def test_a_sticks_number_counts_in_libedgetpus_list(machine, monkeypatch, device, tried):
+    machine.plug_in()
+    machine.hold()
+    listed = [{"type": "usb", "path": f"/sys/bus/usb/devices/{port}"} for port in ("2-2", "2-1")]
+    monkeypatch.setattr(runner, "_listed_corals", lambda: listed)
+    runner.survey(device, may_reset=True)
+    assert machine.tried == tried
+
+
+@pytest.mark.parametrize(
+    ("identity", "sees_all", "usable"), [(RUNNING, False, False), (RUNNING, True, True), (UNFLASHED, False, True)]
+)
+def test_a_stick_is_chosen_unasked_only_if_it_is_surely_free(machine, identity, sees_all, usable):
+    machine.plug_in(identity)
+    machine.write("proc/2", comm="kthreadd" if sees_all else "sh")
+    machine.write("proc/2/fd")
+    assert local.probe().usable == usable and "--open-coral" in doctors_words(open_coral=False)
+    assert machine.tried == []
+
+
+@pytest.mark.parametrize(
+    ("package", "interpreter", "crashes"),
+    [("16.0", "2.14.0", True), ("16.0", "2.5.0.post1", False), ("16.0tf2.17.1-1", "2.17.1", False)],
+)
+def test_segmentation_fault_with_googles_library(machine, package, interpreter, crashes):
+    status = f"Package: libedgetpu1-std\nStatus: install ok installed\nSection: misc\nVersion: {package}\n"
+    machine.write("var/lib/dpkg", status=status)
+    found = {**runner.survey(), "versions": {"tflite_runtime": interpreter}}
+    assert bool(survey.known_mismatch(found)) == crashes
+
+
+def test_no_remedy_needs_googles_apt_repository():
+    assert not [remedy for remedy in runner.REMEDIES.values() if "apt-get" in remedy or "python3-pycoral" in remedy]
+    assert runner.MATCHING_PAIR in runner.REMEDIES["library"]
 
 
 @pytest.mark.parametrize("device", ["pci", "usb:1", ":1"])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tflite_runtime import note, settings
+from tflite_runtime import listed, note, opened, settings
 
 CUSTOM_OP = b"edgetpu-custom-op"
 unwrap = runpy.run_path(str(Path(__file__).resolve().parents[3] / "helpers" / "fake_compiler.py"))["unwrap"]
@@ -33,15 +33,26 @@ def load_delegate(library, options=None):
     if state["fault"] == "no_library":
         raise OSError(f"{library}: cannot open shared object file: No such file or directory")
     choice = re.fullmatch(r"(usb|pci)?(?::(\d+))?", device)
-    if not choice or len([kind for kind in state["devices"] if choice[1] in (None, kind)]) <= int(choice[2] or 0):
+    paths = [coral["path"] for coral in listed() if choice and choice[1] in (None, coral["type"])]
+    if not choice or len(paths) <= int(choice[2] or 0):
         raise ValueError(f"Failed to load delegate from {library}\n")
+    path = paths[int(choice[2] or 0)]
+    if opened and choice[2] is None and opened[0] in paths:
+        path = opened[0]  # Without a number, a Coral that is open already is shared.
     note(f"delegate {device}")
+    if path not in opened and "usb" in path:
+        note(f"reset {Path(path).name}")  # This is what crashes another program that has the stick.
+    opened.append(path)
     return device
 
 
 class Interpreter:
     def __init__(self, model_path=None, model_content=None, experimental_delegates=None):
         content = model_content or Path(model_path).read_bytes()
+        if settings()["fault"] == "numpy_2":
+            raise SystemError("<built-in method CreateWrapperFromBuffer> returned a result with an exception set")
+        if settings()["fault"] == "old_library" and experimental_delegates:
+            os.kill(os.getpid(), signal.SIGSEGV)
         self._on_coral = bool(experimental_delegates) and CUSTOM_OP in content
         self._real = _real_interpreter()(model_content=unwrap(content) if self._on_coral else content)
         kinds = [None, *(op["op_name"] for op in self._real._get_ops_details())]

@@ -1,5 +1,6 @@
 from collections import deque
 
+import numpy as np
 from tflite_runtime import note
 
 
@@ -27,4 +28,5 @@ class PipelinedModelRunner:
         self._results.append(outputs)
 
     def pop(self):
-        return self._results.popleft()
+        """The real one gives an array an element for each of its bytes, so only 8-bit ones fit their shape."""
+        return {name: np.resize(y, y.nbytes).reshape(y.shape) for name, y in self._results.popleft().items()}

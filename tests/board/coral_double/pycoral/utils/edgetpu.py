@@ -1,4 +1,6 @@
-from tflite_runtime import interpreter, note, settings
+from tflite_runtime import interpreter, listed, note, settings
+
+list_edge_tpus = listed
 
 
 def load_edgetpu_delegate(options=None):
