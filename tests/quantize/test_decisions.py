@@ -20,6 +20,7 @@ from edgetpu_pipeline.quantize.objective import OutputUse
 from edgetpu_pipeline.quantize.saturation import live_ranges
 from edgetpu_pipeline.quantize.scoring import Score
 from edgetpu_pipeline.quantize.search import Trial
+from edgetpu_pipeline.rewrites.tail.narrow_channels import widen_narrow_channels
 from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 from tests.helpers.samples import samples_of
 
@@ -291,3 +292,15 @@ def test_a_head_stays_on_the_edge_tpu_while_the_loss_is_within_the_limit():
     case = with_a_delicate_head()
 
     assert case.quantize("fast", replace(use_of(case), most_loss=100.0)).longer_tail is None
+
+
+@pytest.mark.parametrize("by_point", [True, False])
+def test_the_visibility_of_landmarks_gets_a_scale_of_its_own(by_point):
+    fields = np.tile([100.0, 120.0, 0.0], (6, 1))
+    biases = (fields if by_point else fields.T).ravel()
+    graph = graph_of(lambda b, x: b.dense(x, normal(18, 64) * 2, biases), (1, 64))
+    feeds = [sample.arrays for sample in Case(graph, lambda rng, x: rng.normal(0, 0.06, x.shape), count=8).samples]
+    widened, (undo,) = widen_narrow_channels(graph, (), feeds)
+
+    np.testing.assert_array_equal(undo.input(1).values.ravel() < 1 / 8, biases == 0)
+    np.testing.assert_allclose(Interpreter(widened)(feeds[0])[0], Interpreter(graph)(feeds[0])[0], atol=1e-4)

@@ -16,7 +16,9 @@ from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.measure import channel_peaks
 from edgetpu_pipeline.rewrites.region import lineage
 
-_NARROW_RATIO = 8  # Such a channel is left with 5 bits or fewer.
+_NARROW_RATIO = 24  # Such a channel has about ten levels at best.
+_NARROW_FIELD_RATIO = 8  # Such a field is left with 5 bits or fewer.
+_FIELD_COUNTS, _FEWEST_POINTS = range(2, 9), 5
 _LARGEST_GAIN = 2**12  # A channel that is narrower still is dead.
 _SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH", "ARG_MAX")  # To these, one LSB of error matters equally in every channel.
 
@@ -28,12 +30,15 @@ def widen_narrow_channels(graph: Graph, trailing: Sequence[Operator], feeds: Fee
         x for op in trailing if op.kind in _SQUASHING for x in lineage(op.input(0), graph) if x.size == op.input(0).size
     }
     layers = [op for op in graph.operators if _is_adjustable(op) and end.issuperset(graph.consumers(op.output))]
-    layers = [op for op in layers if op not in end and op.output not in logits and _gains(_weight_peaks(op)).max() > 1]
+    layers = [op for op in layers if op not in end and op.output not in logits]
+    layers = [op for op in layers if _may_list_points(op) or _gains(_weight_peaks(op)).max() > 1]
     peaks = channel_peaks(graph, [op.output for op in layers], feeds)
     replacements = {}
     for op in layers if peaks else ():
         # A few samples may leave any channel quiet, so the weights must say the same.
         gains = np.where(_gains(_weight_peaks(op)) > 1, _gains(peaks[op.output]), 1)
+        if _may_list_points(op):
+            gains = np.maximum(gains, _field_gains(peaks[op.output]))
         if np.any(gains > 1):
             replacements[op] = _widened(op, gains.astype(np.float32))
     return graph.splice(replacements), [undo for _, undo in replacements.values()]
@@ -51,10 +56,27 @@ def _weight_peaks(op: Operator) -> np.ndarray:
     return np.linalg.norm(Layer(op).matrix, axis=1) + np.abs(Layer(op).bias)
 
 
-def _gains(peaks: np.ndarray) -> np.ndarray:
+def _may_list_points(op: Operator) -> bool:
+    return op.output.size == op.output.shape[-1] >= _FIELD_COUNTS[0] * _FEWEST_POINTS
+
+
+def _field_gains(peaks: np.ndarray) -> np.ndarray:
+    """For a list of points with fields such as x, y and visibility, stored by point or by field.
+
+    A field that is narrow in every point is not quiet by chance, whatever its weights are.
+    """
+    options = [np.ones(len(peaks))]
+    for fields in _FIELD_COUNTS:
+        if len(peaks) % fields == 0 and (points := len(peaks) // fields) >= _FEWEST_POINTS:
+            options.append(np.tile(_gains(peaks.reshape(points, fields).max(0), _NARROW_FIELD_RATIO), points))
+            options.append(np.repeat(_gains(peaks.reshape(fields, points).max(1), _NARROW_FIELD_RATIO), points))
+    return max(options, key=lambda gains: np.log2(gains).sum())
+
+
+def _gains(peaks: np.ndarray, narrow_ratio: float = _NARROW_RATIO) -> np.ndarray:
     """Powers of two that bring the narrow channels to between a quarter and a half of the widest."""
     ratios = peaks.max() / np.maximum(peaks, np.finfo(np.float32).tiny, dtype=np.float64)
-    is_narrow = (ratios > _NARROW_RATIO) & (ratios < _LARGEST_GAIN)
+    is_narrow = (ratios > narrow_ratio) & (ratios < _LARGEST_GAIN)
     return 2 ** np.floor(np.log2(np.where(is_narrow, ratios / 2, 1)))
 
 
