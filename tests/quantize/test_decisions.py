@@ -16,6 +16,7 @@ from edgetpu_pipeline.graph import Builder, Tensor, load_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.qparams import span
 from edgetpu_pipeline.quantize.candidates import Candidates, Methods
+from edgetpu_pipeline.quantize.logits import with_sigmoids
 from edgetpu_pipeline.quantize.objective import OutputUse
 from edgetpu_pipeline.quantize.saturation import live_ranges
 from edgetpu_pipeline.quantize.scoring import Score
@@ -304,3 +305,18 @@ def test_the_visibility_of_landmarks_gets_a_scale_of_its_own(by_point):
 
     np.testing.assert_array_equal(undo.input(1).values.ravel() < 1 / 8, biases == 0)
     np.testing.assert_allclose(Interpreter(widened)(feeds[0])[0], Interpreter(graph)(feeds[0])[0], atol=1e-4)
+
+
+def test_boxes_get_their_range_from_where_scores_fire():
+    builder, x = Builder("head"), Tensor("x", (1, 12, 12, 2))
+    logits = builder.conv(x, np.array([-10.0, 0]).reshape(1, 1, 1, 2), np.full(1, 2.0))
+    boxes = builder.conv(x, np.array([900.0, 20]).reshape(1, 1, 1, 2))
+    body = builder.graph([x], [logits, boxes])
+
+    def draw(rng, tensor):
+        return np.stack([rng.random(tensor.shape[:3]) < 0.9, rng.random(tensor.shape[:3])], axis=-1)
+
+    case = Case(body, draw, tail=with_sigmoids(body, None, {0}))
+
+    assert span(made(case).graph.outputs[1])[1] > 900
+    assert span(made(case, box_ranges=True).graph.outputs[1]) == pytest.approx((0, 30), abs=0.1)

@@ -11,7 +11,7 @@ from edgetpu_pipeline.quantize.bias_correction import correct_bias
 from edgetpu_pipeline.quantize.centering import centre_channels
 from edgetpu_pipeline.quantize.equalization import equalize
 from edgetpu_pipeline.quantize.gptq import Budget, fit_layers
-from edgetpu_pipeline.quantize.logits import HIGHEST_LOGIT, ConfidenceCorrection, rare_logits
+from edgetpu_pipeline.quantize.logits import HIGHEST_LOGIT, Firing, rare_logits
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.qparams import QParams, assign_qparams
@@ -36,6 +36,7 @@ class Methods:
     use_spares: bool = False
     search_ranges: bool = False
     clipping_weight: float = 1.0  # Multiplies the cost of clipping, in equalization and in the search.
+    box_ranges: bool = False
     gptq: Budget | None = None
     correct_confidence: bool = False
 
@@ -56,18 +57,20 @@ class Candidates:
         self.live = live_ranges(graph, tail, self.observed)
         self.logits = rare_logits(graph, self.observed, self.live)
         self._graph, self._tail, self._feeds = graph, tail, feeds
-        self._correct_confidence = ConfidenceCorrection(graph, self.logits, feeds)
+        self._firing = Firing(graph, self.logits, feeds)
         self._prepared = lru_cache(maxsize=2)(self._prepare)
         self._rounded = lru_cache(maxsize=2)(self._round)
 
     def make(self, methods: Methods) -> Candidate:
         graph, qparams, weights = self._rounded(replace(methods, correct_confidence=False))
         if methods.correct_confidence and self.logits:
-            weights = self._correct_confidence(graph, lower(graph, qparams, weights), weights)
+            weights = self._firing.correct_confidence(graph, lower(graph, qparams, weights), weights)
         return Candidate(lower(graph, qparams, weights), graph)
 
     def _round(self, methods: Methods) -> tuple[Graph, QParams, Weights]:
-        graph, observed = self._prepared(replace(methods, correct_bias=False, search_ranges=False, gptq=None))
+        graph, observed = self._prepared(
+            replace(methods, correct_bias=False, search_ranges=False, box_ranges=False, gptq=None)
+        )
         ranges = self._ranges(graph, observed, methods)
         if methods.clip_saturated:
             graph, ranges = split_coarse_weights(graph, observed, ranges, self.logits)
@@ -98,7 +101,7 @@ class Candidates:
             )
         for tensor in self.logits if methods.headroom else ():
             ranges[tensor] = ranges[tensor][0], max(ranges[tensor][1], HIGHEST_LOGIT)
-        return ranges
+        return ranges | self._firing.box_ranges(ranges) if methods.box_ranges else ranges
 
 
 def _rounded_weights(graph: Graph, observed: Observations, qparams: QParams, corrected: bool) -> Weights:

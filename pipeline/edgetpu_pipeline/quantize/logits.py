@@ -7,6 +7,7 @@ does not show that, so the error is measured again where the scores fire, and ta
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from edgetpu_pipeline.data.parallel import Arrays, map_runs
 from edgetpu_pipeline.evaluate.losses.base import sigmoid
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
 from edgetpu_pipeline.graph.layers import layers_of
-from edgetpu_pipeline.quantize.observers import Observations
+from edgetpu_pipeline.quantize.observers import Observations, Range
 from edgetpu_pipeline.quantize.ranges import final_tensors
 from edgetpu_pipeline.quantize.saturation import LiveRanges
 from edgetpu_pipeline.quantize.weights import IntegerWeights
@@ -26,6 +27,8 @@ _LEAST_LOGIT = -5.0  # Lower scores carry no weight in the correction.
 _SIGMOID_WIDTHS = (10.0, 20.0)  # A sigmoid is live over 11 in int8, and over 17 in float.
 _MOST_SAMPLES = 64
 _FEWEST_FIRING = 4
+_FEWEST_FOR_A_RANGE = 8  # Samples.
+_BOX_HEADROOM = 1.5
 _TINY = 1e-30
 
 Logits = Mapping[Tensor, np.ndarray]  # For a layer's output, which of its channels are such logits.
@@ -54,23 +57,50 @@ def rare_logits(graph: Graph, observed: Observations, live: LiveRanges) -> Logit
     return found
 
 
-class ConfidenceCorrection:
-    """The float graph runs once, for all the candidates that are corrected."""
+class _Seen(NamedTuple):
+    """One sample: the positions and values of the logits that near firing, and the range of each output there."""
+
+    logits: list[tuple[np.ndarray, np.ndarray]]
+    ends: list[Range]
+
+
+class Firing:
+    """Where the scores of the float graph come near firing. It runs once, for all the candidates."""
 
     def __init__(self, graph: Graph, logits: Logits, feeds: Sequence[Arrays]) -> None:
         self._graph, self._logits, self._feeds = graph, logits, feeds[:_MOST_SAMPLES]
+        # The other outputs that have a value for each position of some logits, such as their boxes.
+        self._beside = {
+            y: [at for at, tensor in enumerate(logits) if tensor.shape[:-1] == y.shape[:-1]]
+            for y in graph.outputs
+            if y.is_float and y not in logits and any(tensor.shape[:-1] == y.shape[:-1] for tensor in logits)
+        }
 
     @cached_property
-    def _exact(self) -> list[list[tuple[np.ndarray, np.ndarray]]]:
-        """For each sample and tensor, the positions and the values of the logits that are not far below firing."""
+    def _seen(self) -> list[_Seen]:
+        def firing(_index: int, _feed: Arrays, outputs: Arrays) -> _Seen:
+            masks = [(y > _LEAST_LOGIT) & chosen for y, chosen in zip(outputs, self._logits.values(), strict=False)]
+            others = zip(outputs[len(masks) :], self._beside.values(), strict=True)
+            rows = [y[np.any([masks[at].any(-1) for at in scored_by], axis=0)] for y, scored_by in others]
+            return _Seen(
+                [(np.flatnonzero(mask), y[mask]) for y, mask in zip(outputs, masks, strict=False)],
+                [(each.min(), each.max()) if each.size else (np.nan, np.nan) for each in rows],
+            )
 
-        def firing(_index: int, _feed: Arrays, outputs: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
-            masks = ((y > _LEAST_LOGIT) & chosen for y, chosen in zip(outputs, self._logits.values(), strict=True))
-            return [(np.flatnonzero(mask), y[mask]) for y, mask in zip(outputs, masks, strict=True)]
+        watching = self._graph.between(self._graph.inputs, [*self._logits, *self._beside])
+        return list(map_runs(watching, self._feeds, firing))
 
-        return list(map_runs(self._graph.between(self._graph.inputs, list(self._logits)), self._feeds, firing))
+    def box_ranges(self, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Range]:
+        """Narrower ranges for boxes, which are read only where a score fires, and can be wild on the background."""
+        found = {}
+        for at, tensor in enumerate(self._beside):
+            ends = np.array([seen.ends[at] for seen in self._seen])
+            if len(ends := ends[~np.isnan(ends[:, 0])]) >= _FEWEST_FOR_A_RANGE:
+                low, high = _BOX_HEADROOM * min(ends.min(), 0), _BOX_HEADROOM * max(ends.max(), 0)
+                found[tensor] = max(float(low), ranges[tensor][0]), min(float(high), ranges[tensor][1])
+        return found
 
-    def __call__(
+    def correct_confidence(
         self, reference: Graph, quantized: Graph, weights: Mapping[Operator, IntegerWeights]
     ) -> dict[Operator, IntegerWeights]:
         """`quantized` is `reference` with `weights`, and the result is to replace them."""
@@ -84,10 +114,10 @@ class ConfidenceCorrection:
     def _errors(self, quantized: Graph) -> np.ndarray:
         """For each sample and tensor, the total weight of its logits, and their weighted error."""
         named = {tensor.name: tensor for op in quantized.operators for tensor in op.outputs}
-        graph, exact = quantized.between(quantized.inputs, [named[x.name] for x in self._logits]), self._exact
+        graph, seen = quantized.between(quantized.inputs, [named[x.name] for x in self._logits]), self._seen
 
         def sums(index: int, _feed: Arrays, outputs: Arrays) -> list[tuple[float, float]]:
-            results = zip(graph.outputs, outputs, exact[index], strict=True)
+            results = zip(graph.outputs, outputs, seen[index].logits, strict=True)
             return [_weighted_error(own, y.real(stored.ravel()[at])) for y, stored, (at, own) in results]
 
         feeds = [tuple(map(Tensor.stored, graph.inputs, feed)) for feed in self._feeds]

@@ -58,6 +58,7 @@ class Trial:
     changes: dict[str, Any]
     needs_proof: bool = False
     allowed_loss_db: float = 0.0
+    heeds_sqnr: bool = True  # Not so for a change that clips the background on purpose.
 
     def passes(self, gain: Gain) -> bool:
         margin = _STANDARD_ERRORS * gain.standard_error
@@ -68,6 +69,8 @@ class Trial:
         change, gain = tried.loss_change_from(best), tried.gain_over(best)
         if change.is_clear:
             return change.points < 0, f"It {change} on {judged_on}; the SQNR changes by {gain}."
+        if not self.heeds_sqnr:
+            return True, f"It {change} on {judged_on}, which is within noise; it usually helps."
         kept = self.passes(gain)
         if kept and self.needs_proof and change.points > 0:
             return False, f"{gain} on {judged_on}, but it {change}."
@@ -106,6 +109,8 @@ def trials(effort: Effort, objective: Objective, has_rare_logits: bool) -> list[
             replace(cheap[2], changes=cheap[2].changes | {"search_ranges": True, "clipping_weight": weight}),
         ]
     corrects = has_rare_logits and objective.fires_rarely
+    if corrects and objective.is_detection:
+        cheap.append(Trial("box ranges", {"box_ranges": True}, heeds_sqnr=False))
     variants = [
         Trial("gentler equalization", {"equalization": 0.7}, needs_proof=True),
         Trial("narrower ranges", {"clipping_weight": weight / 4}, needs_proof=True),
@@ -142,11 +147,14 @@ def select(
         choices.append(tried.choice(trial.name, kept, reason))
         best = tried if kept else best
     change, gain = best.score.loss_change_from(plain.score), best.score.gain_over(plain.score)
-    if change.points > 0 if change.is_clear else gain.decibels <= 0:
+    is_worse = change.points > 0 if change.is_clear or best.methods.box_ranges else gain.decibels <= 0
+    if is_worse:
         reason = f"No other candidate was closer to the float model on {judged_on}."
         dropped = (choice.model_copy(update={"kept": False}) for choice in choices)
         return plain.candidate, (plain.choice("min/max", True, reason), *dropped)
     reason = f"The methods kept gain {gain} over it on {judged_on}."
+    if gain.decibels <= 0:
+        reason = f"Together, the methods kept lose less on {judged_on}: their result {change}."
     return best.candidate, (plain.choice("min/max", False, reason), *choices)
 
 
