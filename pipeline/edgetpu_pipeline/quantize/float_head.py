@@ -26,6 +26,7 @@ from edgetpu_pipeline.support.wording import amount, counted
 
 _MOST_MACS = 12_000_000
 _MOST_SHARE = 0.05  # Of the body's multiply-accumulates.
+_MOST_VALUES = 32_768  # In a tensor that may have to cross the link, where bytes cost more than anything else.
 _BUDGET_SHARES = (1 / 16, 1 / 4, 1)
 _SAFE_SHARE = 0.5  # Of the limit, since a few held-out samples can understate the loss.
 _REASON = "The last layers lose too much in 8 bits, and are small, so they go to the tail."
@@ -39,6 +40,7 @@ class FloatHead:
     tail: Graph
     applied: AppliedRewrite
     notice: Notice
+    worst_loss: float
 
 
 def float_head(chosen: Candidate, objective: Objective, scorer: HoldoutScorer, limit: float) -> FloatHead | None:
@@ -53,7 +55,7 @@ def float_head(chosen: Candidate, objective: Objective, scorer: HoldoutScorer, l
         candidate, tail = _shortened(chosen, whole, head)
         after = scorer.losses(candidate.graph, replace(objective.ending, tail=tail))
         if after[worst] < before[worst] / 2:
-            found = FloatHead(candidate, tail, *_described(whole, head, before[worst], after[worst]))
+            found = FloatHead(candidate, tail, *_described(whole, head, before[worst], after[worst]), after.max())
         if found and after[before > limit].max() < _SAFE_SHARE * limit:
             break
     return found
@@ -74,16 +76,12 @@ def _heads(body: Graph, suspects: Collection[Operator]) -> Iterator[set[Operator
         size = len(head)
         for op in reversed(body.operators):
             touches = any(y in body.outputs or head.intersection(body.consumers(y)) for y in op.outputs)
-            if op in suspects and op not in head and touches and not any(x in body.inputs for x in op.operands):
+            is_small = all(x not in body.inputs and x.size <= _MOST_VALUES for x in op.computed_inputs)
+            if op in suspects and op not in head and touches and is_small:
                 grown = head | body.downstream([op])
-                head = grown if sum(map(_work, grown)) <= share * most else head
+                head = grown if sum(map(macs, grown)) <= share * most else head
         if len(head) > size and any(map(layer_of, head)):
             yield head
-
-
-def _work(op: Operator) -> int:
-    """A value that crosses the link, or that a plain operator touches, counts as a few multiply-accumulates."""
-    return macs(op) + 8 * sum(tensor.size for tensor in op.computed_inputs)
 
 
 def _shortened(chosen: Candidate, whole: Graph, head: Collection[Operator]) -> tuple[Candidate, Graph]:

@@ -1,7 +1,7 @@
 """Post-training quantization (PTQ): turns a float graph into an int8 graph, given calibration samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from edgetpu_pipeline.quantize.observers import Observations, calibrate, check_c
 from edgetpu_pipeline.quantize.outliers import Stretches, may_be_rejected, outlier_notice
 from edgetpu_pipeline.quantize.saturation import EVERYTHING
 from edgetpu_pipeline.quantize.scoring import HoldoutScorer
-from edgetpu_pipeline.quantize.search import ALL_CHEAP, select, split_holdout
+from edgetpu_pipeline.quantize.search import ALL_CHEAP, select, split_holdout, without_gptq
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.quantization import MethodChoice
@@ -113,19 +113,19 @@ class _Search:
         if self._is_split:
             judged_on = f"{len(self._held_out)} held-out samples"
         scorer = self.scorer(self._held_out)
-        chosen, choices = select(self.candidates, scorer, effort, self.objective, judged_on)
+        methods, chosen, choices = select(self.candidates, scorer, effort, self.objective, judged_on)
         notices = (*self.notices, *_dead_layer_notices(self.graph, self.candidates.observed))
         logits, limit = self.objective.logits, self.objective.most_loss
         loss = next((choice.loss for choice in reversed(choices) if choice.kept), None)
-        if (
-            limit is not None
-            and loss
-            and loss.value > limit
-            and (head := float_head(chosen, self.objective, scorer, limit))
-        ):
-            body, notices = head.candidate, (*notices, head.notice)
-            return Quantized(body.graph, body.reference, choices, notices, logits, head.tail, (head.applied,))
-        return Quantized(chosen.graph.with_unique_names(), chosen.reference, choices, notices, logits)
+        head = float_head(chosen, self.objective, scorer, limit) if limit and loss and loss.value > limit else None
+        if not (head and limit):
+            return Quantized(chosen.graph.with_unique_names(), chosen.reference, choices, notices, logits)
+        if methods.gptq:  # It may have been kept for the sake of the head, at a cost to other outputs.
+            other = float_head(self.candidates.make(replace(methods, gptq=None)), self.objective, scorer, limit)
+            if other and other.worst_loss < head.worst_loss:
+                head, choices = other, without_gptq(choices, "With the head in float, less is lost without it.")
+        body, notices = head.candidate, (*notices, head.notice)
+        return Quantized(body.graph, body.reference, choices, notices, logits, head.tail, (head.applied,))
 
 
 def _without_outliers(search: _Search, calibration: Samples, held_out: Samples) -> _Search:

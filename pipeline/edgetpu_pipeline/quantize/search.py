@@ -4,7 +4,7 @@ The search starts from plain min/max and adds one method at a time. The standard
 one from noise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,10 +87,11 @@ _CHEAP = (
 )
 # It trades error in the background, which the SQNR mostly measures, for error in the objects.
 _CONFIDENCE = Trial("confidence correction", {"correct_confidence": True}, allowed_loss_db=_MOST_LOSS_DB)
+_GPTQ = "layer fitting"
 _FULL_NAMES = {
     "flat clipping and headroom": "clipping of saturated ranges, with headroom for the outputs",
     "channel equalization": "cross-layer equalization (CLE)",
-    "layer fitting": "layer-wise reconstruction (GPTQ)",
+    _GPTQ: "layer-wise reconstruction (GPTQ)",
 }
 ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
 
@@ -101,7 +102,7 @@ def trials(effort: Effort, objective: Objective, has_rare_logits: bool) -> list[
         changes = ALL_CHEAP | {"clipping_weight": weight}
         return [Trial("bias correction, clipping, equalization and range search", changes)]
     budget = replace(_THOROUGH_FIT if effort == "best" else _QUICK_FIT, compensates=not objective.fires_rarely)
-    cheap, fit = list(_CHEAP), Trial("layer fitting", {"gptq": budget})
+    cheap, fit = list(_CHEAP), Trial(_GPTQ, {"gptq": budget})
     if objective.is_detection:
         # Equalization fills the ranges, so the search that leaves room for peaks must come with it.
         cheap[2:] = [
@@ -131,8 +132,8 @@ class _Measured:
 
 def select(
     candidates: Candidates, scorer: Callable[[Graph], Score], effort: Effort, objective: Objective, judged_on: str
-) -> tuple[Candidate, tuple[MethodChoice, ...]]:
-    """`judged_on` describes the scorer's samples, for the record."""
+) -> tuple[Methods, Candidate, tuple[MethodChoice, ...]]:
+    """The methods kept, their result, and each decision. `judged_on` describes the scorer's samples, for the record."""
 
     def measure(methods: Methods) -> _Measured:
         candidate = candidates.make(methods)
@@ -151,11 +152,16 @@ def select(
     if is_worse:
         reason = f"No other candidate was closer to the float model on {judged_on}."
         dropped = (choice.model_copy(update={"kept": False}) for choice in choices)
-        return plain.candidate, (plain.choice("min/max", True, reason), *dropped)
+        return plain.methods, plain.candidate, (plain.choice("min/max", True, reason), *dropped)
     reason = f"The methods kept gain {gain} over it on {judged_on}."
     if gain.decibels <= 0:
         reason = f"Together, the methods kept lose less on {judged_on}: their result {change}."
-    return best.candidate, (plain.choice("min/max", False, reason), *choices)
+    return best.methods, best.candidate, (plain.choice("min/max", False, reason), *choices)
+
+
+def without_gptq(choices: Sequence[MethodChoice], reason: str) -> tuple[MethodChoice, ...]:
+    dropped = {"kept": False, "reason": reason}
+    return tuple(choice.model_copy(update=dropped) if choice.method == _GPTQ else choice for choice in choices)
 
 
 def _reason(gain: Gain, kept: bool, judged_on: str) -> str:
