@@ -68,6 +68,7 @@ def diagnose(recipe: Recipe, quantized: Path | None = None) -> Diagnosis:
         raise InputError("There are no samples to diagnose on.", "Give --data, and labelled ones with --eval.")
     with open_inputs(recipe) as inputs:
         dataset, source = inputs.dataset, inputs.source
+        inputs = replace(inputs, imported=source)  # With the classes and outputs of the build, and its own rounding.
         inputs = replace(inputs, dataset=replace(dataset, evaluation=dataset.evaluation or dataset.calibration))
         if source.quantized:
             inputs = replace(inputs, source=replace(source, reference=dequantize(source.graph)))
@@ -210,6 +211,6 @@ def _layers(subject: _Subject, inputs: Inputs, recipe: Recipe) -> tuple[LayerErr
 
 def _has_lost_its_weights(subject: _Subject, inputs: Inputs, recipe: Recipe) -> bool:
     """Whether the source's weights were rounded away. If so, its float reference is ruined too, and misleads."""
-    source = replace(inputs.source, reference=inputs.consumer.adapt(inputs.imported.reference))
+    source = replace(inputs.source, reference=inputs.imported.reference)
     outputs = evaluate_build(subject.built, source, inputs.dataset, recipe).accuracy.outputs
     return any(output.collapsed_by == "weight scales" for output in outputs)

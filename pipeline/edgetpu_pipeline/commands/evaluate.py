@@ -83,7 +83,9 @@ def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, A
     }
     if "data.evaluation" in given:
         keys = {key: value for key, value in keys.items() if key not in ("data.calibration", "data.labels")}
-    if "model" not in given:
+    if "model" in given:
+        keys["output.classes"] = stored.get("output", {}).get("classes", ())
+    else:
         if state := file.report.interface.state:
             whole = file.whole
             keys["data.state"] = [

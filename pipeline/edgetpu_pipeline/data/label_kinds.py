@@ -58,6 +58,7 @@ class Mask:
 
     stored: Path | ArrayRow
     digest: str = ""
+    renumbering: tuple[int, ...] = ()  # After --classes: what each of the source's classes has become.
 
 
 # A class, by the model's own index; the values that a regression should give; boxes; or a mask.

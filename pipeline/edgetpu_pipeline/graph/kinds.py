@@ -6,6 +6,14 @@ CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 TYPE_CHANGES = ("QUANTIZE", "DEQUANTIZE")
 READ_ONLY_THE_SHAPE = ("SHAPE", "RANK", "ZEROS_LIKE")
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"  # SSD's custom operator.
+POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
+RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+# Each value of the result comes from the values at the same place, after broadcasting.
+ELEMENTWISE = (
+    *(*CLAMPS, *TYPE_CHANGES, "CAST", "FAKE_QUANT", "LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "PRELU", "ELU"),
+    *("GELU", "RELU_0_TO_1", "EXP", "LOG", "ABS", "NEG", "SQRT", "RSQRT", "SQUARE", "ROUND", "FLOOR"),
+    *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "GREATER", "LESS"),
+)
 
 # These only move values, and compute nothing.
 RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")

@@ -56,6 +56,7 @@ class OutputSection(Section):
     """A key that is None was not stated: the consumer decides, and failing that uint8 and a split tail."""
 
     folder: Annotated[Location | None, NOTHING] = None
+    classes: Annotated[tuple[str, ...], PREPARE] = ()  # Those to keep, each by its name or number.
     input_type: Annotated[IntegerType | None, PREPARE] = None
     output_type: Annotated[IntegerType | None, PREPARE] = None
     front: Annotated[Literal["auto", "none"], PREPARE] = "auto"
@@ -65,6 +66,14 @@ class OutputSection(Section):
     consumer: Annotated[Literal["frigate", "ultralytics", "pycoral"] | None, PREPARE] = None
     host: Annotated[HostName, PREPARE] = "usb3"  # For the estimate of a frame's time, and the choices made by it.
     frigate_model_type: Annotated[Literal["yolo-generic", "ssd"] | None, PREPARE] = None
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _classes_are_names_or_numbers(cls, value: Any) -> Any:
+        items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, bool) or not isinstance(item, str | int) or not str(item).strip() for item in items):
+            raise ValueError("should list names or numbers of classes, such as person,car")
+        return [str(item).strip() for item in items]
 
     @model_validator(mode="after")
     def _named_layers_need_a_tail(self) -> Self:

@@ -26,6 +26,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for, shaping_settings
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Definitions, InputHashes
+from edgetpu_pipeline.stages.classes import keep_classes
 from edgetpu_pipeline.stages.publish import check_writable
 from edgetpu_pipeline.stages.state import Build, Inputs
 from edgetpu_pipeline.support.cache import StageCache, fingerprint, new_log
@@ -90,8 +91,9 @@ def open_inputs(recipe: Recipe, cache: StageCache | None = None) -> Iterator[Inp
             counted = Classes(boxes.classes, source.class_names)
             dataset = open_dataset(recipe, source.graph, scratch, cache.watch, counted)
             hashes = _hashes(recipe, source_hash, dataset)
-        consumer = consumer_for(recipe, source.graph, dataset.inputs, dataset.class_names, boxes)
-        adapted = replace(source, graph=consumer.adapt(source.graph), reference=consumer.adapt(source.reference))
+        kept, dataset, boxes = keep_classes(recipe.output.classes, source, dataset, boxes)
+        consumer = consumer_for(recipe, kept.graph, dataset.inputs, dataset.class_names, boxes)
+        adapted = replace(kept, graph=consumer.adapt(kept.graph), reference=consumer.adapt(kept.reference))
         definitions = Definitions(recipe_sections=section_hashes(recipe), made_by_code=made_by_code)
         yield Inputs(
             recipe,

@@ -171,10 +171,15 @@ COMPILER = Flag("compiler", "The path of edgetpu_compiler.", "input_path", "comp
 REQUIRE_COMPILER = Flag("require-compiler", "Exit with 3 if there is no compiler.", "switch", "compiler.required")
 MAX_ACCURACY_DROP = Flag("max-accuracy-drop", "Gate: points lost. Default: 2.", key="gates.max_accuracy_drop")
 
+CLASSES = Flag(
+    "classes", "Keep only these classes, in this order: names or numbers, with commas.", key="output.classes"
+)
+
 BUILD_FLAGS = (
     *SOURCE_FLAGS,
     *DATA_FLAGS,
     OUT,
+    CLASSES,
     *QUANTIZE_FLAGS,
     Flag("input-type", "uint8 (default) or int8.", key="output.input_type"),
     Flag("output-type", "uint8 (default) or int8.", key="output.output_type"),

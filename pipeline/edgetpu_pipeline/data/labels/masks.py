@@ -33,6 +33,7 @@ class MaskCoding:
     def of(cls, masks: Sequence[Mask], classes: int | None, ignore_value: int | None, offset: int) -> "MaskCoding":
         """Decide from all masks together: 255 is the foreground if no mask has a 1, and is ignored otherwise."""
         values: set[int] = set()
+        classes = len(masks[0].renumbering) if masks and masks[0].renumbering else classes
         if classes == 2 and not offset:
             for mask in masks[:: max(1, len(masks) // _MASKS_SURVEYED)]:
                 values.update(np.unique(read_mask(mask)).tolist())
@@ -56,6 +57,8 @@ class MaskCoding:
                 f"{where} has the values {few(np.unique(stored), 6)}, but the model has {self.classes} classes.",
                 "A mask holds class numbers, or 0 and 255. --ignore-value leaves one out; --label-offset shifts them.",
             )
+        if mask.renumbering:
+            return np.where(numbers == IGNORED, IGNORED, np.take(mask.renumbering, numbers))
         return numbers
 
 

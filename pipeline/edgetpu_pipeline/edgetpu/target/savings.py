@@ -90,7 +90,7 @@ def _fewer_classes(graph: Graph, mapped: Sequence[Operator], work: Workload, cla
         changed = replace(work, output_bytes=work.output_bytes - saved, tail=_scaled(work.tail, left))
         yield (
             "fewer_classes",
-            f"Keep only the classes that you need. This is for {_KEPT_CLASSES} of {classes}.",
+            f"Keep only the classes that you need, with --classes. This is for {_KEPT_CLASSES} of {classes}.",
             changed,
         )
 
