@@ -231,6 +231,34 @@ def attention():
     keras.Model([z, a], {"scores": scores, "echo": a * 2}).export(FOLDER / "attention", verbose=False)
 
 
+@maker
+def for_a_server():
+    """Takes a batch of 2 in NCHW, computes in float16 and ends in NMS. It is recorded in float32 and NHWC."""
+    spatial, mixing, feed = (
+        noise(3, 3, 3, 1).astype(np.float16),
+        noise(2, 2, 8, 3).astype(np.float16),
+        noise(1, 3, 8, 6),
+    )
+
+    def head(x, layout):
+        def at(*sizes):
+            return [sizes["NHWC".index(axis)] for axis in layout]
+
+        padding = at([0, 0], [1, 0], [2, 1], [0, 0])
+        x = tf.nn.depthwise_conv2d(x, tf.cast(spatial, x.dtype), [1] * 4, padding, layout)
+        x = tf.nn.avg_pool2d(x, at(1, 1, 2, 1), at(1, 1, 2, 1), "VALID", layout)
+        x = tf.nn.conv2d_transpose(x, tf.cast(mixing, x.dtype), at(len(x), 14, 6, 8), 2, data_format=layout)
+        x = tf.cast(tf.transpose(x, [layout.index(axis) for axis in "NHWC"]), tf.float32)
+        return tf.reshape(tf.tanh(x[..., :4]), (len(x), 84, 1, 4)), tf.reshape(tf.sigmoid(x[..., 4:]), (len(x), 84, 4))
+
+    @tf.function(input_signature=[tf.TensorSpec((2, 3, 8, 6))])
+    def detect(x):
+        return tuple(tf.image.combined_non_max_suppression(*head(tf.cast(x, tf.float16), "NCHW"), 5, 5))
+
+    tf.saved_model.save(tf.Module(), str(FOLDER / "for_a_server"), signatures=detect)
+    expect("for_a_server", [feed], head(tf.transpose(feed, (0, 2, 3, 1)), "NHWC"))
+
+
 if __name__ == "__main__":
     for name in sys.argv[2:] or MAKERS:
         keras.utils.set_random_seed(0)

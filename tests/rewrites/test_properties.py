@@ -8,7 +8,7 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.rewrites.passes import CLEAN_UPS, LEGALIZATIONS, legalize, simplify
 from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.helpers.old_runtimes import run_on
-from tests.rewrites.cases import activations, cleanups, layers, movement  # noqa: F401
+from tests.rewrites.cases import activations, attention, cleanups, layers, movement  # noqa: F401
 from tests.rewrites.checks import CASES, decibels, feed_for, kinds, quantized, results
 
 _QUANTIZED = [(each, dtype) for each in CASES for dtype in each.types if dtype != "float32"]
@@ -33,7 +33,8 @@ def _rewritten(each, graph):
 
 
 def test_every_rewrite_has_a_case():
-    assert {each.name for each in (*CLEAN_UPS, *LEGALIZATIONS)} == {each.rewrite for each in CASES}
+    needing_samples = {"positive-division"}  # test_transformers.py gives it some.
+    assert {each.name for each in (*CLEAN_UPS, *LEGALIZATIONS)} == {each.rewrite for each in CASES} | needing_samples
 
 
 @pytest.mark.parametrize("each", CASES, ids=_name)

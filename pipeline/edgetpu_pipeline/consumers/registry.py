@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from edgetpu_pipeline.consumers.base import Consumer, Subject, unreadable
 from edgetpu_pipeline.consumers.frigate import frigate
-from edgetpu_pipeline.consumers.metadata import description_in
 from edgetpu_pipeline.consumers.pycoral import Pycoral
 from edgetpu_pipeline.consumers.ultralytics import Ultralytics
 from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph.attachments import description_in
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Task
 from edgetpu_pipeline.records.detection import BoxDecoder

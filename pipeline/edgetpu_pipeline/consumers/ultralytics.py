@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from edgetpu_pipeline.consumers.base import Consumer, Delivery, File, sole_image, unreadable
-from edgetpu_pipeline.consumers.metadata import describing, description_in
+from edgetpu_pipeline.consumers.metadata import describing
 from edgetpu_pipeline.detection.operators import ultralytics_decoder, with_ultralytics_outputs
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Quantization, Tensor
+from edgetpu_pipeline.graph.attachments import description_in
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.rewrites.input.pixels import with_unit_input
 from edgetpu_pipeline.rewrites.tail.join import bind_tail, with_quantized_outputs

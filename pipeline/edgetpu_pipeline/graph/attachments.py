@@ -1,12 +1,17 @@
 """The zip of labels and the like that may trail a .tflite file."""
 
+import ast
 import io
+import json
 import struct
 import zipfile
 import zlib
+from contextlib import suppress
+from typing import Any
 
 from edgetpu_pipeline.support import limits
 
+MAX_DESCRIPTION_BYTES = 1 << 20
 # zipfile can stop these at a given size, but not bzip2 or LZMA, which TFLite's own tools do not read either.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ValueError, OverflowError)
@@ -28,6 +33,20 @@ def with_attached(content: bytes, archive: bytes) -> bytes:
         return content
     with zipfile.ZipFile(io.BytesIO(archive)) as source:
         return _copied(source, content)
+
+
+def description_in(archive: bytes) -> dict[str, Any]:
+    """What Ultralytics wrote into an export of its own. Any other archive describes nothing."""
+    if not archive:
+        return {}
+    with zipfile.ZipFile(io.BytesIO(archive)) as source:
+        texts = [source.read(member) for member in source.infolist() if member.file_size <= MAX_DESCRIPTION_BYTES]
+    for text in texts:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if isinstance(found := parse(text.decode()), dict) and isinstance(found.get("names"), dict):
+                    return found
+    return {}
 
 
 def _copied(source: zipfile.ZipFile, after: bytes) -> bytes:

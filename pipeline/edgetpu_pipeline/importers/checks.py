@@ -1,7 +1,7 @@
 """Finds what no later stage could run or repair, and names its layer."""
 
 from edgetpu_pipeline.errors import InputError
-from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.graph.kinds import WEIGHTED
 from edgetpu_pipeline.importers.loops import MAX_STEPS
 from edgetpu_pipeline.records.base import Notice
@@ -14,11 +14,15 @@ WITHOUT_STATE = (
 _FLEX_PREFIX = "Flex"
 
 
+def is_flex(op: Operator) -> bool:
+    return op.label.startswith(_FLEX_PREFIX)
+
+
 def check_operators(graph: Graph) -> None:
     operators = [op for subgraph in (graph, *graph.envelope.subgraphs) for op in subgraph.operators]
     layers: dict[str, str] = {}
     for op in operators:
-        if op.label.startswith(_FLEX_PREFIX):
+        if is_flex(op):
             layers.setdefault(op.label.removeprefix(_FLEX_PREFIX), op.origin)
     if random := [layer for kind, layer in layers.items() if "Random" in kind]:
         raise InputError(

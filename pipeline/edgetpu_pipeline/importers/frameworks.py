@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgetpu_pipeline.importers.source import Format, is_pytorch
+from edgetpu_pipeline.importers.source import Format, Source, is_pytorch
+from edgetpu_pipeline.importers.suppression import NMS_CUT
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.tools import installed_version
@@ -19,8 +20,17 @@ class FrameworkRun:
     outputs: list[Arrays]  # For each feed.
 
 
-def run_in_framework(recipe: Recipe, format: Format, feeds: Sequence[Arrays]) -> FrameworkRun:
+def run_in_framework(recipe: Recipe, source: Source, feeds: Sequence[Arrays]) -> FrameworkRun:
     """For the formats that are read through ONNX. `feeds` are in the source's own layout."""
+    if any(notice.code == NMS_CUT for notice in source.notices):
+        recipe = recipe.overridden({"source.outputs": [source.graph.public_name(y) for y in source.graph.outputs]})
+    if source.batch == 1:
+        return _run(recipe, source.format, feeds)
+    run = _run(recipe, source.format, [tuple(x.repeat(source.batch, axis=0) for x in feed) for feed in feeds])
+    return FrameworkRun(run.framework, [tuple(y[: len(y) // source.batch] for y in each) for each in run.outputs])
+
+
+def _run(recipe: Recipe, format: Format, feeds: Sequence[Arrays]) -> FrameworkRun:
     if is_pytorch(format):
         from edgetpu_pipeline.importers.pytorch.export import run_pytorch
 

@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, check_limits, load_graph, read_graph
+from edgetpu_pipeline.graph.attachments import description_in
+from edgetpu_pipeline.importers.batch import with_batch_of_one
 from edgetpu_pipeline.importers.checks import check_operators, remaining_loops
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.keras_file import check_code_is_allowed, read_keras_file
@@ -28,6 +30,7 @@ from edgetpu_pipeline.importers.source import (
     require_packages,
 )
 from edgetpu_pipeline.importers.static_shapes import with_static_shapes
+from edgetpu_pipeline.importers.suppression import suppression_notice, without_suppression
 from edgetpu_pipeline.importers.tensorflow.conversion import convert
 from edgetpu_pipeline.importers.tensorflow.prepared import with_source_names
 from edgetpu_pipeline.importers.tflite import select_interface
@@ -52,14 +55,20 @@ def import_model(recipe: Recipe) -> Source:
     require_packages(format)
     progress.announce(f"Reading {recipe.model.name}")
     if format in READ_AS_ONNX:
-        return _from_onnx(recipe, format)
+        return with_batch_of_one(_from_onnx(recipe, format))
     if format == "tflite":
         graph = select_interface(load_graph(recipe.model), recipe.source)
     else:
         graph = _from_tensorflow(recipe, format)
-    check_operators(graph)
-    graph = unroll_loops(with_static_shapes(graph))
-    notices = remaining_loops(graph)
+    source = _from_graph(graph, format, ends_as_stated=bool(recipe.source.outputs))
+    return with_batch_of_one(_with_ultralytics_preprocessing(source, description_in(graph.envelope.archive)))
+
+
+def _from_graph(whole: Graph, format: Format, *, ends_as_stated: bool) -> Source:
+    cut = whole if ends_as_stated else without_suppression(whole)
+    check_operators(cut)
+    graph = unroll_loops(with_static_shapes(cut))
+    notices = remaining_loops(graph) + (() if cut is whole else (suppression_notice(graph),))
     if is_quantized(graph):
         return Source(graph, graph, format, quantized=True, notices=notices)
     reference = without_input_casts(graph)
@@ -123,8 +132,15 @@ def _with_exporter_metadata(source: Source, metadata: Mapping[str, str]) -> Sour
         return replace(source, notices=(*source.notices, Notice(code="untrained", message=message, remedy=remedy)))
     if metadata.get("author") != "Ultralytics":
         return source
+    source = replace(source, class_names=_class_names(metadata.get("names", "")))
+    return _with_ultralytics_preprocessing(source, metadata)
+
+
+def _with_ultralytics_preprocessing(source: Source, metadata: Mapping[str, Any]) -> Source:
+    if metadata.get("author") != "Ultralytics":
+        return source
     preprocess = {"preset": "unit", "resize": "crop"} if metadata.get("task") == "classify" else {"preset": "yolo"}
-    return replace(source, preprocess=tuple(preprocess.items()), class_names=_class_names(metadata.get("names", "")))
+    return replace(source, preprocess=tuple(preprocess.items()))
 
 
 def _class_names(text: str) -> tuple[str, ...]:

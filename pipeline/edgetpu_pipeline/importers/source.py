@@ -32,7 +32,8 @@ class Source:
 
     `reference` is what accuracy is compared with. That is `graph` itself, except after quantization-aware
     training (QAT): that reference still rounds as in training, while `graph` only notes the ranges.
-    `preprocess` (as recipe keys) and `class_names` hold what the file itself states.
+    `preprocess` (as recipe keys) and `class_names` hold what the file itself states. `batch` is the one that the
+    source itself takes, where that had to become 1.
     """
 
     graph: Graph
@@ -42,6 +43,7 @@ class Source:
     notices: tuple[Notice, ...] = ()
     preprocess: tuple[tuple[str, str], ...] = ()
     class_names: tuple[str, ...] = ()
+    batch: int = 1
 
 
 def require_packages(format: Format) -> None:

@@ -45,6 +45,7 @@ def as_feature_map(shape: Sequence[int]) -> tuple[int, ...]:
     height = math.prod(outer)
     if height == 1 and width * channels > limits.MAX_FLAT_ELEMENTS:
         height = max(divisor for divisor in range(1, math.isqrt(width) + 1) if width % divisor == 0)
+        height = width if height == 1 else height  # A prime, such as 257 tokens, can only become a column.
         width //= height
     return 1, height, width, channels
 

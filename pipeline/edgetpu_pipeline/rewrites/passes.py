@@ -30,9 +30,12 @@ from edgetpu_pipeline.rewrites.cleanup.pads import pads
 from edgetpu_pipeline.rewrites.cleanup.past_reshapes import past_reshapes
 from edgetpu_pipeline.rewrites.cleanup.rearrangements import rearrangements
 from edgetpu_pipeline.rewrites.cleanup.reshapes import reshapes
+from edgetpu_pipeline.rewrites.cleanup.softmax_guard import softmax_guard
+from edgetpu_pipeline.rewrites.cleanup.stacked_vectors import stacked_vectors
 from edgetpu_pipeline.rewrites.cleanup.transposes import transposes
 from edgetpu_pipeline.rewrites.cleanup.upsampling import upsampling
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, Feeds, Rewrite, Rewritten, Rule, run
+from edgetpu_pipeline.rewrites.legalize.batches import batches
 from edgetpu_pipeline.rewrites.legalize.bilinear import bilinear
 from edgetpu_pipeline.rewrites.legalize.channel_affine import channel_affine
 from edgetpu_pipeline.rewrites.legalize.clamps import clamps
@@ -51,6 +54,7 @@ from edgetpu_pipeline.rewrites.legalize.hard_swish import hard_swish
 from edgetpu_pipeline.rewrites.legalize.joins import joins
 from edgetpu_pipeline.rewrites.legalize.large_average import large_average
 from edgetpu_pipeline.rewrites.legalize.leaky_relu import leaky_relu
+from edgetpu_pipeline.rewrites.legalize.long_rows import long_rows
 from edgetpu_pipeline.rewrites.legalize.masks import masks
 from edgetpu_pipeline.rewrites.legalize.matmul import matmul
 from edgetpu_pipeline.rewrites.legalize.mish import mish
@@ -58,6 +62,7 @@ from edgetpu_pipeline.rewrites.legalize.nearest import nearest
 from edgetpu_pipeline.rewrites.legalize.padding import padding
 from edgetpu_pipeline.rewrites.legalize.pieces import pieces
 from edgetpu_pipeline.rewrites.legalize.pixel_shuffle import pixel_shuffle
+from edgetpu_pipeline.rewrites.legalize.positive_division import positive_division
 from edgetpu_pipeline.rewrites.legalize.powers import powers
 from edgetpu_pipeline.rewrites.legalize.recurrent import recurrent
 from edgetpu_pipeline.rewrites.legalize.reductions import reductions
@@ -85,10 +90,12 @@ CLEAN_UPS = (
     duplicates,
     broadcast,
     centred_mean,
+    softmax_guard,
     # What converters took apart is put together before anything moves between its pieces.
     dilation,
     depthwise,
     attention,
+    stacked_vectors,
     rearrangements,
     # With ranks back at 4, channels-first stretches can be turned. That brings layers next to what they can absorb.
     layout,
@@ -102,6 +109,8 @@ CLEAN_UPS = (
     activations,
     input_scaling,
     pads,
+    # Last, since its reshapes would stand between a layer and what it can absorb.
+    long_rows,
 )
 
 LEGALIZATIONS = (
@@ -115,6 +124,7 @@ LEGALIZATIONS = (
     # Division takes a square root with it exactly, so it comes before the approximate root.
     powers,
     division,
+    positive_division,
     square_root,
     clamps,
     signs,
@@ -122,6 +132,7 @@ LEGALIZATIONS = (
     masks,
     channel_affine,
     # Layers. A product with a constant, and a dense layer in parts, leave dense layers for the rule after them.
+    batches,
     recurrent,
     wide_lstm,
     matmul,

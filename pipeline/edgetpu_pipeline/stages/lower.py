@@ -25,6 +25,7 @@ from edgetpu_pipeline.rewrites.front import gates
 from edgetpu_pipeline.rewrites.front import split as fronts
 from edgetpu_pipeline.rewrites.input import affine, normalization, pixels
 from edgetpu_pipeline.rewrites.qdq import passes as qdq
+from edgetpu_pipeline.rewrites.refusal import check_can_be_quantized
 from edgetpu_pipeline.rewrites.repairs import passes as repairs
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 from edgetpu_pipeline.rewrites.repairs.io_types import with_io_types
@@ -102,6 +103,7 @@ def shape_for_consumer(model: LoweredModel, context: Context) -> LoweredModel:
 
 
 def legalize(model: LoweredModel, context: Context) -> LoweredModel:
+    check_can_be_quantized(model.body)
     return model.after(passes.legalize(model.body, context.target, _few_feeds(model, context)))
 
 

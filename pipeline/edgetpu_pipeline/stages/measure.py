@@ -58,7 +58,7 @@ def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built)
     samples = parity_samples(available, source.reference)
     feeds = list(Feeds(samples, ModelInputs(dataset.inputs, source.reference.inputs)))
     try:
-        run = run_in_framework(recipe, source.format, feeds)
+        run = run_in_framework(recipe, source, feeds)
     except PipelineError as error:  # A file that we can read may still be one that its framework cannot run here.
         return unchecked_parity_gate(error.cause, error.remedy), None
     subject = built if _keeps_the_sources_arithmetic(recipe, inputs, model) else None

@@ -150,7 +150,9 @@ def test_an_end_that_suppresses_boxes_gets_the_outputs_before_it():
         return [net.Gather(each, kept, axis=1) for each in (boxes, net.ArgMax(net.Tanh(x, name="classes"), axis=2))]
 
     model = built(build)
-    assert refusal(model).endswith("--outputs boxes_y0,scores_y0,classes_y0")
+    stated = [y.name for y in model.graph.output]
+    assert refusal(model, outputs=stated).endswith("--outputs boxes_y0,scores_y0,classes_y0")
+    assert [y.name for y in convert_onnx(model, SourceSection()).outputs] == ["boxes_y0", "scores_y0", "classes_y0"]
     imported(model, outputs=["boxes_y0", "scores_y0"])
 
 

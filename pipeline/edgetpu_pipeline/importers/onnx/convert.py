@@ -4,6 +4,8 @@ Each node is translated by itself, so a convolution comes with a transpose on ei
 the layouts over the whole graph, which removes them.
 """
 
+from dataclasses import replace
+
 import onnx
 
 import edgetpu_pipeline.importers.onnx.operators  # These two fill the table of handlers.
@@ -13,11 +15,13 @@ from edgetpu_pipeline.graph import Builder, Envelope, Graph, Signature, Tensor
 from edgetpu_pipeline.importers.onnx.constants import dtype_of
 from edgetpu_pipeline.importers.onnx.emitter import SEQUENCE, Emitter
 from edgetpu_pipeline.importers.onnx.interface import Part, select_part
-from edgetpu_pipeline.importers.onnx.refusals import refusal_error
+from edgetpu_pipeline.importers.onnx.refusals import ends_before, refusal_error
 from edgetpu_pipeline.importers.onnx.walk import Walk
+from edgetpu_pipeline.importers.suppression import head_of
 from edgetpu_pipeline.recipe.source import SourceSection
 
 _INPUT_TYPES = ("float32", "uint8", "int8", "int16", "int32", "int64", "bool")
+_SUPPRESSING = ("NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
 
 
 def convert_onnx(model: onnx.ModelProto, section: SourceSection) -> Graph:
@@ -26,7 +30,9 @@ def convert_onnx(model: onnx.ModelProto, section: SourceSection) -> Graph:
     inputs = [_input(name, part, walk) for name in part.shapes]
     walk.run(part.model.graph, part.nodes)
     if walk.refusals:
-        raise refusal_error(walk.refusals, part, walk.values)
+        if section.outputs or not (ends := _before_suppression(part, walk)):
+            raise refusal_error(walk.refusals, part, walk.values)
+        part = replace(part, outputs=ends)
     outputs: list[Tensor] = []
     for name in part.outputs:
         outputs.append(_output(name, part, walk, taken=[*inputs, *outputs]))
@@ -34,6 +40,18 @@ def convert_onnx(model: onnx.ModelProto, section: SourceSection) -> Graph:
     if any(tensor.dtype == SEQUENCE for tensor in graph.tensors):
         raise InputError("The model gives a list where a tensor is needed.", "Return the list's tensors one by one.")
     return _with_source_names(graph, part, walk)
+
+
+def _before_suppression(part: Part, walk: Walk) -> tuple[str, ...]:
+    """The outputs that are left without the NMS at the model's end, and what was refused along with it."""
+    if not any(node.op_type in _SUPPRESSING for node in part.nodes):
+        return ()
+    ends = ends_before(walk.refusals, part, walk.values)
+    kept = [name for name in ends if name in part.outputs]
+    names = {tensor: name for name, tensor in reversed(walk.values.items())}
+    read = [walk.values[name] for name in ends if name not in kept]
+    head = head_of(read, Graph((), (), tuple(walk.operators)), allowed=names)
+    return tuple(dict.fromkeys((*(names[tensor] for tensor in head), *kept)))
 
 
 def _input(name: str, part: Part, walk: Walk) -> Tensor:

@@ -30,7 +30,7 @@ def refusal_error(refusals: Sequence[Refusal], part: Part, values: Mapping[str, 
     lines = "".join(f"\n  {kind} (in {_some(names)}) {reason}".rstrip() for (kind, reason), names in layers.items())
     count = f"{len(refusals)} operators" if len(refusals) > 1 else "an operator"
     remedy = "Replace those layers, or choose outputs before them with --outputs."
-    if ends := _ends_before(refusals, part, values):
+    if ends := ends_before(refusals, part, values):
         remedy = (
             f"They are at the model's end. Leave them to your application, and build with --outputs {','.join(ends)}"
         )
@@ -43,7 +43,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LAYERS]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _ends_before(refusals: Sequence[Refusal], part: Part, values: Mapping[str, Tensor]) -> list[str]:
+def ends_before(refusals: Sequence[Refusal], part: Part, values: Mapping[str, Tensor]) -> list[str]:
     """The last float tensors that can be had, provided that no layer with weights comes after them."""
     lost = {name for node, _ in refusals for name in node.output}
     wanted = dict.fromkeys(part.outputs)

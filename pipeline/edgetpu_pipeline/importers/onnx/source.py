@@ -20,6 +20,7 @@ from edgetpu_pipeline.importers.onnx.quantized.passes import (
 )
 from edgetpu_pipeline.importers.pixel_casts import without_input_casts
 from edgetpu_pipeline.importers.source import Format, Source
+from edgetpu_pipeline.importers.suppression import suppression_notice
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.wording import counted, few
@@ -32,6 +33,8 @@ def source_from_onnx(model: onnx.ModelProto, section: SourceSection, format: For
     """
     graph = without_input_casts(with_input_qparams(convert_onnx(model, section)))
     notices = tuple(_notices(model, graph))
+    if not section.outputs and set(map(graph.public_name, graph.outputs)) != {y.name for y in model.graph.output}:
+        notices += (suppression_notice(graph),)
     if format == "onnx" and model.producer_name != "pytorch":  # PyTorch spells out every ReLU.
         graph = with_hidden_relus(graph)
     reference = with_plain_constants(with_unsupported_rounding_in_float(graph))

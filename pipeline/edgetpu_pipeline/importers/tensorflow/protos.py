@@ -9,6 +9,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.interface import DEFAULT_SIGNATURE, DeclaredShape, Shape, declared_shape
+from edgetpu_pipeline.importers.tensorflow.gpu_forms import compute_channels_last, compute_in_float32
 from edgetpu_pipeline.importers.tensorflow.prepared import PreparedModel
 from edgetpu_pipeline.support import limits
 
@@ -67,6 +68,8 @@ def fix_placeholder(node: Any, shape: Shape, dtype: int) -> None:
 
 
 def write_saved_model(meta_graph: Any, folder: Path) -> None:
+    compute_in_float32(meta_graph)
+    compute_channels_last(meta_graph.graph_def)
     meta_graph.meta_info_def.tags[:] = ["serve"]
     saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
     (folder / "saved_model.pb").write_bytes(saved_model.SerializeToString(deterministic=True))

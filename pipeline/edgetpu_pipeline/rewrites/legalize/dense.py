@@ -33,7 +33,8 @@ def dense(op: Operator, graph: Draft) -> Edit | None:
 def as_convolution(op: Operator) -> Edit:
     x, weights = op.input(0), op.input(1)
     units, depth = weights.shape
-    rows = as_feature_map(x.shape if x.shape[-1] == depth else (x.size // depth, depth))
+    outer = x.shape[:-1] if x.shape[-1] == depth else (x.size // depth,)
+    rows = (*as_feature_map((*outer, max(units, depth)))[:3], depth)  # The wider side decides whether a row is folded.
     new = Edit(op)
     result = new.like(op.output, (*rows[:3], units))
     kernel = new.shaped(weights, (units, 1, 1, depth))

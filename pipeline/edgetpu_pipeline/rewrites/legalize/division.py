@@ -27,10 +27,14 @@ def division(op: Operator, graph: Draft) -> Edit | None:
         factor = 1 / divisor.values
     elif root := graph.producer(divisor, "SQRT"):
         factor = new.unary("RSQRT", root.input(0))
-    elif lower_bound(divisor, graph) > 0:
-        factor = new.unary("RSQRT", divisor)
-        x = new.binary("MUL", x, factor)
     else:
-        return None
+        return by_two_roots(op) if lower_bound(divisor, graph) > 0 else None
     new.binary("MUL", x, factor, op.output, op.activation)
+    return new
+
+
+def by_two_roots(op: Operator) -> Edit:
+    new = Edit(op)
+    factor = new.unary("RSQRT", op.input(1))
+    new.binary("MUL", new.binary("MUL", op.input(0), factor), factor, op.output, op.activation)
     return new

@@ -44,7 +44,8 @@ def _merged_shapes(op: Operator) -> dict[Tensor, tuple[int, ...]] | None:
         return {tensor: (1, *shape) for tensor, shape in shapes.items()}
     rows = math.prod(shapes[op.output][:-1])
     if all(math.prod(shape[:-1]) in (1, rows) for shape in shapes.values()):
-        return {tensor: as_feature_map(shape) for tensor, shape in shapes.items()}
+        folded = as_feature_map(shapes[op.output])[:3]  # A narrower operand has to be folded as the result is.
+        return {t: (*(folded if math.prod(s[:-1]) > 1 else (1, 1, 1)), math.prod(s[-1:])) for t, s in shapes.items()}
     alike = itertools.groupby(range(len(kept)), key=lambda axis: [shape[axis] > 1 for shape in shapes.values()])
     merged = [list(axes) for _, axes in alike]
     if len(merged) > 3:
