@@ -276,7 +276,9 @@ def test_segments_run_through_the_pipeline_on_a_coral_each(cli, sshd, project, t
     out = built(project, tmp_path / "out", **{"compiler.segments": 2})
     code, printed = cli("deploy", "--out", out, "--board", sshd.address)
     assert code == 0, printed
-    assert {"reset 2-1", "reset 2-2", "pipeline of 2"} <= set((tmp_path / "calls").read_text().splitlines())
+    assert {"pipeline of 2", "on 2-1 and 2-2"} <= set((tmp_path / "calls").read_text().splitlines())
+    code, printed = cli("deploy", "--out", out, "--board", sshd.address, "--device", "usb:0,:0")
+    assert code == 3 and "none is left for ':0'" in printed
 
 
 def test_segments_are_refused_where_the_application_loads_one_file(cli, project, tmp_path):

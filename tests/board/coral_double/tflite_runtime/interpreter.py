@@ -43,7 +43,7 @@ def load_delegate(library, options=None):
     if path not in opened and "usb" in path:
         note(f"reset {Path(path).name}")  # This is what crashes another program that has the stick.
     opened.append(path)
-    return device
+    return Path(path).name
 
 
 class Interpreter:
@@ -53,6 +53,7 @@ class Interpreter:
             raise SystemError("<built-in method CreateWrapperFromBuffer> returned a result with an exception set")
         if settings()["fault"] == "old_library" and experimental_delegates:
             os.kill(os.getpid(), signal.SIGSEGV)
+        self.corals = experimental_delegates
         self._on_coral = bool(experimental_delegates) and CUSTOM_OP in content
         self._real = _real_interpreter()(model_content=unwrap(content) if self._on_coral else content)
         kinds = [None, *(op["op_name"] for op in self._real._get_ops_details())]

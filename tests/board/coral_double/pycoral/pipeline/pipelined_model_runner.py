@@ -14,6 +14,7 @@ class PipelinedModelRunner:
                 raise ValueError(f"Interpreter {index} can not get its input tensors")
             available.update(tensor["name"] for tensor in interpreter.get_output_details())
         note(f"pipeline of {len(interpreters)}")
+        note("on " + " and ".join(interpreter.corals[0] for interpreter in interpreters))
         self._interpreters = interpreters
         self._results = deque()
 
