@@ -5,6 +5,7 @@ from edgetpu_pipeline.consumers.segments import check_segment_outputs
 from edgetpu_pipeline.consumers.standalone import PROGRAM, standalone_program
 from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compile_model
 from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.remedies import after_a_build
 from edgetpu_pipeline.evaluate.runners import Built
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for
@@ -36,7 +37,7 @@ def compile(build: Build) -> None:
 
 def _compiled(build: Build) -> Compiled:
     recipe, graph, compiler = build.recipe, build.delivery.model, build.compiler
-    mapping = predict(graph, build.target, tail_operators=build.delivery.tail_operators)
+    mapping = after_a_build(predict(graph, build.target, tail_operators=build.delivery.tail_operators))
     work = (graph, f"{recipe.name}_quant", recipe.compiler, compiler, mapping, COMPILER_REMEDIES)
     if compiler is None:
         return compile_model(*work)

@@ -80,6 +80,8 @@ MAPPED = [
     resize("BILINEAR", 64, 128, 32, half_pixel_centers=True).but(version=3),
     resize("BILINEAR", 33, 33, 19, align_corners=True),
     resize("NEAREST_NEIGHBOR", 40, 80, 128),
+    resize("NEAREST_NEIGHBOR", 64, 128, 128),
+    conv(kernel=(40, 40)),
     split((1, 96, 64, 1), 0, (1, 96, 64, 1)),
     split((1, 8, 8, 6), 3, (1, 8, 8, 1)),
     sliced(2),
@@ -135,6 +137,7 @@ REFUSED = [
     ("signed-tile", tile(x(1, 1, 1, 128, dtype="uint8")).but(outputs=(x(1, 33, 33, 128, dtype="float32"),)), None),
     ("resize-version", HALF_PIXEL, 15),
     ("large-bilinear-factor", resize("BILINEAR", 1, 33, 256, align_corners=True), 16),
+    ("large-nearest-output", resize("NEAREST_NEIGHBOR", 128, 256, 64), 16),
     ("large-bilinear-output", resize("BILINEAR", 256, 512, 32), 16),
 ]
 
@@ -142,7 +145,7 @@ UNKNOWN = [
     ("operator", op("unary", "DEPTH_TO_SPACE", MAP)),
     ("unproven-version", op("binary", "MUL", MAP, MAP).but(version=3)),
     ("high-rank", op("unary", "RELU", x(1, 1, 8, 8, 4))),
-    ("large-kernel", conv(kernel=(17, 17))),
+    ("large-kernel", conv(kernel=(41, 41))),
     ("wide-dense", dense(1, 150_000)),
     ("wide-lstm", op("emit", "UNIDIRECTIONAL_SEQUENCE_LSTM", [x(1, 5, 1280)], (1, 5, 32))),
     ("dense-keeping-rank", dense(4, 8).with_options(keep_num_dims=True)),

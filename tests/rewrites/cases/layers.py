@@ -163,4 +163,4 @@ def large_bilinear_doubling(net):
 @case("pieces", examples=3, decibels=32)
 def resize_of_many_channels(net):
     kind = net.choose("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-    return net.resize(kind, net.input(1, 48, 48, net.between(100, 128)), (96, 96), half_pixel_centers=True)
+    return net.resize(kind, net.input(1, 48, 48, net.between(130, 160)), (96, 96), half_pixel_centers=True)

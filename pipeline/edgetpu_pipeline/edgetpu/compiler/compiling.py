@@ -11,6 +11,7 @@ from edgetpu_pipeline.edgetpu.compiler.messages import explain_status
 from edgetpu_pipeline.edgetpu.compiler.retry import Remedy, Retry
 from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, Compiler, CompilerCall, CompilerRun, OutputFile
 from edgetpu_pipeline.edgetpu.target.partition import predict
+from edgetpu_pipeline.edgetpu.target.remedies import after_a_build
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError, ToolError
 from edgetpu_pipeline.graph import Graph, Tensor, load_graph, write_graph
@@ -82,7 +83,7 @@ def _predicted_for(last: CompilerCall, first: CompilerCall, mapping: Mapping) ->
         return mapping
     tail = len(list(takewhile(lambda place: place.expected_on_cpu, reversed(mapping.operators))))
     target = Target(mapping.compiler_version, several, last.settings.min_runtime_version)
-    return predict(last.graph, target, tail_operators=tail)
+    return after_a_build(predict(last.graph, target, tail_operators=tail))
 
 
 def _retry_notices(first: CompilerCall, retry: Retry) -> list[Notice]:

@@ -101,7 +101,8 @@ def _transposed(
     nodes: Any, layer: Any, name: str, tensor: str, in_function: bool, order: Sequence[int] = _TO_NHWC
 ) -> str:
     node = nodes.add(name=name, op="Transpose", input=[tensor, _integers(nodes, f"{name}/order", order, in_function)])
-    node.attr["T"].type, node.attr["Tperm"].type = layer.attr["T"].type, types_pb2.DT_INT32
+    node.attr["T"].type = layer.attr["T"].type if "T" in layer.attr else types_pb2.DT_FLOAT  # A default is not saved.
+    node.attr["Tperm"].type = types_pb2.DT_INT32
     return f"{name}:y:0" if in_function else name
 
 

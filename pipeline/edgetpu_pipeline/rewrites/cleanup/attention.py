@@ -4,6 +4,7 @@
     where a0, a1, ... = SPLIT(a, axis 0), and b0, b1, ... = SPLIT(b, axis 0)
 
 The split on the outermost axis is refused, and cuts the model there. The whole product is reported to map.
+The single products are seen to map, which is better evidence, so a quantized model keeps them if their cuts map too.
 """
 
 import math
@@ -15,6 +16,8 @@ from edgetpu_pipeline.graph.kinds import SLICES
 from edgetpu_pipeline.rewrites.arithmetic import uniform
 from edgetpu_pipeline.rewrites.axes import along, axis_of, slice_ranges
 from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
+
+_CUTS = ("SPLIT", "UNPACK", *SLICES)
 
 
 class _Piece(NamedTuple):
@@ -30,6 +33,8 @@ def attention(op: Operator, graph: Draft) -> Edit | None:
     products = [product for part in op.operands if (product := _product(part, graph))]
     if len(products) < max(len(op.inputs), 2) or math.prod(op.output.shape[: axis_of(op)]) != 1:
         return None
+    if op.output.is_quantized and _maps_as_it_is(op, products, graph):
+        return None
     new = Edit(op)
     (rows, columns), depth = products[0].output.shape[-2:], products[0].input(1).shape[1]
     left = _stack([_piece(product.input(0), graph) for product in products], (rows, depth), False, new)
@@ -38,6 +43,15 @@ def attention(op: Operator, graph: Draft) -> Edit | None:
         return None
     result = new.like(op.output, (1, len(products), rows, columns))
     return new.copy(new.emit("BATCH_MATMUL", [left, right], result.shape, result), op.output)
+
+
+def _maps_as_it_is(join: Operator, products: Sequence[Operator], graph: Draft) -> bool:
+    """Whether the products map, with all that leads to them from the whole tensors and from them to `join`."""
+    operators = [join, *products]
+    for op in operators:
+        steps = (graph.producer(x, "RESHAPE", "QUANTIZE", "TRANSPOSE", *_CUTS) for x in op.computed_inputs)
+        operators += [] if op.kind in _CUTS else filter(None, steps)
+    return graph.maps(*operators)
 
 
 def _product(part: Tensor, graph: Draft) -> Operator | None:
@@ -57,7 +71,7 @@ def _piece(matrix: Tensor, graph: Draft) -> _Piece | None:
         matrix = turn.input(0)
     if reshape := graph.producer(matrix, "RESHAPE"):
         matrix = reshape.input(0)
-    cut = graph.producer(matrix, "SPLIT", "UNPACK", *SLICES)
+    cut = graph.producer(matrix, *_CUTS)
     if cut is None:
         return None
     whole = cut.data_input

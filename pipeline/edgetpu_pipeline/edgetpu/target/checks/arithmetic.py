@@ -59,7 +59,7 @@ def unequal_dilation(op: Operator, target: Target) -> str | None:
     "unknown",
     "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV",
     when=f"The kernel has more than {limits.PROVEN_KERNEL_POSITIONS} positions.",
-    evidence=reported("16x16 compiled, and 64x64 made the compiler fail."),
+    evidence=reported("64x64 made the compiler fail. 20x20 and 40x40 are seen to map."),
     remedy="Use several smaller kernels.",
 )
 def large_kernel(op: Operator, target: Target) -> str | None:

@@ -60,6 +60,19 @@ def large_bilinear_output(op: Operator, target: Target) -> str | None:
 
 
 @rule(
+    "refused",
+    "RESIZE_NEAREST_NEIGHBOR",
+    when=f"It enlarges to {limits.REFUSED_NEAREST_ELEMENTS:,} elements or more.",
+    evidence=seen("compiler 14.1 refuses an output of 256x256x64, and maps 128x128x128."),
+    remedy=_LEGALIZED,
+)
+def large_nearest_output(op: Operator, target: Target) -> str | None:
+    if max(_factors(op)) > 1 and op.output.size >= limits.REFUSED_NEAREST_ELEMENTS:
+        return f"its output, {shape_text(op.output.shape)}, is too large"
+    return None
+
+
+@rule(
     "unknown",
     _RESIZES,
     when="It neither doubles nor keeps the size, or it doubles with aligned corners.",
@@ -76,11 +89,13 @@ def unproven_resize_factor(op: Operator, target: Target) -> str | None:
     "unknown",
     _RESIZES,
     when=f"The output has more than {limits.PROVEN_BILINEAR_ELEMENTS:,} elements (bilinear) or "
-    f"{limits.PROVEN_NEAREST_ELEMENTS:,} (nearest neighbour).",
+    f"{limits.PROVEN_NEAREST_ELEMENTS:,} (nearest neighbour, with an axis over {limits.PROVEN_NEAREST_SIDE}).",
     evidence=lacking("these are the most known to map."),
     remedy=_LEGALIZED,
 )
 def unproven_resize_size(op: Operator, target: Target) -> str | None:
+    if op.kind == "RESIZE_NEAREST_NEIGHBOR" and max(op.output.shape) <= limits.PROVEN_NEAREST_SIDE:
+        return None
     proven = limits.PROVEN_BILINEAR_ELEMENTS if op.kind == "RESIZE_BILINEAR" else limits.PROVEN_NEAREST_ELEMENTS
     return (
         f"its output, {shape_text(op.output.shape)}, is larger than any known to map"

@@ -85,7 +85,7 @@ def data_type(op: Operator, target: Target) -> str | None:
     "refused",
     when="An axis before the last three is longer than 1.",
     evidence=seen("PACK to 1x10x10x2x128. Google documents the limit."),
-    remedy="Use a batch of 1 and at most four axes. The build removes the extra axes that it can.",
+    remedy="Keep at most three axes longer than 1. The build removes a batch, and the extra axes that it can.",
 )
 def outer_dimension(op: Operator, target: Target) -> str | None:
     deep = next((tensor for tensor in activations(op) if any(size > 1 for size in tensor.shape[:-3])), None)
@@ -97,7 +97,7 @@ def outer_dimension(op: Operator, target: Target) -> str | None:
     " ".join(sorted(PARAMETER_POSITIONS)),
     when="Weights, a bias, a size or an axis is computed at run time.",
     evidence=documented("sizes and parameters must be constant."),
-    remedy="Export with fixed shapes and a batch of 1. The build folds what can be known in advance.",
+    remedy="Export with fixed shapes. The build folds what can be known in advance.",
 )
 def computed_parameter(op: Operator, target: Target) -> str | None:
     parameters = (op.optional_input(position) for position in PARAMETER_POSITIONS[op.kind])
