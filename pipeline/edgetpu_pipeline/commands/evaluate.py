@@ -85,6 +85,7 @@ def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, A
         keys = {key: value for key, value in keys.items() if key not in ("data.calibration", "data.labels")}
     if "model" in given:
         keys["output.classes"] = stored.get("output", {}).get("classes", ())
+        keys["source.size"] = stored.get("source", {}).get("size")
     else:
         if state := file.report.interface.state:
             whole = file.whole

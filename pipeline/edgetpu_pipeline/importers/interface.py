@@ -6,6 +6,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.support import limits
 
 DEFAULT_SIGNATURE = "serving_default"
+_IMAGE_CHANNELS = (1, 3)
 
 Shape = tuple[int, ...]
 # None stands for an open dimension, or as a whole for an unknown rank.
@@ -39,9 +40,16 @@ def choose_inputs(available: Sequence[str], asked: Sequence[str]) -> tuple[str, 
 
 
 def settle_shapes(
-    declared: Mapping[str, DeclaredShape], asked: Mapping[str, Shape], *, resizable: bool = False
+    declared: Mapping[str, DeclaredShape],
+    asked: Mapping[str, Shape],
+    size: Shape | None = None,
+    *,
+    resizable: bool = False,
 ) -> dict[str, Shape]:
-    """A static shape for each input. Unless the model is `resizable`, only open sizes and the batch can be set."""
+    """A static shape for each input. Unless the model is `resizable`, only open sizes and the batch can be set.
+
+    `size` is the height and width for each image in which they are open.
+    """
     asked = dict(asked)
     if "" in asked:
         asked[_input_meant(declared)] = asked.pop("")
@@ -49,7 +57,7 @@ def settle_shapes(
     shapes = {}
     for name, shape in declared.items():
         if name not in asked:
-            shapes[name] = _with_batch_of_one(name, shape, named=len(declared) > 1)
+            shapes[name] = _with_batch_of_one(name, _with_size(shape, size), named=len(declared) > 1)
         elif resizable or _fits(asked[name], shape):
             shapes[name] = asked[name]
         else:
@@ -59,6 +67,23 @@ def settle_shapes(
             )
         limits.check_shape(shapes[name], f"The input {name!r}")
     return shapes
+
+
+def with_open_sides(shape: DeclaredShape) -> DeclaredShape:
+    sides = _side_axes(shape)
+    return shape and tuple(None if axis in sides else length for axis, length in enumerate(shape))
+
+
+def _with_size(shape: DeclaredShape, size: Shape | None) -> DeclaredShape:
+    sides = dict(zip(_side_axes(shape), size or (), strict=False))
+    return shape and tuple(length or sides.get(axis) for axis, length in enumerate(shape))
+
+
+def _side_axes(shape: DeclaredShape) -> tuple[int, ...]:
+    """Where an image has its height and width."""
+    if shape is None or len(shape) != 4:
+        return ()
+    return (1, 2) if shape[3] in _IMAGE_CHANNELS else (2, 3) if shape[1] in _IMAGE_CHANNELS else ()
 
 
 def _input_meant(declared: Mapping[str, DeclaredShape]) -> str:

@@ -43,6 +43,7 @@ class Source:
     notices: tuple[Notice, ...] = ()
     preprocess: tuple[tuple[str, str], ...] = ()
     class_names: tuple[str, ...] = ()
+    as_exported: "Source | None" = None  # Before --size changed a fixed graph. Its framework can run only this.
     batch: int = 1
 
 

@@ -59,5 +59,5 @@ def _with_input_shapes(graph: Graph, options: SourceSection) -> Graph:
     declared = {name: declared_shape(tensor.shape_signature or tensor.shape) for name, tensor in inputs.items()}
     public = {tensor.name: name for name, tensor in inputs.items() if tensor.name not in inputs}
     asked = {public.get(name, name): shape for name, shape in options.input_shapes.items()}
-    shapes = {inputs[name]: shape for name, shape in settle_shapes(declared, asked).items()}
+    shapes = {inputs[name]: shape for name, shape in settle_shapes(declared, asked, options.size).items()}
     return with_static_shapes(graph, {tensor: shape for tensor, shape in shapes.items() if shape != tensor.shape})

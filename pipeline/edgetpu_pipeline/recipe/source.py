@@ -4,7 +4,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.recipe.base import Listed, Location, Section
@@ -17,12 +17,27 @@ from edgetpu_pipeline.support.files import cache_folder, decode_text, read_bytes
 Shape = Annotated[tuple[PositiveInt, ...], Listed]
 
 _HOW_TO_LOAD = Invalidates(Stage.IMPORT, shapes_model=False)
+_SIZE = re.compile(r"(\d{1,9})(?:\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9}))?")
+_SIDES = range(8, 8193)
 _CHECKSUM_LINE = re.compile(r"(?P<checksum>[0-9a-fA-F]{64})\s+\*?(?P<name>[^\\:\0]+)")
+
+
+def height_and_width(value: object) -> tuple[int, int]:
+    """From 320, "192x320" or [192, 320]."""
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = _SIZE.fullmatch(text.strip())
+    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not all(side in _SIDES for side in sides):
+        raise ValueError(
+            f"should be a side or height x width, such as 320 or 192x320, from {_SIDES[0]} to {_SIDES[-1]}"
+        )
+    return sides
 
 
 class SourceSection(Section):
     signature: str | None = None
     input_shapes: dict[str, Shape] = Field(default_factory=dict)  # The key "" stands for the only input.
+    size: Annotated[tuple[int, int], BeforeValidator(height_and_width)] | None = None
     inputs: Annotated[tuple[str, ...], Listed] = ()
     outputs: Annotated[tuple[str, ...], Listed] = ()
     weights: Annotated[Location | None, _HOW_TO_LOAD] = None

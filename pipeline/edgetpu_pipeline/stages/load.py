@@ -28,6 +28,7 @@ from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Definitions, InputHashes
 from edgetpu_pipeline.stages.classes import keep_classes
 from edgetpu_pipeline.stages.publish import check_writable
+from edgetpu_pipeline.stages.size import at_size
 from edgetpu_pipeline.stages.state import Build, Inputs
 from edgetpu_pipeline.support.cache import StageCache, fingerprint, new_log
 from edgetpu_pipeline.support.files import sha256
@@ -119,6 +120,7 @@ def _imported(recipe: Recipe, source_hash: str, cache: StageCache) -> tuple[Sour
         lambda: isolated(f"Reading {recipe.model.name}", import_model, recipe),
         keep=lambda source: source.format != "tflite" and not is_made_by_code(source),  # A .tflite is as quick to read.
     )
+    source = at_size(source, recipe)
     return source, sha256(write_graph(source.reference)) if is_made_by_code(source) else None
 
 

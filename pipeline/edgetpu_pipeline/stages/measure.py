@@ -16,6 +16,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.recipe.invalidation import Stage
 from edgetpu_pipeline.records.accuracy import SourceParity
 from edgetpu_pipeline.records.base import Gate
+from edgetpu_pipeline.stages.size import at_input_sizes
 from edgetpu_pipeline.stages.state import Build, Inputs, LoweredModel
 from edgetpu_pipeline.support.files import sha256
 from edgetpu_pipeline.support.isolation import isolated
@@ -51,13 +52,14 @@ def _key(build: Build) -> str:
 
 
 def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built) -> tuple[Gate, SourceParity | None]:
-    source, dataset = inputs.imported, inputs.dataset
+    source = inputs.imported.as_exported or inputs.imported
+    dataset = at_input_sizes(inputs.dataset, source.graph) if inputs.imported.as_exported else inputs.dataset
     if (available := dataset.evaluation or dataset.calibration) is None:
         return unchecked_parity_gate("There were no samples to compare on.", "Give some with --data."), None
     announce("Comparing with the source's framework")
     samples = parity_samples(available, source.reference)
-    feeds = list(Feeds(samples, ModelInputs(dataset.inputs, source.reference.inputs)))
     try:
+        feeds = list(Feeds(samples, ModelInputs(dataset.inputs, source.reference.inputs)))
         run = run_in_framework(recipe, source, feeds)
     except PipelineError as error:  # A file that we can read may still be one that its framework cannot run here.
         return unchecked_parity_gate(error.cause, error.remedy), None
@@ -73,6 +75,6 @@ def _compared(recipe: Recipe, inputs: Inputs, model: LoweredModel, built: Built)
 
 def _keeps_the_sources_arithmetic(recipe: Recipe, inputs: Inputs, model: LoweredModel) -> bool:
     """Any other build differs from its source by design, and the accuracy gates judge by how much."""
-    same_outputs = inputs.source.reference is inputs.imported.reference
+    same_outputs = inputs.source.reference is inputs.imported.reference and not inputs.imported.as_exported
     exact = all(rewrite.exact for rewrite in model.rewrites)
     return inputs.source.quantized and not recipe.quantize.requantize and same_outputs and exact

@@ -100,6 +100,8 @@ MODEL = Flag(
 )
 OUT = Flag("out", "The build's folder. Default: build/NAME.", "output_path", "output.folder")
 
+SIZE = Flag("size", "The image input's size: 320, or height by width as in 192x320.", key="source.size")
+
 SOURCE_FLAGS = (
     RECIPE,
     MODEL,
@@ -111,6 +113,7 @@ SOURCE_FLAGS = (
         "source.input_shapes",
         convert=_shapes_by_name,
     ),
+    SIZE,
     Flag(
         "inputs",
         "The inputs in order, with commas. In a frozen graph or ONNX, any tensors to start the model from.",

@@ -113,7 +113,7 @@ def _smaller_input(graph: Graph, work: Workload) -> Iterator[_Change]:
         tail=_scaled(work.tail, left),
         decoding=_scaled(work.decoding, left),
     )
-    change = f"Use an input of {new_height}x{new_width} in place of {height}x{width}, and check the accuracy."
+    change = f"Use --size {new_height}x{new_width} in place of {height}x{width}, and check the accuracy."
     yield "smaller_input", change, changed
 
 

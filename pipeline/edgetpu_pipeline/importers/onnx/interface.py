@@ -58,7 +58,7 @@ def select_part(model: onnx.ModelProto, section: SourceSection) -> Part:
     declared = {value.name: value.type for value in (*graph.value_info, *graph.input)}
     types = {name: _tensor_type(name, declared.get(name)) for name in inputs if name in used}
     asked = {name: shape for name, shape in section.input_shapes.items() if name in types or name not in inputs}
-    shapes = settle_shapes({name: _declared_shape(each) for name, each in types.items()}, asked)
+    shapes = settle_shapes({name: _declared_shape(each) for name, each in types.items()}, asked, section.size)
     for name, shape in shapes.items():
         limits.check_shape(shape, f"The input {name!r}")
     return Part(model, shapes, {name: each.elem_type for name, each in types.items()}, tuple(outputs), nodes)

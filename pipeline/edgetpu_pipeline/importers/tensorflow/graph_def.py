@@ -96,7 +96,7 @@ def _fix_inputs(nodes: Nodes, inputs: Sequence[str], options: SourceSection) -> 
                 "Build it for inference (is_training=False), and freeze it again.",
             )
     asked = {name.removesuffix(":0"): shape for name, shape in options.input_shapes.items()}
-    shapes = settle_shapes({name: _declared_shape(nodes[name]) for name in inputs}, asked, resizable=True)
+    shapes = settle_shapes({name: _declared_shape(nodes[name]) for name in inputs}, asked, options.size, resizable=True)
     for name in inputs:
         protos.fix_placeholder(nodes[name], shapes[name], types[name])
 

@@ -47,7 +47,7 @@ def _input_specs(model: Any, options: SourceSection) -> tuple[Any, dict[str, Any
     tensors = dict(_named(nested, [tensor._keras_history[0].name for tensor in model.inputs]))
     # A Keras model takes any batch, whatever it was built with.
     declared = {name: declared_shape((None, *tensor.shape[1:])) for name, tensor in tensors.items()}
-    shapes = settle_shapes(declared, options.input_shapes)
+    shapes = settle_shapes(declared, options.input_shapes, options.size)
     specs = {name: tf.TensorSpec(shapes[name], tensor.dtype) for name, tensor in tensors.items()}
     for name, spec in specs.items():
         protos.check_input_type(name, spec.dtype.as_datatype_enum)

@@ -81,7 +81,7 @@ def _fix_inputs(meta_graph: Any, signature: Any, inputs: tuple[str, ...], option
     for name in inputs:
         protos.check_input_type(name, signature.inputs[name].dtype)
     declared = {name: protos.shape_of(signature.inputs[name].tensor_shape) for name in inputs}
-    for name, shape in settle_shapes(declared, options.input_shapes).items():
+    for name, shape in settle_shapes(declared, options.input_shapes, options.size).items():
         info = signature.inputs[name]
         info.tensor_shape.CopyFrom(protos.shape_proto(shape))
         if (node := nodes[protos.node_name(info.name)]).op.startswith("Placeholder"):

@@ -49,7 +49,8 @@ def load_exported(recipe: Recipe) -> TorchModel:
 
     # An open size is as in the export's example, unless the user gives another.
     asked = recipe.source.input_shapes
-    declared = {name: _shape(tensor, left_open=name in asked or "" in asked) for name, tensor in tensors.items()}
+    all_open = "" in asked or recipe.source.size is not None
+    declared = {name: _shape(tensor, left_open=all_open or name in asked) for name, tensor in tensors.items()}
     return TorchModel(forward, make_examples(declared, tensors, recipe.source, resizable=False), interpreter.origins)
 
 

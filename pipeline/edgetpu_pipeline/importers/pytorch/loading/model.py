@@ -17,7 +17,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from edgetpu_pipeline.errors import InputError, PipelineError
-from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes
+from edgetpu_pipeline.importers.interface import DeclaredShape, settle_shapes, with_open_sides
 from edgetpu_pipeline.importers.pytorch.loading.inference import Inference, working_type
 from edgetpu_pipeline.importers.pytorch.loading.origins import Origins
 from edgetpu_pipeline.recipe import Recipe
@@ -76,10 +76,13 @@ def make_examples(
     declared: Mapping[str, DeclaredShape], known: Tensors, section: SourceSection, *, resizable: bool
 ) -> Tensors:
     """Inputs of the shapes that the build will use. `known` gives the types that are not float32."""
+    if section.size and resizable:
+        unknown = (1, 3, None, None) if len(declared) == 1 else None
+        declared = {name: with_open_sides(shape) or unknown for name, shape in declared.items()}
     _check_shapes_are_known(declared, section)
     generator = torch.Generator().manual_seed(0)
     examples = {}
-    for name, shape in settle_shapes(declared, section.input_shapes, resizable=resizable).items():
+    for name, shape in settle_shapes(declared, section.input_shapes, section.size, resizable=resizable).items():
         if name in known and known[name].is_quantized:
             raise InputError(
                 f"The input {name!r} is a quantized tensor, and its scale is not part of the model.",
