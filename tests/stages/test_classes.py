@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from edgetpu_pipeline import Recipe, build_edgetpu
+from edgetpu_pipeline.commands.evaluate import score_file
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.heads import describe_heads
 from edgetpu_pipeline.data.kept_classes import class_numbers, with_kept_classes
@@ -166,6 +167,10 @@ def test_a_classifier_is_scored_on_its_kept_classes(tmp_path):
     report = build_edgetpu(Recipe.load(write_project(tmp_path), keys))
     assert report.interface.class_names == ("class 2", "class 0")
     assert (report.accuracy.samples, report.accuracy.metrics[0].built.value) == (20, 100)
+    file = tmp_path / "build" / report.files_of("quantized")[0].name
+    assert score_file(file, tmp_path, {}).accuracy.metrics == report.accuracy.metrics
+    with pytest.raises(InputError, match="built with --classes"):
+        score_file(file, None, {})
 
 
 def test_the_shipped_model_names_the_kept_classes(tmp_path):

@@ -66,7 +66,22 @@ def _recipe(file: ModelFile, recipe_path: Path | None, keys: dict[str, Any]) -> 
     consumer: str | None = recipe.output.consumer if file.is_ours else None
     if file.report:
         consumer = file.report.interface.consumer
-    return recipe.overridden({"output.consumer": consumer})
+    return recipe.overridden({"output.consumer": consumer, **_classes_and_size(file, recipe)})
+
+
+def _classes_and_size(file: ModelFile, recipe: Recipe) -> dict[str, Any]:
+    """The source has to lose the classes that the file lost, and take the file's size."""
+    stored = file.report.recipe if file.report else {}
+    keys = {
+        "output.classes": stored.get("output", {}).get("classes"),
+        "source.size": stored.get("source", {}).get("size"),
+    }
+    if keys["output.classes"] and recipe.model.resolve() == file.path.resolve():
+        raise InputError(
+            f"{file.path.name} was built with --classes, so it numbers its classes unlike the labels.",
+            "Give its source as --model, or its --recipe, and the labels are renumbered.",
+        )
+    return {key: value for key, value in keys.items() if value}
 
 
 def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,10 +98,7 @@ def _keys_of_its_build(file: ModelFile, given: Mapping[str, Any]) -> dict[str, A
     }
     if "data.evaluation" in given:
         keys = {key: value for key, value in keys.items() if key not in ("data.calibration", "data.labels")}
-    if "model" in given:
-        keys["output.classes"] = stored.get("output", {}).get("classes", ())
-        keys["source.size"] = stored.get("source", {}).get("size")
-    else:
+    if "model" not in given:
         if state := file.report.interface.state:
             whole = file.whole
             keys["data.state"] = [

@@ -27,6 +27,8 @@ _OUTCOME_STYLES = {
 _STATUSES = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red"), "not_checked": ("not checked", "yellow")}
 _MOST_ROWS = 5
 _NOTES_SHOWN = (  # The page has the rest.
+    "classes_kept",
+    "labels_of_removed_classes",
     "labels_found",
     "labels_passed_over",
     "label_offset_assumed",
