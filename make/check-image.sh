@@ -22,7 +22,7 @@ buildah $storage commit --quiet --rm "$base" localhost/base
 BASE_IMAGE=localhost/base TORCH_INDEX=${TORCH_INDEX:-} sh make/build-image.sh \
     buildah $storage build --isolation chroot --pull-never \
     ${PIP_CERT:+--volume "$PIP_CERT:/run/ca.crt:ro"} ${PIP_FIND_LINKS:+--volume "$PIP_FIND_LINKS:/run/wheels:ro"}
-buildah $storage images --format 'The image takes {{.Size}}.' "$IMAGE"
+echo "The image takes $(buildah $storage images --format '{{.Size}}' "$IMAGE" | xargs)."
 
 install -d -o 1234 -g 1234 "$scratch/out"
 container=$(buildah $storage from --pull-never "$IMAGE")
