@@ -246,6 +246,7 @@ def for_a_server():
 
         padding = at([0, 0], [1, 0], [2, 1], [0, 0])
         x = tf.nn.depthwise_conv2d(x, tf.cast(spatial, x.dtype), [1] * 4, padding, layout)
+        x = tf.nn.bias_add(x, tf.constant([0.5, -1, 2], x.dtype), layout)
         x = tf.nn.avg_pool2d(x, at(1, 1, 2, 1), at(1, 1, 2, 1), "VALID", layout)
         x = tf.nn.conv2d_transpose(x, tf.cast(mixing, x.dtype), at(len(x), 14, 6, 8), 2, data_format=layout)
         x = tf.cast(tf.transpose(x, [layout.index(axis) for axis in "NHWC"]), tf.float32)

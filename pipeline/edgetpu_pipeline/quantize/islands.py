@@ -7,6 +7,7 @@ the samples, and the source's qparams are kept at the island boundaries.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -125,6 +126,10 @@ class _IslandSamples(Sequence[Sample]):
         return len(self._samples)
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            part = copy(self)
+            part._samples = self._samples[index]
+            return part
         sample = self._samples[index]
         pairs = zip(self._entries, self._run(sample), strict=False)
         arrays = (sample.arrays[self._pixels[x]] if x in self._pixels else v.reshape(x.shape) for x, v in pairs)

@@ -62,7 +62,10 @@ def compute_channels_last(graph_def: Any) -> None:
 
 
 def _turn_layers(nodes: Any, results: Any, *, in_function: bool) -> None:
-    """A layer keeps its name, for messages, except in the main graph, where a signature may refer to that name."""
+    for node in [node for node in nodes if node.op == "BiasAdd" and _is_channels_first(node)]:
+        _as_sum(nodes, node, in_function)
+        for holder, key in _references(nodes, results, f"{node.name}:output:0"):
+            holder[key] = f"{node.name}:z:0"
     layers = [node for node in nodes if node.op in _DATA_POSITIONS and _is_channels_first(node)]
     for layer in layers:
         name, position = layer.name, _DATA_POSITIONS[layer.op]
@@ -70,14 +73,51 @@ def _turn_layers(nodes: Any, results: Any, *, in_function: bool) -> None:
         if position:
             layer.input[0] = _reordered_sizes(nodes, layer, in_function)
         _set_channels_last(layer)
-        if not in_function:
-            layer.name = f"{name}/{name.rpartition('/')[2]}"
-            _transposed(nodes, layer, name, layer.name, in_function, _TO_NCHW)
-            continue
-        old, new = f"{name}:output:0", f"{name}/to_nchw"
-        for holder, key in _references(nodes, results, old):
-            holder[key] = f"{new}:y:0"
-        _transposed(nodes, layer, new, old, in_function, _TO_NCHW)
+        readers = [node for node in nodes if any(tensor.partition(":")[0] == name for tensor in node.input)]
+        if len(readers) == 1 and _drops_the_height(readers[0]):
+            # A 1-D layer. The converter fails on a Squeeze between two transposes.
+            readers[0].attr["squeeze_dims"].list.i[:] = [1]
+            _turn_result(nodes, results, readers[0], (0, 2, 1), in_function)
+        else:
+            _turn_result(nodes, results, layer, _TO_NCHW, in_function)
+
+
+def _drops_the_height(node: Any) -> bool:
+    return node.op == "Squeeze" and "squeeze_dims" in node.attr and node.attr["squeeze_dims"].list.i in ([2], [-2])
+
+
+def _turn_result(nodes: Any, results: Any, node: Any, order: Sequence[int], in_function: bool) -> None:
+    """The node keeps its name, for messages, except in the main graph, where a signature may refer to that name."""
+    name = node.name
+    if in_function:
+        for holder, key in _references(nodes, results, f"{name}:output:0"):
+            holder[key] = f"{name}/to_nchw:y:0"
+        _transposed(nodes, node, f"{name}/to_nchw", f"{name}:output:0", in_function, order)
+    else:
+        node.name = f"{name}/{name.rpartition('/')[2]}"
+        _transposed(nodes, node, name, node.name, in_function, order)
+
+
+def _as_sum(nodes: Any, bias_add: Any, in_function: bool) -> None:
+    """The converter takes every channels-first BiasAdd for rank 4, so the bias is shaped by its input's rank."""
+
+    def step(kind: str, result: str, inputs: Sequence[str], **types: int) -> str:
+        node = nodes.add(name=f"{bias_add.name}/{kind}", op=kind, input=inputs)
+        for key, dtype in types.items():
+            node.attr[key].type = dtype
+        return f"{node.name}:{result}:0" if in_function else node.name
+
+    def integers(role: str, *values: int) -> str:
+        return _integers(nodes, f"{bias_add.name}/{role}", values, in_function)
+
+    real, whole = bias_add.attr["T"].type, types_pb2.DT_INT32
+    axes = step("Sub", "z", [step("Rank", "output", bias_add.input[:1], T=real), integers("batch", 1)], T=whole)
+    shape = step(
+        "Slice", "output", [integers("longest", -1, 1, 1, 1), integers("start", 0), axes], T=whole, Index=whole
+    )
+    bias_add.input[1] = step("Reshape", "output", [bias_add.input[1], shape], T=real, Tshape=whole)
+    bias_add.op = "AddV2"
+    del bias_add.attr["data_format"]
 
 
 def _is_channels_first(node: Any) -> bool:
