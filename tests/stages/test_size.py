@@ -25,7 +25,9 @@ def network(height, width, ending="map"):
     coarse = conv(new.slice(fine, 3, 1, 3), 4, stride=(2, 2))
     coarse = new.reshape(new.reshape(coarse, (1, coarse.size // 4, 4)), coarse.shape)
     sides = coarse.shape[1:3]
-    pooled = new.resize("RESIZE_BILINEAR", new.pool("AVERAGE_POOL_2D", coarse, sides, sides), sides)
+    pooled = new.pool("AVERAGE_POOL_2D", coarse, sides, sides)
+    tiled = new.emit("TILE", [pooled, new.constant((1, *sides, 1), "int32")], coarse.shape)
+    pooled = new.binary("ADD", tiled, new.resize("RESIZE_BILINEAR", pooled, sides))
     x = new.resize("RESIZE_NEAREST_NEIGHBOR", new.binary("MUL", coarse, pooled), fine.shape[1:3])
     x = new.transpose_conv(new.concat([x, fine], 3), random.normal(size=(6, 2, 2, 8)))
     if ending == "rows":

@@ -59,7 +59,7 @@ class _Walk:
         return tuple(self._of(x).get(axis, size) for axis, size in enumerate(x.shape))
 
     def resized(self, op: Operator) -> Operator:
-        if op.kind not in RESIZES and not any(map(self._of, op.operands)):
+        if op.kind not in (*RESIZES, "TILE") and not any(map(self._of, op.operands)):
             return op
         if (rule := _RULES.get(op.label)) is None:
             raise _refusal(op, "is not known to work at another size")
@@ -133,6 +133,16 @@ class _Walk:
             return op
         self._set_sides(op, sides)
         return op.with_input(1, _constant(op, sides))
+
+    def tile(self, op: Operator) -> Operator:
+        """It may spread a pooled value over a map, as in DeepLab."""
+        x, y = op.input(0), op.output
+        if self._of(x):
+            raise _refusal(op, "is not known to work at another size")
+        if x.rank != 4 or x.shape != (y.shape[0], 1, 1, y.shape[3]) or y.shape[1:3] not in self._maps:
+            return op
+        self._set_sides(op, self._maps[y.shape[1:3]])
+        return op.with_input(1, _constant(op, (1, *self.shape(y)[1:3], 1)))
 
     def blocks(self, op: Operator) -> None:
         rows = list(zip(self._sides(op), op.output.shape[1:3], op.input(0).shape[1:3], strict=True))
@@ -219,5 +229,6 @@ _RULES: dict[str, Callable[[_Walk, Operator], Operator | None]] = {
     "TRANSPOSE_CONV": _Walk.transpose_conv,
     "TRANSPOSE": _Walk.transpose,
     "FULLY_CONNECTED": _Walk.dense,
+    "TILE": _Walk.tile,
     "GATHER": _Walk.gather,
 }
