@@ -26,6 +26,7 @@ from edgetpu_pipeline.records.rewrites import AppliedRewrite
 
 __all__ = ["Quantized", "UnsupportedOperatorError", "quantize_graph"]
 
+_FEWEST_PROBED = 20  # Samples whose float outputs tell what kind each output is.
 _MOST_OUTLIERS_SCORED = 16
 
 
@@ -55,7 +56,8 @@ def quantize_graph(
     Without `use`, the outputs are plain values: only their SQNR counts, and no sample is rejected.
     """
     graph, (calibration, held_out) = _checked(body), split_holdout(samples)
-    objective = objective_for(graph, tail, inputs, [*held_out, *calibration[: len(held_out)]], use)
+    probed = [*held_out, *calibration[: max(_FEWEST_PROBED - len(held_out), 0)]]
+    objective = objective_for(graph, tail, inputs, probed, use)
     search = _Search(graph, inputs, objective, calibration, held_out)
     if objective.measures:
         search = _without_outliers(search, calibration, held_out)
