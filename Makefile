@@ -15,7 +15,7 @@ LOCAL_FLAG = $(if $(filter-out 0,$(LOCAL)),--local)
 PYTEST = pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-full-size lint check-constraints deploy rollback nightly help
+.PHONY: build test test-full-size lint check-constraints deploy rollback selftest nightly help
 
 -include make/container.mk
 
@@ -50,6 +50,9 @@ deploy: $(INSTALLED) ## Check RECIPE on BOARD=user@host, or here with LOCAL=1, a
 
 rollback: $(INSTALLED) ## Return BOARD, or with LOCAL=1 this machine, to the release before
 	@$(RUN)edgetpu-pipeline rollback $(RECIPE_FLAG) $(BOARD_FLAG) $(LOCAL_FLAG) $(ARGS)
+
+selftest: $(INSTALLED) ## Try every form of operator on the compiler, and on BOARD, or here with LOCAL=1
+	@$(RUN)edgetpu-pipeline selftest $(BOARD_FLAG) $(LOCAL_FLAG) $(ARGS)
 
 nightly: $(INSTALLED) ## Build every recipe, and compare each with its baseline
 	@$(RUN)edgetpu-pipeline regress $(BOARD_FLAG) $(ARGS)

@@ -36,6 +36,20 @@ jobs:
           COMPILER_URL: ${{ vars.COMPILER_URL }}
           COMPILER_SHA256: ${{ vars.COMPILER_SHA256 }}
 
+      # The builds below use its findings, and fail if a faulty form is left in a model. So its own verdict stops nothing.
+      - name: Try every form of operator
+        run: make selftest CONTAINER=1 ARGS="--out=build/selftest"
+        continue-on-error: true
+        env:
+          BOARD: ${{ vars.BOARD }}
+
+      - uses: actions/upload-artifact@v6
+        with:
+          name: selftest-${{ matrix.shard }}
+          path: build/selftest
+          overwrite: true
+          retention-days: 90
+
       - name: Build and compare the models
         run: make nightly CONTAINER=1 ARGS="--require-compiler --jobs=2 --shard=$SHARD $EXTRA_FLAGS"
         env:

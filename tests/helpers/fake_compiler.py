@@ -29,18 +29,28 @@ FAILURES = {
     "timeout": "Compilation timeout. This is usually caused by large activations.\nCompilation failed! ",
 }
 
+# Operators that a compiler could treat differently from the others of their kind.
+PATTERNS = {
+    "shifted_relu6": lambda op: op.kind == "ADD" and op.activation == "RELU6" and len(op.computed_inputs) == 1,
+    "channel_gate": lambda op: (
+        op.kind == "MUL" and len(op.computed_inputs) == 2 and sum(x.shape[1:3] == (1, 1) for x in op.operands) == 1
+    ),
+    "one_pixel": lambda op: op.kind == "CONV_2D" and op.input(0).dtype == "int8" and op.input(0).shape[1:3] == (1, 1),
+}
 
-def install(folder, *outcomes, version=LAST_VERSION, refuse=(), fails_on=()):
+
+def install(folder, *outcomes, version=LAST_VERSION, refuse=(), fails_on=(), miscompiles=()):
     """Write `folder`/edgetpu_compiler. Each call of it takes the next outcome, and the last one repeats.
 
     An outcome is "compile" (the default), a key of FAILURES, "crash", "hang", "half_written", "no_output", "silent",
     "bad_status", "swapped_outputs", or {"replay": text, "files": {name: path}, "status": 0}.
     Kinds in `refuse` stay on the CPU with all that follows them. A kind in `fails_on` fails a model, but for a search.
+    A kind in `miscompiles` gives wrong values. Each of the three also takes the keys of PATTERNS.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     plan = {"outcomes": outcomes or ["compile"], "version": version, "refuse": refuse, "fails_on": fails_on}
-    (folder / "plan.json").write_text(json.dumps(plan, default=str))
+    (folder / "plan.json").write_text(json.dumps({**plan, "miscompiles": miscompiles}, default=str))
     command = " ".join(shlex.quote(str(part)) for part in (sys.executable, Path(__file__).resolve(), folder.resolve()))
     program = folder / "edgetpu_compiler"
     program.write_text(
@@ -140,15 +150,32 @@ def _parse(arguments, version):
     return parser.parse_args(arguments, argparse.Namespace(search_delegate=False))
 
 
+def _is_among(op, names):
+    return any(PATTERNS[name](op) if name in PATTERNS else op.kind == name for name in names)
+
+
+def _miscompiled(graph, names):
+    """Each such operator reads its input's channels back to front."""
+    from edgetpu_pipeline.graph import Builder
+
+    replacements = {}
+    for op in (op for op in graph.operators if _is_among(op, names)):
+        new, x = Builder(op.origin), max(op.computed_inputs, key=lambda tensor: tensor.size)
+        backwards = new.constant(list(range(x.shape[-1]))[::-1], "int32")
+        turned = new.emit("GATHER", [x, backwards], x.shape, axis=x.rank - 1)
+        replacements[op] = [*new.operators, op.substitute({x: turned})]
+    return graph.splice(replacements)
+
+
 def _statuses(graph, plan, flags):
     statuses, blocked = {}, set()
     for op in graph.operators:
         feeders = {graph.producer(tensor) for tensor in op.operands}
         if any(tensor.dtype not in ("int8", "uint8") for tensor in (*op.computed_inputs[:1], *op.outputs)):
             status = "Operation is working on an unsupported data type"
-        elif op.kind in plan["refuse"]:
+        elif _is_among(op, plan["refuse"]):
             status = "Operation not supported"
-        elif op.kind in plan["fails_on"] or (feeders & blocked and not flags.enable_multiple_subgraphs):
+        elif _is_among(op, plan["fails_on"]) or (feeders & blocked and not flags.enable_multiple_subgraphs):
             status = "More than one subgraph is not supported"
         else:
             status = "Mapped to Edge TPU"
@@ -179,7 +206,7 @@ def _compile(graph, stem, outcome, plan, flags):
     if outcome == "swapped_outputs":
         graph = graph.but(outputs=graph.outputs[::-1])
     runtime = flags.min_runtime_version or (14 if plan["version"].startswith("16.") else 13)
-    content = wrap(graph, runtime) if mapped else write_graph(graph)
+    content = wrap(_miscompiled(graph, plan["miscompiles"]), runtime) if mapped else write_graph(graph)
     output = flags.out_dir / f"{stem}_edgetpu.tflite"
     table = "\n".join(
         f"{kind:31}{count!s:11}{status}" for (kind, status), count in ((("Operator", "Status"), "Count"), *rows.items())
@@ -205,7 +232,7 @@ def _compile_all(outcome, plan, flags):
 
     for path in flags.models:
         graph, count = load_graph(path), flags.num_segments
-        if any(op.kind in plan["fails_on"] for op in graph.operators) and not flags.search_delegate:
+        if any(_is_among(op, plan["fails_on"]) for op in graph.operators) and not flags.search_delegate:
             sys.exit(FAILURES["internal_error"])
         for index, part in enumerate(_segments(graph, count) if count > 1 else [graph]):
             _compile(part, f"{path.stem}_segment_{index}_of_{count}" if count > 1 else path.stem, outcome, plan, flags)

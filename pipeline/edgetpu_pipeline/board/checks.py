@@ -81,7 +81,7 @@ def run_checks(
             found = runner.call("survey", device=device)
             survey.check_ready(found, machine.name, None)
             with survey.naming_the_software(found):
-                _load(runner, models, device, graph)
+                load_model(runner, models, device, graph)
                 latency = _timed(runner, recipe.board.runs, provenance)
             heat = [runner.call("heat")]
             answers = _answers(runner, subject, batch_size(graph, latency.p50.value), scratch / "answers")
@@ -117,7 +117,7 @@ def with_difference_traced(run: DeviceRun, machine: Machine, subject: DeviceMode
 
     def on_device(model: bytes, source: Graph, feeds: list[Feed]) -> list[Feed]:
         with Link(machine, "runner", board.timeout_seconds) as runner:
-            _load(runner, [model], (board.device or "").partition(",")[0], source)
+            load_model(runner, [model], (board.device or "").partition(",")[0], source)
             return [tuple(runner.call("run", feeds=[feed])[0]) for feed in feeds]
 
     feeds = list(islice(subject.feeds(), miscompilation.SAMPLES))
@@ -125,7 +125,7 @@ def with_difference_traced(run: DeviceRun, machine: Machine, subject: DeviceMode
     return run.model_copy(update={"notices": (*run.notices, finding)})
 
 
-def _load(runner: Link, models: Sequence[str | bytes], device: str, graph: Graph) -> None:
+def load_model(runner: Link, models: Sequence[str | bytes], device: str, graph: Graph) -> None:
     runner.call(
         "load",
         files=models,

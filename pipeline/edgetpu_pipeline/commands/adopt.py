@@ -24,6 +24,8 @@ from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.compiler_log import CompilerLog, LoggedModel
 from edgetpu_pipeline.records.report import OutputFile, Report
+from edgetpu_pipeline.selftest.avoidance import selftest_gate
+from edgetpu_pipeline.selftest.findings import load_selftest
 from edgetpu_pipeline.stages.ownership import ADOPTED
 from edgetpu_pipeline.stages.publish import check_writable, previous_report, write_build
 from edgetpu_pipeline.support import limits
@@ -161,10 +163,21 @@ def _judged_again(
     boxes, host = report.interface.boxes, recipe.output.host
     classes = (boxes and boxes.classes) or len(report.interface.class_names)
     segments = sum(role == "compiled" for role, _, _ in compiled.files)
+    selftest = load_selftest()
     cost = estimate_cost(
-        graph, report.mapping, record, front=front, tail=tail, host=host, segments=segments, classes=classes
+        graph,
+        report.mapping,
+        record,
+        front=front,
+        tail=tail,
+        host=host,
+        segments=segments,
+        classes=classes,
+        correction=selftest.correction if selftest else None,
     )
-    fresh = {gate.name: gate for gate in mapping_gates(report.mapping, cost, record, recipe.gates)}
+    mapped = mapping_gates(report.mapping, cost, record, recipe.gates)
+    tried = selftest_gate(graph, selftest, falls_short=mapped[0].status == "failed")
+    fresh = {gate.name: gate for gate in (*mapped, tried) if gate}
     gates = tuple(({gate.name: gate for gate in report.gates} | fresh).values())
     standing = (notice for notice in report.notices if notice.code not in _OUTDATED_NOTICES)
     tools = {**report.tools, "edgetpu_compiler": record.compiler_version}

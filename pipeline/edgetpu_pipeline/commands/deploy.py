@@ -54,7 +54,7 @@ def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
     files = release.release_files(report, release.verified_files(report, recipe.out))
     with (
         _subject(recipe, report, files) as subject,
-        _board(recipe) as board,
+        machine_for(recipe) as board,
         rolling_out(board, report.name, recipe.board, create=True) as rollout,
     ):
         preflight(board, recipe, report.compilation.min_runtime_version, may_be_busy=bool(recipe.board.stop))
@@ -76,7 +76,7 @@ def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
 def rollback(recipe: Recipe) -> Switch:
     """Return the board to the release that was live before the current one."""
     _check_board_settings(recipe)
-    with _board(recipe) as board, rolling_out(board, recipe.name, recipe.board, create=False) as rollout:
+    with machine_for(recipe) as board, rolling_out(board, recipe.name, recipe.board, create=False) as rollout:
         return rollout.step_back()
 
 
@@ -91,7 +91,7 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
     on_cpu = recipe.board.device == "cpu"
     if not on_cpu:
         release.check_compiled(report, otherwise="To time the CPU instead, add --device cpu.")
-    with _subject(recipe, report, files) as subject, _board(recipe) as machine:
+    with _subject(recipe, report, files) as subject, machine_for(recipe) as machine:
         if not on_cpu:
             preflight(machine, recipe, report.compilation.min_runtime_version)
         models = [files[name] for name in release.model_names(report, on_cpu)]
@@ -110,7 +110,7 @@ def _check_board_settings(recipe: Recipe) -> None:
         raise InputError("A stop command is given, and none that starts the application again.", "Add --restart.")
 
 
-def _board(recipe: Recipe) -> AbstractContextManager[Machine]:
+def machine_for(recipe: Recipe) -> AbstractContextManager[Machine]:
     if recipe.board.local or not recipe.board.host:
         return nullcontext(LocalMachine(recipe.board.python))
     from edgetpu_pipeline.board.ssh import connect  # Fabric is slow to import.

@@ -14,6 +14,7 @@ from edgetpu_pipeline.recipe.consent import TRUST_CODE, check_consent, code_sett
 from edgetpu_pipeline.recipe.invalidation import build_sections
 from edgetpu_pipeline.recipe.model import section_hashes
 from edgetpu_pipeline.records.report import Report
+from edgetpu_pipeline.selftest.findings import digest, load_selftest
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.publish import previous_report
 
@@ -35,8 +36,9 @@ def ensure_built(recipe: Recipe) -> Report:
     edited = _edited_sections(recipe, report)
     again = _to_build_again(recipe, report, edited)
     check_consent(again, code_settings(recipe), report.recipe, recipe.out)
+    is_outdated = bool(edited) or _predates_faults(report)
     is_stale = has_new_model or (
-        _samples_are_there(again) and ((edited and _can_finish(again)) or _has_new_inputs(again, report))
+        _samples_are_there(again) and ((is_outdated and _can_finish(again)) or _has_new_inputs(again, report))
     )
     return build_edgetpu(again) if is_stale else report
 
@@ -88,6 +90,12 @@ def _completed(recipe: Recipe, built: Recipe, sections: Iterable[str]) -> Recipe
     """`recipe`, with the build's value for each key of these sections that it does not state."""
     stated = {name: getattr(recipe, name).model_dump(exclude_defaults=True) for name in sections}
     return recipe.model_copy(update={name: getattr(built, name).model_copy(update=stated[name]) for name in stated})
+
+
+def _predates_faults(report: Report) -> bool:
+    """Whether `selftest` has found faulty forms that the build did not know of."""
+    selftest = load_selftest()
+    return selftest is not None and selftest.found_faults and report.tools.get("selftest") != digest(selftest)
 
 
 def _samples_are_there(recipe: Recipe) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from edgetpu_pipeline.edgetpu.target.latency import HOSTS
 from edgetpu_pipeline.records.base import Figure, figure_text, rough_span
 from edgetpu_pipeline.records.device import DeviceRun
-from edgetpu_pipeline.records.mapping import Cost, LatencyEstimate, LayerCost, Mapping, Placement
+from edgetpu_pipeline.records.mapping import Cost, HostName, LatencyEstimate, LayerCost, Mapping, Placement
 from edgetpu_pipeline.support.wording import counted
 
 _TERM_WORDS = {
@@ -21,6 +22,7 @@ _TERM_WORDS = {
     "decoding": "decoding, on the host",
 }
 _SLOWEST_LAYERS = 6
+_LINKS: dict[str, HostName] = {"USB 2": "usb2", "USB 3": "usb3", "PCIe": "pcie"}
 _DEV_BOARD_MARKS = ("dev board", "phanbell")  # The second is the board's name in its device tree.
 
 
@@ -65,9 +67,15 @@ def estimate_for(cost: Cost, run: DeviceRun | None) -> LatencyEstimate | None:
     """The estimate to set beside a measurement on an Edge TPU: for its kind of host, or else for the chosen one."""
     if not (run and run.provenance == "edgetpu" and cost.latency and cost.latency[0].inference):
         return None
-    is_dev_board = any(mark in run.device.lower() for mark in _DEV_BOARD_MARKS)
-    kinds = ["Dev Board"] if is_dev_board else [link for link in ("USB 2", "USB 3", "PCIe") if link in run.device]
-    return next((each for each in cost.latency if kinds and kinds[0] in each.host), cost.latency[0])
+    host = host_of(run.device)
+    return next((each for each in cost.latency if host and each.host == HOSTS[host].name), cost.latency[0])
+
+
+def host_of(device: str) -> HostName | None:
+    """The kind of host that a device's name tells of."""
+    if any(mark in device.lower() for mark in _DEV_BOARD_MARKS):
+        return "dev-board"
+    return next((host for link, host in _LINKS.items() if link in device), None)
 
 
 def comparison(cost: Cost, run: DeviceRun | None) -> str:

@@ -24,6 +24,7 @@ from edgetpu_pipeline.records.base import Gate, Notice
 from edgetpu_pipeline.records.quantization import Attempt, LayerError, MethodChoice
 from edgetpu_pipeline.records.report import Definitions, InputHashes, Report
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.records.selftest import Selftest
 from edgetpu_pipeline.rewrites.engine import Rewritten
 from edgetpu_pipeline.support.cache import StageCache, fingerprint
 
@@ -112,6 +113,7 @@ class Build:
 
     compiler: Compiler | None = field(init=False)  # load
     target: Target = field(init=False)  # load
+    selftest: Selftest | None = None  # load: what `selftest` found on this machine
     inputs: Inputs = field(init=False)  # load
     warnings: tuple[Notice, ...] = field(init=False)  # audit
     model: LoweredModel = field(init=False)  # lower

@@ -13,6 +13,8 @@ from edgetpu_pipeline.records.mapping import Cost
 from edgetpu_pipeline.records.quantization import QuantizationSummary
 from edgetpu_pipeline.records.report import OutputFile, Report
 from edgetpu_pipeline.rewrites.front.join import front_notices
+from edgetpu_pipeline.selftest.avoidance import selftest_gate, selftest_notices
+from edgetpu_pipeline.selftest.findings import digest
 from edgetpu_pipeline.stages.interface import describe_interface
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.stages.verify import full_integer_gate
@@ -61,6 +63,7 @@ def _cost(build: Build) -> Cost:
         front=build.front,
         tail=build.delivery.tail,
         host=build.recipe.output.host,
+        correction=build.selftest.correction if build.selftest else None,
         segments=build.recipe.compiler.segments,
         classes=(consumer.boxes and consumer.boxes.classes) or len(consumer.subject.class_names),
     )
@@ -71,7 +74,11 @@ def _gates(build: Build, cost: Cost) -> Iterator[Gate]:
     if build.parity_gate:
         yield build.parity_gate
     yield from accuracy_gates(build.evaluation.accuracy if build.evaluation else None, build.recipe.gates)
-    yield from mapping_gates(build.compiled.mapping, cost, build.compiled.record, build.recipe.gates)
+    mapped = mapping_gates(build.compiled.mapping, cost, build.compiled.record, build.recipe.gates)
+    falls_short = build.compiled.record.status == "failed" or mapped[0].status == "failed"
+    if tried := selftest_gate(build.compiled.graph, build.selftest, falls_short):
+        yield tried
+    yield from mapped
     if latency := latency_gate(None, "cpu", build.recipe.gates):
         yield latency
 
@@ -81,6 +88,7 @@ def _notices(build: Build, cost: Cost) -> Iterator[Notice]:
     for stage in (build.model, build.delivery, build.compiled, build.evaluation):
         yield from stage.notices if stage else ()
     yield from front_notices(build.front) if build.front else ()
+    yield from selftest_notices(build.selftest, build.compiled.record)
     yield from cautions(build.compiled.graph, build.compiled.mapping, build.compiled.record, cost)
     if build.evaluation:
         yield from low_score_notices(build.evaluation.accuracy, build.inputs.dataset)
@@ -95,4 +103,5 @@ def _tools(build: Build) -> dict[str, str]:
         + (tools.PYTORCH if is_pytorch(format) else ())
     )
     compiler = build.compiled.record.compiler_version
-    return versions | ({"edgetpu_compiler": compiler} if compiler else {})
+    others = {"edgetpu_compiler": compiler, "selftest": digest(build.selftest)}
+    return versions | {name: version for name, version in others.items() if version}

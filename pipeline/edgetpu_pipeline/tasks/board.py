@@ -18,7 +18,7 @@ from edgetpu_pipeline.tasks.flags import (
     RecipeFlags,
 )
 
-_CONNECTION_FLAGS = (
+CONNECTION_FLAGS = (
     Flag("board", "user@host, user@host:port, or an alias from the ssh configuration.", key="board.host"),
     Flag("local", "Use the Coral in this machine, and keep the releases here.", "switch", "board.local"),
     Flag("identity", "A private key to try, besides those of ssh, its agent and mdt.", "input_path", "board.identity"),
@@ -37,7 +37,7 @@ _CHECK_FLAGS = (
     *DATA_FLAGS,
     OUT,
     COMPILER,
-    *_CONNECTION_FLAGS,
+    *CONNECTION_FLAGS,
     Flag("device", "usb, pci, usb:N, pci:N or :N; for a benchmark, also cpu.", key="board.device"),
     Flag("runs", "How many inferences are timed. Default: 200.", key="board.runs"),
     Flag("skip-accuracy", "Check only latency and device parity.", "switch", "board.skip_accuracy"),
@@ -53,7 +53,7 @@ def benchmark(recipe: RecipeFlags) -> int:
     from edgetpu_pipeline.commands import deploy as deploying
     from edgetpu_pipeline.report.terminal import device_summary
 
-    chosen, finished = _with_one_target(recipe).chosen_build()
+    chosen, finished = with_one_target(recipe).chosen_build()
     with showing_progress():
         report = deploying.benchmark(chosen, finished)
     run = report.device
@@ -76,7 +76,7 @@ def deploy(recipe: RecipeFlags) -> None:
     from edgetpu_pipeline.commands import deploy as deploying
     from edgetpu_pipeline.report.terminal import device_summary
 
-    chosen, finished = _with_one_target(recipe).chosen_build()
+    chosen, finished = with_one_target(recipe).chosen_build()
     try:
         with showing_progress():
             deployment = deploying.deploy(chosen, finished)
@@ -90,17 +90,17 @@ def deploy(recipe: RecipeFlags) -> None:
     show("", switch.summary, f"Try it there: {example}")
 
 
-@command("rollback", RECIPE, MODEL, OUT, *_CONNECTION_FLAGS, *_RELEASE_FLAGS)
+@command("rollback", RECIPE, MODEL, OUT, *CONNECTION_FLAGS, *_RELEASE_FLAGS)
 def rollback(recipe: RecipeFlags) -> None:
     """Return a board to the release that was live before the current one."""
     from edgetpu_pipeline.commands import deploy as deploying
 
     with showing_progress():
-        switch = deploying.rollback(_with_one_target(recipe).chosen_build(reads_source=False)[0])
+        switch = deploying.rollback(with_one_target(recipe).chosen_build(reads_source=False)[0])
     show(switch.summary)
 
 
-def _with_one_target(flags: RecipeFlags) -> RecipeFlags:
+def with_one_target(flags: RecipeFlags) -> RecipeFlags:
     """Either of --board and --local overrides what the recipe says of the other."""
     if "board.host" not in flags.overrides:
         return flags

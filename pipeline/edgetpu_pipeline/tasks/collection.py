@@ -8,6 +8,7 @@ from edgetpu_pipeline.tasks.board import benchmark, deploy, rollback
 from edgetpu_pipeline.tasks.build import build_edgetpu
 from edgetpu_pipeline.tasks.predict import predict
 from edgetpu_pipeline.tasks.regress import regress
+from edgetpu_pipeline.tasks.selftest import selftest
 from edgetpu_pipeline.tasks.setup import doctor, init, install_compiler
 
 namespace = Collection(
@@ -23,5 +24,6 @@ namespace = Collection(
     regress,
     init,
     doctor,
+    selftest,
     install_compiler,
 )

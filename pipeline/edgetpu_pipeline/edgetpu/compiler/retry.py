@@ -16,7 +16,7 @@ from edgetpu_pipeline.support.wording import counted
 
 Remedy = Callable[[Graph, CompilerLog], Graph | None]
 
-_BY_CHANCE = (*UNEXPLAINED, "no_output", "damaged_output")
+BY_CHANCE = (*UNEXPLAINED, "no_output", "damaged_output")
 _HEAVY_KINDS = (*WEIGHTED, "BATCH_MATMUL")
 _LONGER_TIMEOUT = 3
 _SEARCH_STEPS = 20
@@ -35,7 +35,7 @@ class Retry:
         self.fault: Fault | None = None
 
     def run(self, remedies: Sequence[Remedy]) -> None:
-        if self._failure in _BY_CHANCE:
+        if self._failure in BY_CHANCE:
             self._try(self.best.job, "Once more, since the compiler can fail by chance.")
         if self._failure == "timeout":
             longer = self.best.job.settings.timeout_seconds * _LONGER_TIMEOUT
