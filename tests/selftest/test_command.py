@@ -74,7 +74,7 @@ def check_named_and_avoided(cli, folder, recipe, pattern, fault):
     form = DEMO_FORMS[pattern]
     assert build_edgetpu(recipe).passed and form in shipped_forms(recipe)
     fake_compiler.install(folder / "compiler", **{fault: [pattern]})
-    code, printed = cli("selftest", "--only", form.replace("int8", "INT8"), *["--local"] * (fault == "miscompiles"))
+    code, printed = cli("selftest", "--only", form.replace("int8", "INT8"))
     verdict = {"refuse": "Refused", "fails_on": "Failed to compile", "miscompiles": "Miscomputed"}[fault]
     assert code == 1 and f"{verdict}: {form} (" in printed
     report = build_edgetpu(recipe)
@@ -150,6 +150,7 @@ def test_a_form_that_crashes_the_coral_counts_and_a_run_with_no_coral_keeps_that
     (tmp_path / "coral.json").write_text(json.dumps({"fault": "segfault", "only_with": "RSQRT"}))
     code, printed = cli("selftest", "--local", "--only", "RSQRT")
     assert code == 1 and "int8 RSQRT (1,024 elements) compiles, but fails or hangs on the Coral" in printed
+    (tmp_path / "coral.json").write_text(json.dumps({"devices": []}))
     code, printed = cli("selftest", "--only", "RSQRT")
     assert code == 0 and "Nothing was run on a Coral" in printed
     assert [probe.computed for probe in load_selftest().probes] == ["crashed"]

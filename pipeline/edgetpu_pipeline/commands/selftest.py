@@ -9,6 +9,7 @@ from typing import Any
 from edgetpu_pipeline.board import survey
 from edgetpu_pipeline.board.checks import preflight
 from edgetpu_pipeline.board.link import Link
+from edgetpu_pipeline.board.local import probe
 from edgetpu_pipeline.commands.deploy import machine_for
 from edgetpu_pipeline.edgetpu.compiler.run import INSTALL_REMEDY, Compiler, find_compiler
 from edgetpu_pipeline.edgetpu.target.cost import fit_correction, frame_time
@@ -37,6 +38,7 @@ class SelftestRun:
 
     found: Selftest
     kept: Selftest
+    why_no_coral: str
 
 
 def selftest(recipe: Recipe, only: Sequence[str] = ()) -> SelftestRun:
@@ -50,9 +52,11 @@ def selftest(recipe: Recipe, only: Sequence[str] = ()) -> SelftestRun:
     versions = {"edgetpu_pipeline": __version__, "edgetpu_compiler": compiler.version}
     found = Selftest(created=datetime.now(UTC).date().isoformat(), versions=versions, probes=())
     selftest_file().parent.mkdir(parents=True, exist_ok=True)
+    is_chosen = board.host or board.local or board.device
+    local = None if is_chosen else probe(board.python)
     with ExitStack() as stack:
         coral = None
-        if board.host or board.local or board.device:
+        if is_chosen or (local and local.usable):
             coral, found = _opened(recipe, compiler, found, stack)
         try:
             for result in _results(chosen, compiler, coral):
@@ -61,7 +65,7 @@ def selftest(recipe: Recipe, only: Sequence[str] = ()) -> SelftestRun:
                 found = found.model_copy(update=_calibration(compiler, coral, found.host))
         finally:  # A form that was miscomputed before the Coral was lost still counts.
             kept = _keep(found) if found.probes or found.timings else found
-    return SelftestRun(found, kept)
+    return SelftestRun(found, kept, f"{local.summary} {local.remedy}" if local and not local.usable else "")
 
 
 def _chosen_probes(only: Sequence[str]) -> list[Graph]:

@@ -60,8 +60,9 @@ def affine_in_layer(op: Operator, graph: Draft) -> Edit | None:
 def _depthwise(new: Edit, x: Tensor, activation: str, y: Tensor, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Edit:
     channels = x.shape[-1] if x.rank else 1
     x, ones = new.shaped(x, as_feature_map(x.shape or (1,))), np.ones(channels)
-    weights, out = new.weights((ones * scale).reshape(1, 1, 1, -1), x, axis=3), new.like(y, x.shape)
-    return new.copy(new.conv(x, weights, ones * shift, depthwise=True, activation=activation, out=out), y)
+    weights, out = new.weights(np.multiply(ones, scale).reshape(1, 1, 1, -1), x, axis=3), new.like(y, x.shape)
+    bias = np.broadcast_to(shift, channels)
+    return new.copy(new.conv(x, weights, bias, depthwise=True, activation=activation, out=out), y)
 
 
 @rewrite("padded-pixel", _REASON, CONVOLUTIONS)

@@ -9,7 +9,7 @@ from edgetpu_pipeline.support.wording import counted
 _PREDICTIONS = {"maps": "predicted to map", "refused": "predicted to be refused", "unknown": "unknown before"}
 
 
-def summary(found: Selftest) -> Iterator[str]:
+def summary(found: Selftest, why_no_coral: str) -> Iterator[str]:
     results, run = found.probes, [each for each in found.probes if each.computed]
     mapped, differing = sum(each.compiled == "maps" for each in results), sum(each.disagrees for each in results)
     if results:
@@ -21,7 +21,7 @@ def summary(found: Selftest) -> Iterator[str]:
         right = sum(not each.is_miscomputed for each in run)
         yield f"On the Edge TPU, {right} of {len(run)} gave the CPU's answers."
     elif not found.host:
-        yield "Nothing was run on a Coral. To check the answers and the speed too, add --local or --board USER@HOST."
+        yield f"Nothing was run on a Coral. {why_no_coral} For one on a board, add --board USER@HOST."
     yield from (f"  {line}" for line in map(_finding, results) if line)
     if found.correction:
         yield f"The estimate for a {HOSTS[found.correction.host].name} is now calibrated by these times:"

@@ -1,5 +1,7 @@
 """The stages that turn a finished model into the files that are shipped."""
 
+from dataclasses import replace
+
 from edgetpu_pipeline.consumers.base import File
 from edgetpu_pipeline.consumers.segments import check_segment_outputs
 from edgetpu_pipeline.consumers.standalone import PROGRAM, standalone_program
@@ -7,10 +9,13 @@ from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compile_model
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.remedies import after_a_build
 from edgetpu_pipeline.evaluate.runners import Built
-from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.graph import Graph, write_graph
 from edgetpu_pipeline.recipe.invalidation import Stage, settings_for
 from edgetpu_pipeline.rewrites.front.join import bind_front
 from edgetpu_pipeline.rewrites.passes import COMPILER_REMEDIES
+from edgetpu_pipeline.rewrites.second_forms import with_second_forms
+from edgetpu_pipeline.selftest.avoidance import guarded_remedies, without_faulty_forms
+from edgetpu_pipeline.selftest.findings import digest
 from edgetpu_pipeline.stages.state import Build
 from edgetpu_pipeline.support.cache import fingerprint
 from edgetpu_pipeline.support.files import sha256, sha256_of_path
@@ -23,7 +28,10 @@ def deliver(build: Build) -> None:
 
 
 def compile(build: Build) -> None:
-    build.compiled = _compiled(build)
+    sound = without_faulty_forms(build.delivery.model, build.selftest, build.target)
+    compiled = _compiled(build, sound.graph)
+    build.compiled = replace(compiled, notices=(*sound.notices, *compiled.notices))
+    build.model = replace(build.model, rewrites=(*build.model.rewrites, *sound.applied))
     build.front = bind_front(build.model.front, build.compiled.graph) if build.model.front else None
     build.built = Built(
         model=write_graph(build.compiled.graph),
@@ -35,15 +43,16 @@ def compile(build: Build) -> None:
     build.files = _files(build)
 
 
-def _compiled(build: Build) -> Compiled:
-    recipe, graph, compiler = build.recipe, build.delivery.model, build.compiler
+def _compiled(build: Build, graph: Graph) -> Compiled:
+    recipe, compiler = build.recipe, build.compiler
     mapping = after_a_build(predict(graph, build.target, tail_operators=build.delivery.tail_operators))
-    work = (graph, f"{recipe.name}_quant", recipe.compiler, compiler, mapping, COMPILER_REMEDIES)
+    remedies = guarded_remedies((*COMPILER_REMEDIES, with_second_forms), build.selftest, build.target)
+    work = (graph, f"{recipe.name}_quant", recipe.compiler, compiler, mapping, remedies)
     if compiler is None:
         return compile_model(*work)
     announce("Compiling")
     models = [sha256(write_graph(graph)), *map(sha256_of_path, recipe.compiler.co_compile)]
-    key = fingerprint(models, settings_for(Stage.COMPILE, recipe), compiler, build.target)
+    key = fingerprint(models, settings_for(Stage.COMPILE, recipe), compiler, build.target, digest(build.selftest))
     return build.cache.get(
         "compile", key, lambda: compile_model(*work), keep=lambda done: done.record.status == "compiled"
     )

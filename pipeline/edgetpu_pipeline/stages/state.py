@@ -26,6 +26,7 @@ from edgetpu_pipeline.records.report import Definitions, InputHashes, Report
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
 from edgetpu_pipeline.records.selftest import Selftest
 from edgetpu_pipeline.rewrites.engine import Rewritten
+from edgetpu_pipeline.selftest.findings import load_selftest
 from edgetpu_pipeline.support.cache import StageCache, fingerprint
 
 
@@ -110,10 +111,10 @@ class Build:
     recipe: Recipe
     cache: StageCache
     resources: ExitStack  # Keeps the samples readable until the last stage ends.
+    selftest: Selftest | None = field(default_factory=load_selftest)  # What was found on this machine.
 
     compiler: Compiler | None = field(init=False)  # load
     target: Target = field(init=False)  # load
-    selftest: Selftest | None = None  # load: what `selftest` found on this machine
     inputs: Inputs = field(init=False)  # load
     warnings: tuple[Notice, ...] = field(init=False)  # audit
     model: LoweredModel = field(init=False)  # lower

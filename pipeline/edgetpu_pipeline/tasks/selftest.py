@@ -27,7 +27,8 @@ def selftest(recipe: RecipeFlags, only: Sequence[str] = (), out: Path | None = N
 
     with showing_progress():
         run = testing.selftest(with_one_target(recipe).load(), only)
-    show(*summary(run.found), "", f"Builds on this machine now use {selftest_file()}. It holds nothing private.")
+    show(*summary(run.found, run.why_no_coral))
+    show("", f"Builds on this machine now use {selftest_file()}. It holds nothing private.")
     if out:
         copy = out if out.suffix == ".json" else out / selftest_file().name
         save_selftest(run.kept, copy)
