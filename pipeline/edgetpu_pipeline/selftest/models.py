@@ -32,13 +32,11 @@ def feeds_for(graph: Graph) -> list[Feed]:
 
 def timing_models() -> dict[str, Graph]:
     """In each, another term of the estimate takes most of the time."""
+    separable: list[dict[str, Any]] = [{"channels": 128, "kernel": 1}, {"depthwise": True}]
     plans: dict[str, tuple[tuple[int, ...], list[dict[str, Any]]]] = {
         "call": (MAP, [{}]),
         "convolutions": ((1, 48, 48, 4), [{"channels": 128}] * 6 + [{"channels": 4}]),
-        "separable convolutions": (
-            (1, 56, 56, 4),
-            [{"channels": 128, "kernel": 1}, {"depthwise": True}] * 8 + [{"channels": 4, "kernel": 1}],
-        ),
+        "separable convolutions": ((1, 56, 56, 4), [*separable * 8, {"channels": 4, "kernel": 1}]),
         "input": ((1, 512, 512, 3), [{"channels": 4, "kernel": 4, "stride": (4, 4)}]),
         "output": ((1, 64, 64, 4), [{"channels": 64, "kernel": 1}]),
         "streaming": ((1, 2, 2, 1024), [{"kernel": 1}] * 12),
