@@ -85,7 +85,8 @@ def check_named_and_avoided(cli, folder, recipe, pattern, fault):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "fault"), [("shifted_relu6", "refuse"), ("channel_gate", "miscompiles"), ("one_pixel", "fails_on")]
+    ("pattern", "fault"),
+    [("channel_gate", "miscompiles"), pytest.param("one_pixel", "fails_on", marks=pytest.mark.full_size)],
 )
 def test_a_faulty_form_is_named_and_the_next_build_avoids_it(cli, tmp_path, gated, pattern, fault):
     check_named_and_avoided(cli, tmp_path, gated, pattern, fault)

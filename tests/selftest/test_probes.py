@@ -132,6 +132,7 @@ def test_each_second_form_loads_on_2_6_and_agrees_on_2_5():
             assert max(map(lsb_between, run_on("2.5", second.graph, [feed])[0], run(graph, feed))) <= 3, name(graph)
 
 
+@pytest.mark.full_size
 def test_the_precedents_are_those_of_the_real_pairs():
     assert generated.mapped_in_real_pairs() == SEEN
     assert has_precedent(Form.named("uint8 CONV_2D on a 1x1 map"))

@@ -3,6 +3,7 @@
 tests/selftest/test_probes.py fails if a rewrite writes a form, or a rule has a limit, that has no probe here.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cache
 
@@ -25,6 +26,7 @@ def probes() -> tuple[Graph, ...]:
     _signed_only(signed)
     unsigned.emit("TILE", [unsigned.input(_PIXEL), unsigned.constant((*MAP[:3], 1), "int32")], MAP)
     _layout_limits(signed)
+    _resize_limits(signed)
     _arithmetic_limits(signed)
     return (*signed.each_alone(), *unsigned.each_alone())
 
@@ -130,8 +132,16 @@ def _layout_limits(new: ProbeBuilder) -> None:
         new.reshape(new.input((1, rows, 48, 85)), (1, rows * 48, 85))
     for rows in _around(limits.PROVEN_RESHAPE_ELEMENTS, 28 * 255):
         new.reshape(new.input((1, rows, 28, 255)), (1, rows * 28, 3, 85))
-    for rows in _around(limits.PROVEN_NEAREST_ELEMENTS, 2 * 80 * 128):
-        new.resize(_NEAREST, new.input((1, rows, 40, 128)), (2 * rows, 80))
+
+
+def _resize_limits(new: ProbeBuilder) -> None:
+    for rows in _around(limits.PROVEN_NEAREST_ELEMENTS, 2 * 160 * 64):
+        new.resize(_NEAREST, new.input((1, rows, 80, 64)), (2 * rows, 160))
+    side = limits.PROVEN_NEAREST_SIDE
+    for rows in _around(side, 2):
+        new.resize(_NEAREST, new.input((1, rows, side // 2, side)), (2 * rows, side))
+    rows = limits.REFUSED_NEAREST_ELEMENTS // (2 * 256 * 64)
+    new.resize(_NEAREST, new.input((1, rows, 128, 64)), (2 * rows, 256))
     for rows in _around(limits.PROVEN_BILINEAR_ELEMENTS, 2 * 128 * 32):
         new.resize(_BILINEAR, new.input((1, rows, 64, 32)), (2 * rows, 128))
     rows = limits.REFUSED_BILINEAR_ELEMENTS // (2 * 512 * 32)
@@ -157,8 +167,8 @@ def _arithmetic_limits(new: ProbeBuilder) -> None:
         new.lstm(features)
     for classes in _around(limits.PROVEN_SOFTMAX_CLASSES, 1):
         new.softmax((1, classes))
-    for kernel in _around(limits.PROVEN_KERNEL_POSITIONS, 16):
-        new.layer(new.input((1, 24, 24, 4)), kernel=kernel)
+    for kernel in _around(math.isqrt(limits.PROVEN_KERNEL_POSITIONS), 1):
+        new.layer(new.input((1, kernel + 7, kernel + 7, 4)), kernel=kernel, padding="VALID")
     for limit in (limits.PROVEN_AVERAGED_POSITIONS, limits.REFUSED_AVERAGED_POSITIONS - 1):
         for rows in _around(limit, 128):
             new.reduction("MEAN", (1, rows, 128, 8), (1, 2))
