@@ -1,5 +1,6 @@
 """What `sweep` found, as `sweep.json` stores it."""
 
+import math
 from typing import Literal
 
 from edgetpu_pipeline.records.accuracy import Metric
@@ -21,6 +22,10 @@ class SweptSize(Record):
     cached_bytes: Figure | None = None
     streamed_bytes: Figure | None = None
     measured: Figure | None = None  # The median time of inference alone.
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(map(int, self.size.split("x")))
 
 
 class Sweep(Record):

@@ -27,6 +27,11 @@ CONNECTION_FLAGS = (
     Flag("timeout", "Seconds to wait for each answer or command. Default: 120.", key="board.timeout_seconds"),
 )
 
+TIMING_FLAGS = (
+    Flag("device", "usb, pci, usb:N, pci:N or :N; for a benchmark, also cpu.", key="board.device"),
+    Flag("runs", "How many inferences are timed. Default: 200.", key="board.runs"),
+)
+
 _RELEASE_FLAGS = (
     Flag("folder", "The folder for releases on the board. Default: ~/edgetpu/NAME.", key="board.folder"),
     Flag("restart", "A shell command to run on the board after the switch.", key="board.restart"),
@@ -38,8 +43,7 @@ _CHECK_FLAGS = (
     OUT,
     COMPILER,
     *CONNECTION_FLAGS,
-    Flag("device", "usb, pci, usb:N, pci:N or :N; for a benchmark, also cpu.", key="board.device"),
-    Flag("runs", "How many inferences are timed. Default: 200.", key="board.runs"),
+    *TIMING_FLAGS,
     Flag("skip-accuracy", "Check only latency and device parity.", "switch", "board.skip_accuracy"),
     MAX_ACCURACY_DROP,
     Flag("max-latency-ms", "Gate: the median on the Edge TPU.", key="gates.max_latency_ms"),

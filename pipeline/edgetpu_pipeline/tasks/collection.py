@@ -10,6 +10,7 @@ from edgetpu_pipeline.tasks.predict import predict
 from edgetpu_pipeline.tasks.regress import regress
 from edgetpu_pipeline.tasks.selftest import selftest
 from edgetpu_pipeline.tasks.setup import doctor, init, install_compiler
+from edgetpu_pipeline.tasks.sweep import sweep
 
 namespace = Collection(
     build_edgetpu,
@@ -18,6 +19,7 @@ namespace = Collection(
     evaluate,
     predict,
     adopt,
+    sweep,
     benchmark,
     deploy,
     rollback,

@@ -19,6 +19,8 @@ from edgetpu_pipeline.tasks.flags import RECIPE, Flag, RecipeFlags
 
 Given = Mapping[Flag, Any]
 
+_BUILDING = ("build-edgetpu", "sweep")  # To the other tasks, --out names a finished build.
+
 
 def run_in_container(name: str, given: Given, recipe_flags: RecipeFlags | None) -> int:
     def announce(step: Step) -> None:
@@ -51,7 +53,7 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
     # A recipe that does not load is left for the task itself to explain.
     if recipe_flags:
         with suppress(InputError):
-            recipes.append(recipe_flags.load() if name == "build-edgetpu" else recipe_flags.chosen_build(False)[0])
+            recipes.append(recipe_flags.load() if name in _BUILDING else recipe_flags.chosen_build(False)[0])
         outputs += [recipe.output.folder for recipe in recipes if recipe.output.folder]
     if name == "regress":
         by_name = {flag.name: value for flag, value in given.items()}
@@ -64,7 +66,7 @@ def paths_of(name: str, given: Given, recipe_flags: RecipeFlags | None) -> tuple
 
 
 def _means_the_demo(name: str, flags: RecipeFlags) -> bool:
-    may_name_a_build = "output.folder" in flags.overrides and name != "build-edgetpu"
+    may_name_a_build = "output.folder" in flags.overrides and name not in _BUILDING
     return not (flags.path or "model" in flags.overrides or may_name_a_build)
 
 
