@@ -22,7 +22,10 @@ def summary(found: Selftest, why_no_coral: str) -> Iterator[str]:
         yield f"On the Edge TPU, {right} of {len(run)} gave the CPU's answers."
     elif not found.host:
         yield f"Nothing was run on a Coral. {why_no_coral} For one on a board, add --board USER@HOST."
-    yield from (f"  {line}" for line in map(_finding, results) if line)
+    worst_first = sorted(results, key=lambda each: (not each.is_miscomputed, not each.is_newly_refused))
+    yield from (f"  {line}" for line in map(_finding, worst_first) if line)
+    if unknown := [each.compiled == "maps" for each in results if each.predicted == "unknown"]:
+        yield f"Of {counted(len(unknown), 'probe')} whose verdict was unknown, {sum(unknown)} mapped."
     if found.correction:
         yield f"The estimate for a {HOSTS[found.correction.host].name} is now calibrated by these times:"
     for each in found.timings:
@@ -41,6 +44,6 @@ def _finding(result: ProbeResult) -> str:
     if result.is_newly_refused:
         verdict = "Refused" if result.compiled == "refused" else "Failed to compile"
         return f"{verdict}: {name}, {predicted}. The compiler's reason: {result.reason or 'none'}."
-    if result.compiled == "maps" and result.predicted != "maps":
+    if result.compiled == "maps" and result.disagrees:
         return f"Maps: {name}, {predicted}."
     return ""
