@@ -35,6 +35,19 @@ def test_a_flat_head_leaves_its_reshape_to_the_tail(positions, has_softmax):
     np.testing.assert_allclose(results(parts.tail, results(body, feed))[0], results(graph, feed)[0], atol=1e-5)
 
 
+def test_a_long_sequence_crosses_to_the_tail_as_a_feature_map():
+    net = Net()
+    tokens = sequence_layer(net, net.input(1, 785, 4), 384)
+    y = net.binary("ADD", tokens, net.unary("TANH", tokens))
+    graph = net.graph(net.inputs, [net.unary("SIN", y)])
+    parts = split_tail(simplify(graph, Target()).graph, Target())
+    body = legalize(parts.body, Target()).graph
+    assert predict(body, Target(), as_quantized=True).cpu_op_indices == ()
+    assert [y.shape for y in body.outputs] == [(1, 5, 157, 384)]
+    feed = feed_for(graph)
+    np.testing.assert_allclose(results(parts.tail, results(body, feed))[0], results(graph, feed)[0], atol=1e-5)
+
+
 @pytest.mark.parametrize(("shift", "is_rewritten"), [(4.0, True), (1.0, False)])
 def test_a_division_is_rewritten_if_its_divisor_is_positive_in_every_sample(shift, is_rewritten):
     net = Net()

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from edgetpu_pipeline.edgetpu.target.checks.layout import is_large_and_flat
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Builder, Envelope, Graph, Operator, Tensor
@@ -17,6 +18,7 @@ from edgetpu_pipeline.graph.layer_names import operators_named
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.mapping import HostName
 from edgetpu_pipeline.records.rewrites import AppliedRewrite
+from edgetpu_pipeline.rewrites.axes import as_feature_map
 from edgetpu_pipeline.rewrites.draft import Feeds
 from edgetpu_pipeline.rewrites.region import ARITHMETIC, is_layer, trailing_operators
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
@@ -65,7 +67,7 @@ def split_tail(
         trailing, causes = trailing_operators(graph), causes | dict.fromkeys(quicker, QUICKER)
     if not causes:
         return Split(graph)
-    body, tail = cut(graph, _tail_operators(graph, set(trailing), causes))
+    body, tail = cut(*_with_folded_crossing(graph, _tail_operators(graph, set(trailing), causes)))
     return Split(body, dequantize(tail), _applied(graph, causes))
 
 
@@ -101,6 +103,20 @@ def _tail_operators(graph: Graph, trailing: Collection[Operator], causes: Mappin
 def _belongs_to_head(op: Operator) -> bool:
     """Not so a layer's own activation, such as swish, nor a residual sum or a pooling."""
     return op.kind in _HEAD_KINDS or (op.kind in ARITHMETIC and len(set(op.computed_inputs)) == 1)
+
+
+def _with_folded_crossing(graph: Graph, in_tail: set[Operator]) -> tuple[Graph, set[Operator]]:
+    """A long sequence is too large to leave the Edge TPU flat, so it crosses as a feature map."""
+    for x in crossing_tensors(graph, [op for op in graph.operators if op in in_tail]):
+        producer = graph.producer(x)
+        if not (producer and 1 < x.rank < 4 and is_large_and_flat(x)) or x in graph.outputs:
+            continue
+        new = Builder(producer.origin)
+        unfolded = new.reshape(new.reshape(x, as_feature_map(x.shape)), x.shape)
+        readers = {op: [op.substitute({x: unfolded})] for op in graph.consumers(x) if op in in_tail}
+        graph = graph.splice({producer: [producer, *new.operators], **readers})
+        in_tail = (in_tail - readers.keys()) | {new.operators[1], *(op for (op,) in readers.values())}
+    return graph, in_tail
 
 
 def cut(graph: Graph, in_tail: Collection[Operator]) -> tuple[Graph, Graph]:
