@@ -10,6 +10,7 @@ from edgetpu_pipeline.data.inputs import describe_inputs
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.importers.batch import check_takes_one_image
 from edgetpu_pipeline.importers.frameworks import run_in_framework
 from tests.helpers.sources import imported, recipe_for, recorded, sources, zipped
 from tests.importers.onnx.nets import assert_close, built, feed_for
@@ -45,7 +46,7 @@ def test_a_model_that_combines_its_images_gets_a_clear_error(tmp_path):
 
     graph = imported(path := _saved(build, tmp_path)).graph
     with pytest.raises(InputError, match="takes 4 images at once"):
-        describe_inputs(recipe_for(path), graph)
+        check_takes_one_image(describe_inputs(recipe_for(path), graph))
 
 
 def test_rows_that_map_as_they_are_keep_their_shape(tmp_path):

@@ -175,12 +175,6 @@ def _image_input(graph: Graph, tensor: Tensor, keys: Mapping[str, Any]) -> Input
     assert geometry is not None
     height, width, channels, channels_first = geometry
     _check_keys(name, keys, height, width, channels)
-    if tensor.rank == 4 and tensor.shape[0] > 1:
-        raise InputError(
-            f"The input {name!r} takes {tensor.shape[0]} images at once, and the model does not give the same "
-            "results for one alone.",
-            "Export it for inference, with a batch of 1. If its layers combine the images, give it one input for each.",
-        )
     declared = "mean" in keys or "std" in keys
     settings = {key: value for key, value in keys.items() if key in Preprocessing.model_fields}
     if "crop_share" in keys:

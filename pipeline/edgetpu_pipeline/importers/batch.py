@@ -5,10 +5,12 @@
 The batch is taken out of every constant that holds it, and both models are run to prove that they agree.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from edgetpu_pipeline.data.inputs import InputSpec
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
@@ -39,6 +41,16 @@ def with_batch_of_one(source: Source) -> Source:
     message = f"The model was exported with a batch of {batch}. It is built with a batch of 1, as the Edge TPU needs."
     notices = (*source.notices, Notice(code="batch_of_one", message=message, level="info"))
     return replace(source, graph=graph, reference=reference, notices=notices, batch=batch)
+
+
+def check_takes_one_image(inputs: Sequence[InputSpec]) -> None:
+    for spec in inputs:
+        if spec.image and len(spec.shape) == 4 and spec.shape[0] > 1:
+            raise InputError(
+                f"The input {spec.name!r} takes {spec.shape[0]} images at once, and the build could not make the "
+                "model give the same results for one alone.",
+                "Export it for inference, with a batch of 1. If its layers combine images, give it an input for each.",
+            )
 
 
 def _rebatched(graph: Graph, batch: int) -> Graph:

@@ -18,6 +18,7 @@ from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.feeding import one_class_notices
 from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.importers.batch import check_takes_one_image
 from edgetpu_pipeline.importers.formats import identify
 from edgetpu_pipeline.importers.identity import model_hash
 from edgetpu_pipeline.importers.load import import_model
@@ -48,6 +49,7 @@ def load(build: Build) -> None:
     if recipe.data.calibration is None and not recipe.downloads and identify(recipe.model) in TENSORFLOW_FORMATS:
         raise no_data_error()
     build.inputs = build.resources.enter_context(open_inputs(recipe, build.cache))
+    check_takes_one_image(build.inputs.dataset.inputs)
 
 
 def audit(build: Build) -> None:
