@@ -61,7 +61,7 @@ def test_a_coral_is_used_where_there_is_one_and_required_where_it_is_named(cli, 
     coral(calls=str(tmp_path / "calls"))
     code, printed = cli("predict", "a.png", "--out", detector)
     assert code == 0 and "Ran on the Edge TPU" in printed and saved(tmp_path)["provenance"] == "edgetpu"
-    assert (tmp_path / "calls").read_text().count("delegate") == 2  # Once to look for it, and once to run.
+    assert (tmp_path / "calls").read_text().count("delegate") == 1  # Each opening resets a USB stick.
 
 
 def test_a_video_gets_an_answer_and_a_picture_for_each_frame(cli, detector, coral, tmp_path):

@@ -144,3 +144,11 @@ def test_decoded_boxes_lose_by_place_score_and_keypoints(change, harmed):
     losses = judged([head("other")], [detections()], [detections(**change)], boxes=decoder)
     assert {kind for kind, loss in losses.items() if loss > 5} == harmed
     assert all(loss < 1 for kind, loss in losses.items() if kind not in harmed)
+
+
+def test_keypoints_lose_nothing_when_a_near_tie_lets_the_next_anchor_win():
+    decoder = BoxDecoder(layout="yolov8", height=64, width=64, classes=1, units="pixels", keypoints=1)
+    source, built = detections(), detections()
+    source[:, 1] = detections(shift=1, score=0.89, keypoint_shift=3)[:, 0]
+    built[:, 1] = detections(shift=1, score=0.91, keypoint_shift=3)[:, 0]
+    assert judged([head("other")], [source], [built], boxes=decoder)["keypoints"] == 0

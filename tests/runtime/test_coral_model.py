@@ -170,7 +170,8 @@ def test_a_copied_build_runs_on_a_boards_python_and_never_on_the_cpu_in_silence(
 
     on_cpu, on_coral, unplugged = json.loads(ran.stdout.splitlines()[-1])
     assert on_cpu == on_coral and unplugged == "device"
-    assert (tmp_path / "calls").read_text() == "through pycoral\ndelegate \n"
+    assert (tmp_path / "calls").read_text().endswith("through pycoral\ndelegate \nreset 2-1\n")
+    assert (tmp_path / "calls").read_text().count("delegate") == 1
     best, wanted = on_cpu["objects"][0], Model(detector, "cpu")(frame(detectors.WIDTH, detectors.HEIGHT))
     assert best["name"] == wanted.names[0]
     np.testing.assert_allclose(best["box"], wanted.boxes[0], atol=3)  # The two interpreters round differently.

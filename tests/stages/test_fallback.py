@@ -10,7 +10,7 @@ from edgetpu_pipeline.graph import Builder, Operator, Quantization, Tensor, writ
 from edgetpu_pipeline.rewrites.engine import BrokenRewriteError
 from edgetpu_pipeline.stages import fallback
 from edgetpu_pipeline.stages.lower import run_passes
-from edgetpu_pipeline.stages.state import LoweredModel
+from edgetpu_pipeline.stages.state import Context, LoweredModel
 from edgetpu_pipeline.stages.verify import form_problems, run_problem
 from tests.helpers.small_project import classifier
 
@@ -104,7 +104,7 @@ def test_a_pass_that_breaks_the_graph_is_named():
         return replace(model, body=model.body.but(operators=()))
 
     with pytest.raises(BrokenRewriteError, match="careless, nothing computes y"):
-        run_passes([careless], LoweredModel(one_operator("RELU"), ()), None)
+        run_passes([careless], LoweredModel(one_operator("RELU"), ()), Context(None, Target(), None, "fast"))
 
 
 def test_the_form_check_judges_the_body_after_the_consumers_edits(project, monkeypatch):

@@ -79,7 +79,7 @@ def test_a_build_is_not_reused_after_a_key_has_left_its_recipe():
 
 
 def test_a_build_is_judged_again_by_a_gate_that_its_recipe_has_gained():
-    before = build(**{"preprocess.bgr": True})
+    before = build(**{"preprocess.resize": "letterbox"})
     with Path("recipe.toml").open("a") as file:
         file.write("[gates]\nmin_sqnr_db = 99\n")
     after = ensure_built(recipe())

@@ -6,27 +6,35 @@ import numpy as np
 
 from edgetpu_pipeline.data.heads import Head
 from edgetpu_pipeline.evaluate.losses.base import Answers, Measure, row_energies
-from edgetpu_pipeline.evaluate.losses.boxes import OWN_MAP, Found, matches, misfit, overlaps
+from edgetpu_pipeline.evaluate.losses.boxes import OWN_MAP, SAME_OBJECT, Found, misfit, overlaps
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.estimate import LossKind
 from edgetpu_pipeline.runtime.boxes import Instances, decode_instances
 
-_MOST_OBJECTS = 20
+_MOST_OBJECTS, _MOST_CANDIDATES = 20, 100
 _TOLERANCE = 0.134  # COCO's constant for a keypoint, averaged over its 17, as a share of the object's size.
 
 
 class _InstanceLoss(Measure):
-    """Only objects that both models find count here, since the loss in boxes covers the others."""
+    """Only objects that both models find count here, since the loss in boxes covers the others.
+
+    Each is compared with our candidate whose box is nearest, before NMS. In a healthy model, a near-tie often lets
+    a neighbouring anchor win, and that anchor's shape differs as much in the source itself.
+    """
 
     def __init__(self, head: Head, kind: LossKind, decoder: BoxDecoder) -> None:
         super().__init__(head, kind)
         self._decoder = decoder.model_dump()
 
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
-        own, ours = (decode_instances(each, self._decoder, max_boxes=_MOST_OBJECTS) for each in (wanted, given))
-        partners = matches(overlaps(Found(*own[:3]), Found(*ours[:3])))
-        both = np.flatnonzero(partners >= 0)
-        return np.array([[own.scores[both] @ self._losses(own, both, ours, partners[both])], [own.scores[both].sum()]])
+        own = decode_instances(wanted, self._decoder, max_boxes=_MOST_OBJECTS)
+        ours = decode_instances(given, self._decoder, max_overlap=1.0, max_boxes=_MOST_CANDIDATES)
+        shared = overlaps(Found(*own[:3]), Found(*ours[:3]))
+        both = np.flatnonzero(shared.max(axis=1, initial=0) > SAME_OBJECT)
+        if not both.size:
+            return np.zeros((2, 1))
+        losses = self._losses(own, both, ours, shared[both].argmax(axis=1))
+        return np.array([[own.scores[both] @ losses], [own.scores[both].sum()]])
 
     @abstractmethod
     def _losses(self, own: Instances, rows: np.ndarray, ours: Instances, partners: np.ndarray) -> np.ndarray: ...
