@@ -93,7 +93,7 @@ def diagnose(recipe: RecipeFlags, quantized: Path | None = None, all_layers: boo
     _JSON,
 )
 def evaluate(file: Path, recipe: RecipeFlags, feed: str | None = None, json: bool = False) -> int:
-    """Score any .tflite file on the CPU, with the NAME_tail.tflite that lies beside it.
+    """Score any .tflite file on the CPU, with any front and tail in the same folder.
 
     Give labelled samples with --eval. With --recipe or --model, the file is also compared with that source.
     """

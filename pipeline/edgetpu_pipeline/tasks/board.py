@@ -20,7 +20,7 @@ from edgetpu_pipeline.tasks.flags import (
 
 CONNECTION_FLAGS = (
     Flag("board", "user@host, user@host:port, or an alias from the ssh configuration.", key="board.host"),
-    Flag("local", "Use the Coral in this machine, and keep the releases here.", "switch", "board.local"),
+    Flag("local", "Use the Coral in this machine instead of a board's.", "switch", "board.local"),
     Flag("identity", "A private key to try, besides those of ssh, its agent and mdt.", "input_path", "board.identity"),
     Flag("trust-host-key", "Trust a new board whose key has this SHA256: fingerprint.", key="board.host_key"),
     Flag("python", "The Python that runs the model. Default on a board: python3.", key="board.python"),
@@ -76,7 +76,7 @@ def benchmark(recipe: RecipeFlags) -> int:
     Flag("keep-releases", "How many releases stay on the board. Default: 3.", key="board.keep_releases"),
 )
 def deploy(recipe: RecipeFlags) -> None:
-    """Check a compiled build on a board, and make it live there if it passes."""
+    """Check a compiled build on a board or this machine, and make it live there if it passes."""
     from edgetpu_pipeline.commands import deploy as deploying
     from edgetpu_pipeline.report.terminal import device_summary
 

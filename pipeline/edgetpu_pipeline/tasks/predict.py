@@ -19,7 +19,7 @@ from edgetpu_pipeline.tasks.flags import MODEL, OUT, RECIPE, Flag, RecipeFlags
     Flag("compare", "Draw the source model's answer beside the build's.", "switch"),
     Flag("device", "cpu, usb, pci, usb:N, pci:N or :N. Default: a Coral here, else the CPU.", key="board.device"),
     Flag("python", "The Python that runs the model, such as the old one that pycoral needs.", key="board.python"),
-    Flag("min-score", "The least score of a box that is kept. Default: 0.25.", "number"),
+    Flag("min-score", "The score threshold for boxes. Default: 0.25.", "number"),
     Flag("max-frames", "Stop each video after this many frames.", "integer"),
 )
 def predict(path: Path, recipe: RecipeFlags, **stated: Any) -> None:
