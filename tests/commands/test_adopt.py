@@ -1,8 +1,10 @@
 """A build without a compiler, compiled elsewhere, adopted, deployed to this machine and rolled back."""
 
 import json
+import shlex
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -11,8 +13,11 @@ import pytest
 from edgetpu_pipeline import Report
 from edgetpu_pipeline.consumers.metadata import describing, with_archive
 from edgetpu_pipeline.graph import write_graph
+from edgetpu_pipeline.graph.interpreter import Interpreter
+from edgetpu_pipeline.report.verdict import headline
 from tests.board.sshd import CORAL_DOUBLE
-from tests.helpers import fake_compiler
+from tests.helpers import fake_compiler, front_models
+from tests.helpers.requirements import PROJECT
 from tests.helpers.small_project import classifier, snapshot
 from tests.whole.faults.mishaps import OUT, build
 
@@ -60,15 +65,44 @@ def test_a_build_is_compiled_elsewhere_adopted_deployed_here_and_rolled_back(cli
     assert Path("live/current", COMPILED).read_bytes() == first
 
 
-def test_a_failure_on_the_device_stands_until_the_device_passes(cli, coral):
+@pytest.mark.parametrize(("fault", "code", "gate"), [("miscompiled", 1, "parity"), ("segfault", 3, "device run")])
+def test_a_failure_on_the_device_stands_until_the_device_passes(cli, coral, fault, code, gate):
     build()
     cli("adopt", compiled_elsewhere(), "--out", OUT)
-    coral.write_text('{"fault": "miscompiled"}')
-    assert cli("deploy", *RELEASES)[0] == 1 and not Report.load(OUT).passed and not Path("live/current").exists()
+    coral.write_text(json.dumps({"fault": fault}))
+    assert cli("deploy", *RELEASES)[0] == code and not Report.load(OUT).passed and not Path("live/current").exists()
+    assert f"{gate} gate" in (OUT / "report.html").read_text()
     assert cli("benchmark", "--out", OUT, "--device", "cpu")[0] == 0 and not Report.load(OUT).passed
     assert cli("adopt", OUT / COMPILED, "--out", OUT)[0] == 1
     coral.write_text("{}")
-    assert cli("deploy", *RELEASES)[0] == 0 and Report.load(OUT).passed
+    assert cli("deploy", *RELEASES)[0] == 0 and headline(Report.load(OUT)).startswith("Passed")
+
+
+def test_a_coral_that_does_not_open_is_no_failure_of_the_model(cli, coral):
+    build()
+    cli("adopt", compiled_elsewhere(), "--out", OUT)
+    code, output = cli("benchmark", "--out", OUT, "--device", "usb,usb")
+    assert code == 3 and "needs 1 Coral" in output and Report.load(OUT).passed
+
+
+@pytest.mark.full_size
+def test_a_build_with_a_front_is_adopted_and_deployed_by_make_and_runs_on_the_coral(cli, coral, project):
+    case = front_models.features()
+    assert front_models.build(project, case, **{"output.folder": OUT, "name": "colours"}).files_of("front")
+    assert cli("adopt", compiled_elsewhere(), "--out", OUT)[0] == 0
+    make = ["make", "-C", PROJECT, "deploy", "LOCAL=1", "INSTALLED=", f"VENV={sys.prefix}"]
+    flags = shlex.join(["--out", str(project / OUT), "--folder", str(project / "live")])
+    done = subprocess.run([*make, f"ARGS={flags}"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert Report.load(OUT).device.front_latency
+
+    samples = case[1]["x"][:20]
+    answers = f"[model(x).outputs['y'].tolist() for x in {samples.tolist()}]"
+    program = f"from coral_model import Model; model = Model('.'); print({answers})"
+    wanted = [Interpreter(case[0])([x[None]])[0] for x in samples]
+    for folder in OUT, "live/current":
+        printed = subprocess.check_output([sys.executable, "-Bc", program], cwd=folder, text=True)
+        assert front_models.centred_db(wanted, json.loads(printed.splitlines()[-1])) > 25
 
 
 def test_what_is_not_this_builds_compiled_file_changes_nothing(cli, project):

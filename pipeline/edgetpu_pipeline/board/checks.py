@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,14 +16,16 @@ from edgetpu_pipeline.board.answers import DeviceAnswers, batch_size, collect_an
 from edgetpu_pipeline.board.link import Link, Machine
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.data.feeds import Feed
+from edgetpu_pipeline.errors import ToolError
 from edgetpu_pipeline.evaluate.accuracy import evaluate
 from edgetpu_pipeline.evaluate.gates import accuracy_gates, latency_gate
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel
 from edgetpu_pipeline.graph import Graph, read_graph
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy
-from edgetpu_pipeline.records.base import Figure, Notice, Provenance
+from edgetpu_pipeline.records.base import Figure, Gate, Notice, Provenance
 from edgetpu_pipeline.records.device import DeviceRun, Latency, Parity
+from edgetpu_pipeline.runtime.runner import REMEDIES
 from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.progress import announce
 from edgetpu_pipeline.support.scratch import scratch_folder
@@ -31,6 +34,17 @@ _TIMING_SECONDS = 20
 _HOST_RUNS = 20
 _RANDOM_SAMPLES = 8
 _BYTES_PER_SECOND = 100_000  # The slowest link that a model is waited for.
+# A stick is opened only when the model is loaded. These problems show then, and say nothing of the model.
+_NO_CORAL = ("device", "driver", "container", "firmware", "permission", "busy")
+
+
+class DeviceRunError(ToolError):
+    """The model did not load on the device, or its run crashed, hung or was cut off."""
+
+    @property
+    def gate(self) -> Gate:
+        message = f"The checks on the Edge TPU did not finish. {self.cause}"
+        return Gate(name="device_run", status="failed", message=message, remedy=self.remedy.partition("\n")[0])
 
 
 @dataclass(frozen=True)
@@ -80,13 +94,13 @@ def run_checks(
             announce("Timing the model")
             found = runner.call("survey", device=device)
             survey.check_ready(found, machine.name, None)
-            with survey.naming_the_software(found):
+            with _running_the_model(), survey.naming_the_software(found):
                 load_model(runner, models, device, graph)
                 latency = _timed(runner, recipe.board.runs, provenance)
-            heat = [runner.call("heat")]
-            answers = _answers(runner, subject, batch_size(graph, latency.p50.value), scratch / "answers")
-            heat.append(runner.call("heat"))
-            front_latency, tail_latency = (_time_on_cpu(runner, part) for part in (subject.built.front, tail))
+                heat = [runner.call("heat")]
+                answers = _answers(runner, subject, batch_size(graph, latency.p50.value), scratch / "answers")
+                heat.append(runner.call("heat"))
+                front_latency, tail_latency = (_time_on_cpu(runner, part) for part in (subject.built.front, tail))
         accuracy, parities, notices = isolated("Scoring the device's answers", _score, subject, answers, provenance)
     gates = (
         *accuracy_gates(accuracy, recipe.gates),
@@ -107,6 +121,16 @@ def run_checks(
         notices=(*(survey.slowdowns(found, heat) if provenance == "edgetpu" else ()), *notices),
         versions=survey.versions(found),
     )
+
+
+@contextmanager
+def _running_the_model() -> Iterator[None]:
+    try:
+        yield
+    except ToolError as error:
+        if error.remedy.startswith(tuple(REMEDIES[kind] for kind in _NO_CORAL)):
+            raise
+        raise DeviceRunError(error.cause, error.remedy) from error
 
 
 def with_difference_traced(run: DeviceRun, machine: Machine, subject: DeviceModel) -> DeviceRun:

@@ -71,8 +71,9 @@ def adopt(file: Path, folder: Path, log: Path | None, keys: Mapping[str, Any], s
     files = [(r, n, with_archive(data, archive) if r == "compiled" else data) for r, n, data in compiled.files]
     report = _judged_again(report, recipe, compiled, contents, evidence)
     report = _with_files(report, files, folder)
-    if before.device and before.files_of("compiled") == report.files_of("compiled"):  # It ran these very bytes.
-        report = report.model_copy(update={"device": before.device, "passed": report.passed and before.device.passed})
+    if before.files_of("compiled") == report.files_of("compiled"):  # A device's verdict is on these very bytes.
+        verdict = {"device": before.device, "device_failure": before.device_failure}
+        report = report.model_copy(update=verdict | {"passed": report.passed and not before.failed_on_device})
     offered = [path.name for path in (*paths, *logs) if path.parent.samefile(folder)]
     return write_build(report, contents | {name: content for _, name, content in files}, folder, offered)
 
@@ -188,6 +189,7 @@ def _judged_again(
         "compilation": record,
         "cost": cost,
         "device": None,
+        "device_failure": None,
         "tools": {name: version for name, version in tools.items() if version},
         "recipe": report.recipe | {"gates": recipe.gates.model_dump(mode="json", exclude_defaults=True)},
     }

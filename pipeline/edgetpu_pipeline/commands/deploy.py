@@ -1,11 +1,11 @@
 """Deploys a build to a board, rolls it back, or only benchmarks it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from edgetpu_pipeline.board import release
-from edgetpu_pipeline.board.checks import DeviceModel, preflight, run_checks, with_difference_traced
+from edgetpu_pipeline.board.checks import DeviceModel, DeviceRunError, preflight, run_checks, with_difference_traced
 from edgetpu_pipeline.board.differences import interface_notices
 from edgetpu_pipeline.board.link import Machine
 from edgetpu_pipeline.board.local import LocalMachine, probe
@@ -17,6 +17,7 @@ from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.report import REPORT_FILE, Report
+from edgetpu_pipeline.report.verdict import ran_on_edgetpu
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.ownership import HTML_FILE
 from edgetpu_pipeline.stages.publish import check_writable, save_report
@@ -65,7 +66,7 @@ def deploy(recipe: Recipe, report: Report | None = None) -> Deployment:
         rollout.free_the_coral()
         models = [f"{folder}/{name}" for name in release.model_names(report, on_cpu=False)]
         tail = next((f"{folder}/{file.name}" for file in report.files_of("tail")), None)
-        run = run_checks(board, subject, models, tail)
+        run = _checked(board, subject, models, tail, report)
         report = _saved(report, run.model_copy(update={"notices": (*changes, *run.notices)}), recipe)
         if not run.passed:
             raise DeviceGateError(recipe, run)
@@ -95,7 +96,10 @@ def benchmark(recipe: Recipe, report: Report | None = None) -> Report:
         if not on_cpu:
             preflight(machine, recipe, report.compilation.min_runtime_version)
         models = [files[name] for name in release.model_names(report, on_cpu)]
-        run = with_difference_traced(run_checks(machine, subject, models, subject.built.tail), machine, subject)
+        run = _checked(machine, subject, models, subject.built.tail, report)
+        if not run.passed:  # The search for the cause is long, and may itself fail.
+            _saved(report, run, recipe)
+            run = with_difference_traced(run, machine, subject)
     return _saved(report, run.model_copy(update={"notices": (*notices, *run.notices)}), recipe)
 
 
@@ -154,11 +158,23 @@ def _why_no_local_coral(recipe: Recipe, report: Report) -> tuple[Notice, ...]:
     return (Notice(code="benchmark_on_cpu", message=message, remedy=remedy),)
 
 
+def _checked(
+    machine: Machine, subject: DeviceModel, models: Sequence[str | bytes], tail: str | bytes | None, report: Report
+) -> DeviceRun:
+    """A model that does not even run on the Edge TPU has failed there, and an earlier run's figures no longer hold."""
+    try:
+        return run_checks(machine, subject, models, tail)
+    except DeviceRunError as error:
+        if subject.recipe.board.device != "cpu":
+            failed = report.model_copy(update={"device": None, "device_failure": error.gate, "passed": False})
+            save_report(failed, subject.recipe.out)
+        raise
+
+
 def _saved(report: Report, run: DeviceRun, recipe: Recipe) -> Report:
     """A run on the CPU says nothing of a failure on the Edge TPU, so it never takes that one's place in the folder."""
-    before = report.device
-    if run.provenance == "cpu" and before and before.provenance == "edgetpu" and not before.passed:
-        message = f"The model failed its last checks on the Edge TPU, and {REPORT_FILE} keeps those figures."
+    if run.provenance == "cpu" and report.failed_on_device and (report.device_failure or ran_on_edgetpu(report)):
+        message = f"The model failed its last checks on the Edge TPU, and {REPORT_FILE} keeps that verdict."
         notice = Notice(code=FAILURE_KEPT, message=message, remedy="Run the checks on a Coral again.")
         return report.model_copy(update={"device": run.model_copy(update={"notices": (*run.notices, notice)})})
     # An earlier device run may be all that failed.
@@ -166,6 +182,6 @@ def _saved(report: Report, run: DeviceRun, recipe: Recipe) -> Report:
         not report.compiled and report.recipe.get("compiler", {}).get("required", False)
     )
     build_passed = not is_missed and all(gate.status != "failed" for gate in report.gates)
-    report = report.model_copy(update={"device": run, "passed": build_passed and run.passed})
+    report = report.model_copy(update={"device": run, "device_failure": None, "passed": build_passed and run.passed})
     save_report(report, recipe.out)
     return report

@@ -60,6 +60,7 @@ class Report(Record):
     compilation: Compilation
     cost: Cost
     device: DeviceRun | None = None
+    device_failure: Gate | None = None  # Why the last checks on the Edge TPU ended before they had any figures.
     source_format: str
     hashes: InputHashes
     definitions: Definitions = Field(default_factory=Definitions)
@@ -72,6 +73,10 @@ class Report(Record):
     @property
     def compiled(self) -> bool:
         return self.compilation.status == "compiled"
+
+    @property
+    def failed_on_device(self) -> bool:
+        return bool(self.device_failure or (self.device and not self.device.passed))
 
     def files_of(self, role: Role) -> tuple[OutputFile, ...]:
         return tuple(file for file in self.files if file.role == role)

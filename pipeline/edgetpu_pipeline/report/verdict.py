@@ -16,7 +16,7 @@ def all_gates(report: Report) -> tuple[Gate, ...]:
     on_device = report.device.gates if report.device else ()
     superseded = {gate.name for gate in on_device}
     kept = (gate for gate in report.gates if gate.status != "not_checked" or gate.name not in superseded)
-    return (*kept, *on_device)
+    return (*kept, *on_device, *filter(None, [report.device_failure]))
 
 
 def failed_gates(report: Report) -> tuple[Gate, ...]:
