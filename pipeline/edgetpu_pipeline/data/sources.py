@@ -85,6 +85,16 @@ def list_samples(
     return listing
 
 
+def sample_files(source: SampleSource) -> list[Path]:
+    """The files that a source may be read from, as far as can be told without a model."""
+    path = source.path
+    if function := split_function(path):
+        return [Path(function[0])] if function[0].endswith(".py") else []
+    if path.is_dir():
+        return _with_suffix([file for file, _ in folders.walk(path, source.leave_out)], _SAMPLE_SUFFIXES)
+    return [path, *_listed_images(path)] if path.suffix.lower() == ".txt" else [path]
+
+
 def _list_folder(source: SampleSource, inputs: Sequence[InputSpec], scratch: Path, limit: int) -> Listing:
     root = source.path
     files = [file for file, is_label in folders.walk(root, source.leave_out) if not (is_label or _holds_labels(file))]

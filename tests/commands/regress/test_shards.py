@@ -105,6 +105,33 @@ def test_a_merge_refuses_a_shard_whose_inputs_have_changed(tmp_path, file):
         merge([tmp_path / "shard"], Options(out=tmp_path / "merged"))
 
 
+@pytest.mark.parametrize(
+    ("samples", "file"),
+    [
+        ("set/data.yaml", "set/images/val/a.png"),
+        ("set/data.yaml", "set/labels/val/a.txt"),
+        ("set/data.yaml", "set/data.yaml"),
+        ("set/val.txt", "set/images/val/a.png"),
+        ("set/images/val", "set/labels/val/a.txt"),
+        ("set/images/val", "set/classes.txt"),
+        ("set/images/val", "set/val_labels.csv"),
+        (".", "calibration/000.png"),
+    ],
+)
+def test_the_hash_follows_the_files_that_the_samples_lead_to_and_no_others(tmp_path, samples, file):
+    folder = touch(write_project(tmp_path), "set/images/val/a.png", "set/labels/val/a.txt", file)
+    (folder / "set/data.yaml").write_text("val: images/val\n")
+    (folder / "set/val.txt").write_text("images/val/a.png\n")
+    (folder / "recipe.toml").write_text(f'model = "colours.tflite"\n[data]\ncalibration = "{samples}"')
+    before = input_hashes(models := find_models(folder))
+    touch(folder, "baseline.json", "build/report.json")
+    assert input_hashes(models) == before
+    with (folder / file).open("a") as edited:
+        edited.write("# edited")
+    after = input_hashes(models)
+    assert after.keys() == before.keys() and after != before
+
+
 def test_without_the_recipes_a_merge_compares_the_shards_with_one_another(tmp_path):
     for index in "12":
         sources = Sources(folders=(str(tmp_path / "gone"),), inputs={"model1": index, "model2": "same"}, baselines={})

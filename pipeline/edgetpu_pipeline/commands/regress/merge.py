@@ -92,8 +92,7 @@ def _check_current(parts: Sequence[_Part]) -> None:
             if name := _changed(part, seen.inputs, inputs) or _changed(part, seen.baselines, baselines):
                 cause = f"{part.file} is out of date: the model, samples or baseline of {name} have changed since."
                 raise InputError(cause, f"Run shard {part.shard} again.")
-        return
-    for part, seen in known:
+    for part, seen in known:  # This machine may lack a model's files, or the packages that read them.
         for other, seen_there in known:
             if name := _changed(part, seen.inputs, seen_there.inputs):
                 cause = f"{part.file} and {other.file} are not from one run: the model or samples of {name} differ."

@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from edgetpu_pipeline.data.arrays import open_arrays
-from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, walk
+from edgetpu_pipeline.data.folders import ARRAY_SUFFIXES, image_stem, walk
 from edgetpu_pipeline.data.heads import Head, head_for, possible_tasks
 from edgetpu_pipeline.data.label_kinds import FoundLabels, Mask
 from edgetpu_pipeline.data.labels.boxes import is_coco, read_coco
 from edgetpu_pipeline.data.labels.cells import interpret_cells
+from edgetpu_pipeline.data.labels.class_names import nearby_names_files
 from edgetpu_pipeline.data.labels.companions import Companions, find_boxes, find_masks
 from edgetpu_pipeline.data.labels.exports import export_format, read_export
 from edgetpu_pipeline.data.labels.places import (
     companion_files,
+    enclosing,
     find_class_folders,
     is_own_split,
     is_plainly_labels,
@@ -34,6 +36,16 @@ _COMPANION_READERS: dict[str, Callable[[Sequence[str], Companions], FoundLabels 
     Task.SEGMENTATION: find_masks,
     Task.DETECTION: find_boxes,
 }
+
+
+def describing_files(origin: Path, samples: Sequence[Path]) -> list[Path]:
+    """The files that the samples' labels and class names may come from, whatever the model."""
+    if not (origin.is_dir() or origin.suffix.lower() == ".txt"):
+        return []
+    root, stems = origin if origin.is_dir() else origin.parent, {file.stem for file in samples}
+    companions = [file for file in companion_files(root) if image_stem(file) in stems]
+    names = nearby_names_files(enclosing(root), [enclosing(root)[-1].parent], None)
+    return sorted({*companions, *label_files(root), *names} - set(samples))
 
 
 @dataclass(frozen=True)
