@@ -1,19 +1,20 @@
 """From a recipe's [data] to the calibration and evaluation samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgetpu_pipeline.data.bit_depth import settle_bit_depth
-from edgetpu_pipeline.data.choosing import at_most, divide, sample_limits, shuffled, sources_by_role
+from edgetpu_pipeline.data.choosing import Role, at_most, divide, sample_limits, shuffled, sources_by_role
 from edgetpu_pipeline.data.heads import Head, check_logits, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.label_kinds import Boxes
 from edgetpu_pipeline.data.labels.class_names import embedded_class_names
 from edgetpu_pipeline.data.labels.classes import Classes
-from edgetpu_pipeline.data.labels.labelling import label_samples
+from edgetpu_pipeline.data.labels.labelling import Labelling, label_samples
+from edgetpu_pipeline.data.listing import Listing
 from edgetpu_pipeline.data.presets import check_pixel_units, overridden_preset_notices, stated_keys
-from edgetpu_pipeline.data.samples import Samples
+from edgetpu_pipeline.data.samples import Entry, Samples
 from edgetpu_pipeline.data.sources import check_source
 from edgetpu_pipeline.data.state import State, find_state
 from edgetpu_pipeline.data.streams import list_stream, only_state, streamed, with_state_inputs, without_state
@@ -93,46 +94,67 @@ def _of_fed_inputs(
     recipe: Recipe, whole: Graph, state: State, scratch: Path, watch: Watch | None, own: Classes | None
 ) -> Dataset:
     """The samples of the inputs that are no state."""
-    graph, fed_back, in_order = without_state(whole, state), only_state(state, len(whole.outputs)), bool(state)
+    graph, in_order = without_state(whole, state), bool(state)
     # Until the samples show otherwise, every input that could be an image is one.
     hopeful = describe_inputs(recipe, graph, dict.fromkeys(range(len(graph.inputs)), True))
-    heads = describe_heads(graph, hopeful, recipe.evaluate.output)
-    heads = tuple(head for head in heads if head.index not in fed_back) or heads
-    check_logits(describe_heads(graph, hopeful), recipe.evaluate.logits)
+    heads = _scored_heads(recipe, graph, hopeful, state)
     sources, notices = sources_by_role(recipe.data)
     limits = sample_limits(recipe.data, sets_aside="evaluation" not in sources)
     listings = {
         role: list_stream(source, hopeful, whole, state, scratch, limits[role], recipe.data.label_columns)
         for role, source in sources.items()
     }
-
-    scored = listings.get("evaluation") or listings.get("calibration")
-    own = Classes(own.count if own else None, (own.names if own else ()) or embedded_class_names(graph))
-    labelling = label_samples(scored, "evaluation" in listings, recipe, own, heads, scratch)
-    if scored and labelling.labels:
-        scored.entries = [replace(e, label=label) for e, label in zip(scored.entries, labelling.labels, strict=True)]
-
-    chosen = {role: at_most(each.entries, limits[role], recipe.data.seed, in_order) for role, each in listings.items()}
-    surveys = (watch or Watch()).hashed(
-        (file for entries in chosen.values() for entry in entries for file in entry.files),
-        lambda: [survey(listing.origin, chosen[role], hopeful) for role, listing in listings.items()],
-    )
-    inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
-    inputs, deep = settle_bit_depth(inputs, [entry for entries in settled for entry in entries])
+    labelling = _attach_labels(listings, recipe, graph, own or Classes(None), heads, scratch)
+    chosen = {
+        role: replace(listing, entries=at_most(listing.entries, limits[role], recipe.data.seed, in_order))
+        for role, listing in listings.items()
+    }
+    inputs, entries, assumed = _surveyed(chosen, recipe, graph, hopeful, watch or Watch())
     listed = sum(len(listing.entries) for listing in listings.values())
-    calibration, evaluation, divided = divide(dict(zip(listings, settled, strict=True)), listed, recipe.data, in_order)
-
+    calibration, evaluation, divided = divide(entries, listed, recipe.data, in_order)
     notices += [notice for listing in listings.values() for notice in listing.notices]
-    notices += [*labelling.notices, *assumed, *deep, *_normalization_notices(recipe, graph, inputs), *divided]
     return Dataset(
         inputs,
         Samples(tuple(calibration), inputs, scratch / "decoded") if calibration else None,
         Samples(tuple(evaluation), inputs) if evaluation else None,
         labelling.task,
         labelling.class_names,
-        tuple(notices),
+        (*notices, *labelling.notices, *assumed, *divided),
         head_for(labelling.task, heads),
     )
+
+
+def _scored_heads(recipe: Recipe, graph: Graph, inputs: Sequence[InputSpec], state: State) -> tuple[Head, ...]:
+    """The outputs that labels may describe: the one that the recipe names, or all but the state."""
+    heads, fed_back = describe_heads(graph, inputs, recipe.evaluate.output), only_state(state, len(graph.outputs))
+    check_logits(describe_heads(graph, inputs), recipe.evaluate.logits)
+    return tuple(head for head in heads if head.index not in fed_back) or heads
+
+
+def _attach_labels(
+    listings: Mapping[Role, Listing], recipe: Recipe, graph: Graph, own: Classes, heads: Sequence[Head], scratch: Path
+) -> Labelling:
+    """Put the labels into the entries of the listing that is scored."""
+    scored = listings.get("evaluation") or listings.get("calibration")
+    own = Classes(own.count, own.names or embedded_class_names(graph))
+    labelling = label_samples(scored, "evaluation" in listings, recipe, own, heads, scratch)
+    if scored and labelling.labels:
+        scored.entries = [replace(e, label=label) for e, label in zip(scored.entries, labelling.labels, strict=True)]
+    return labelling
+
+
+def _surveyed(
+    listings: Mapping[Role, Listing], recipe: Recipe, graph: Graph, hopeful: Sequence[InputSpec], watch: Watch
+) -> tuple[tuple[InputSpec, ...], dict[Role, list[Entry]], list[Notice]]:
+    """Hash the samples, and settle from what they hold how each input is fed."""
+    surveys = watch.hashed(
+        (file for listing in listings.values() for entry in listing.entries for file in entry.files),
+        lambda: [survey(listing.origin, listing.entries, hopeful) for listing in listings.values()],
+    )
+    inputs, settled, assumed = settle_inputs(recipe, graph, hopeful, surveys)
+    inputs, deep = settle_bit_depth(inputs, [entry for entries in settled for entry in entries])
+    notices = [*assumed, *deep, *_normalization_notices(recipe, graph, inputs)]
+    return inputs, dict(zip(listings, settled, strict=True)), notices
 
 
 def _normalization_notices(recipe: Recipe, graph: Graph, inputs: Sequence[InputSpec]) -> list[Notice]:
