@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from edgetpu_pipeline.data.dataset import open_dataset
+from edgetpu_pipeline.data.dataset import Dataset, open_dataset
 from edgetpu_pipeline.data.labels.class_names import read_class_names
 from edgetpu_pipeline.data.labels.classes import Classes
+from edgetpu_pipeline.detection.recognition import find_decoder
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.stages.load import open_inputs
 from tests.helpers.datasets import codes, labels_of, opened, recipe_of, shaped_model, write_images, write_text
-from tests.helpers.detectors import yolov8
+from tests.helpers.detectors import INPUTS, nms_free, recipe_with, samples, yolov8
 
 CLASSIFIER = shaped_model(ending="SOFTMAX")
 DETECTOR = shaped_model(outputs=(1, 84, 100))
@@ -254,16 +255,24 @@ def test_a_damaged_export_is_refused(tmp_path, name, text, message):
         opened(tmp_path, DETECTOR, eval=tmp_path / "set")
 
 
-def test_a_build_checks_the_names_against_the_classes_that_a_detector_has(tmp_path):
-    (tmp_path / "net.tflite").write_bytes(write_graph(yolov8(classes=5)))
+@pytest.mark.parametrize("make", [yolov8, nms_free])
+def test_a_build_checks_the_names_against_the_classes_that_a_detector_has(tmp_path, make):
+    (tmp_path / "net.tflite").write_bytes(write_graph(make(classes=5)))
     folder = write_images(tmp_path / "set", 4)
     with open_inputs(
         recipe_of(model=tmp_path / "net.tflite", eval=folder, **names_file(tmp_path, "a\nb\n\nd\ne"))
     ) as inputs:
         assert inputs.dataset.class_names == ("a", "b", "", "d", "e")
-    recipe = recipe_of(model=tmp_path / "net.tflite", eval=folder, **names_file(tmp_path, "a\nb"))
-    with pytest.raises(InputError, match="has 2 class names, but the model has 5"), open_inputs(recipe):
-        pass
+    for names in "ab", "abcdefg":
+        recipe = recipe_of(model=tmp_path / "net.tflite", eval=folder, **names_file(tmp_path, "\n".join(names)))
+        with pytest.raises(InputError, match=f"has {len(names)} class names, but the model has 5"), open_inputs(recipe):
+            pass
+
+
+def test_names_are_checked_against_the_answers_of_a_detector_whose_classes_cannot_be_counted(monkeypatch):
+    monkeypatch.setattr("edgetpu_pipeline.detection.yolo.chosen_classes", lambda *_: 0)
+    with pytest.raises(InputError, match="2 class names, but the model gives the class number 4"):
+        find_decoder(nms_free(classes=5), Dataset(INPUTS, samples(3), class_names=("a", "b")), recipe_with())
 
 
 def test_a_data_yaml_that_was_given_outranks_another_list_of_names(tmp_path):

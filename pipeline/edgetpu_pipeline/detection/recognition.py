@@ -37,7 +37,7 @@ def find_decoder(graph: Graph, dataset: Dataset, recipe: Recipe) -> BoxDecoder |
         evidence = OutputEvidence(graph, outputs, image.height, image.width, stated)
         if match := _best_match(evidence):
             decoder = _with_stated_classes(match, stated)
-            _check_names(decoder, dataset.class_names)
+            _check_names(decoder, dataset.class_names, outputs)
             return with_keypoints_or_masks(decoder, evidence)
     if layout:
         shapes = ", ".join(str(tensor.shape) for tensor in graph.outputs)
@@ -93,12 +93,19 @@ def _with_stated_classes(match: LayoutMatch, stated: BoxKeys) -> BoxDecoder:
     return match.decoder.model_copy(update={"classes": stated.box_classes or match.decoder.classes})
 
 
-def _check_names(decoder: BoxDecoder, names: Sequence[str]) -> None:
+def _check_names(decoder: BoxDecoder, names: Sequence[str], outputs: Sequence[np.ndarray]) -> None:
     if decoder.background == "first" and len(names) == decoder.classes + 1:
         raise InputError(
             f"There are {len(names)} class names, but the model's first score is the background, which is no class.",
             f"Remove the first name, {names[0]!r}, from the class names.",
         )
+    if names and decoder.layout == "nms_free" and not decoder.classes:  # Only its answers tell of its classes.
+        rows = np.moveaxis(outputs[decoder.outputs[0]], 1 if decoder.fields_first else 2, 0)
+        if (highest := round(float(rows[5][rows[4] > 0].max(initial=0)))) >= len(names):
+            raise InputError(
+                f"There are {len(names)} class names, but the model gives the class number {highest}.",
+                "Give --class-names with one name a line, for each of the model's classes from 0.",
+            )
 
 
 def _may_hold_boxes(graph: Graph) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edgetpu_pipeline.detection.chosen_classes import CHOOSING, chosen_classes
 from edgetpu_pipeline.detection.evidence import (
     LEAST_CANDIDATES,
     RARE_SCORE,
@@ -21,7 +22,6 @@ from edgetpu_pipeline.detection.evidence import (
 from edgetpu_pipeline.runtime.boxes import anchors
 
 _ANCHORS_PER_CELL = 3
-_CHOOSING = ("TOPK_V2", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 _OFFSETS = "the boxes are offsets from their cells, and not places in the image"
 
 
@@ -45,8 +45,8 @@ def _table(evidence: OutputEvidence, rows: np.ndarray, given: dict[str, Any]) ->
     misplaced = wrong or evidence.misplaced(rows[..., :2], units)
     if fields >= 6:
         yield from _yolox(evidence, rows, given, is_scored)
-        was_chosen = any(op.kind in _CHOOSING for op in evidence.graph.operators) or _are_ranked(rows)
-        decoder = evidence.decoder("nms_free", **given)
+        was_chosen = any(op.kind in CHOOSING for op in evidence.graph.operators) or _are_ranked(rows)
+        decoder = evidence.decoder("nms_free", classes=chosen_classes(evidence, rows), **given)
         yield LayoutMatch(decoder, are_scores(rows[..., 4]) and was_chosen, contradiction=wrong or _unlike_chosen(rows))
         classes = leading_scores(rows[..., 5:])
         has_objectness = classes > 0 and _has_objectness(evidence, rows[..., : 5 + classes], given["fields_first"])

@@ -22,7 +22,7 @@ class BoxDecoder(Record):
     # The positions to read. For "ssd": boxes, classes, scores and count. Where boxes and scores are apart: each
     # level's boxes, finest first, and then each level's scores.
     outputs: tuple[int, ...] = (0,)
-    classes: int = 0  # 0 where the outputs do not tell, since they hold class numbers.
+    classes: int = 0  # 0 where the outputs hold class numbers, and the graph does not tell either.
     units: BoxUnits = "normalized"
     fields_first: bool = False  # (1, fields, candidates), as against (1, candidates, fields).
 
