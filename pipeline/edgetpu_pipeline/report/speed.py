@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
 from edgetpu_pipeline.records.base import Figure, figure_text, rough_span
 from edgetpu_pipeline.records.device import DeviceRun
 from edgetpu_pipeline.records.mapping import Cost, HostName, LatencyEstimate, LayerCost, Mapping, Placement

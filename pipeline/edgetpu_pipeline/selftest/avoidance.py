@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from edgetpu_pipeline.edgetpu.compiler.retry import Remedy
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
 from edgetpu_pipeline.edgetpu.target.settings import Target
 from edgetpu_pipeline.evaluate.gates import judged
 from edgetpu_pipeline.graph import Graph, Operator

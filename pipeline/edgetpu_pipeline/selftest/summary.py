@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
 from edgetpu_pipeline.records.selftest import ProbeResult, Selftest
 from edgetpu_pipeline.support.wording import counted
 

@@ -39,7 +39,7 @@ def inspect(
     An uncompiled model gets a prediction, which needs no compiler. A compiled model or a log is read and explained.
     """
     from edgetpu_pipeline.edgetpu.inspection import inspect_file
-    from edgetpu_pipeline.edgetpu.target.latency import HOSTS
+    from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
     from edgetpu_pipeline.edgetpu.target.settings import Target
     from edgetpu_pipeline.recipe.compiler import LAST_COMPILER, major_version
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from edgetpu_pipeline.edgetpu.target.cost import estimate_cost, mapped_operators, parameter_bytes
 from edgetpu_pipeline.edgetpu.target.cycles import cache_bytes, macs
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS, estimate_latency
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
+from edgetpu_pipeline.edgetpu.target.latency import estimate_latency
 from edgetpu_pipeline.edgetpu.target.savings import how_to_fit_the_cache
 from edgetpu_pipeline.edgetpu.target.workload import CACHE_BYTES, workload
 from edgetpu_pipeline.graph import Graph, Operator
@@ -89,7 +90,7 @@ def _too_small(graph: Graph, cost: Cost) -> Iterator[Notice]:
         yield Notice(
             code="too_small_to_gain",
             message=f"A call to the Edge TPU takes an estimated {call:.1f} ms whatever the model, "
-            f"and a {cost.latency[0].host}'s CPU would run all of this one in less.",
+            f"and the CPU of a {cost.latency[0].host} would run all of this one in less.",
             remedy="Compare with `benchmark --device cpu`. The int8 file runs there as it is.",
             level="info",
         )

@@ -7,7 +7,8 @@ will become.
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgetpu_pipeline.edgetpu.target.cycles import cache_bytes, cycles, is_parameter, macs, written_words
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS, Host, correction_from, estimate_latency, frame_milliseconds
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS, Host
+from edgetpu_pipeline.edgetpu.target.latency import correction_from, estimate_latency, frame_milliseconds
 from edgetpu_pipeline.edgetpu.target.partition import predict
 from edgetpu_pipeline.edgetpu.target.savings import savings
 from edgetpu_pipeline.edgetpu.target.settings import Target

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from edgetpu_pipeline.edgetpu.target.cycles import cache_bytes, cycles, returned_bytes, written_words
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS, Host, frame_milliseconds, predicted_time
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS, Host
+from edgetpu_pipeline.edgetpu.target.latency import frame_milliseconds, predicted_time
 from edgetpu_pipeline.edgetpu.target.workload import CACHE_BYTES, CpuWork, Workload, cpu_work, fewest_segments, returned
 from edgetpu_pipeline.graph import Graph, Operator
 from edgetpu_pipeline.records.mapping import Correction, Saving
@@ -36,7 +37,7 @@ def savings(
         *_fewer_classes(graph, mapped, work, classes),
         *_smaller_input(graph, work),
         *_without_silu(graph, mapped, work),
-        *_without_softmax(mapped, work),
+        *_without_softmax(graph, mapped, work),
     )
     now = frame_milliseconds(work, host, correction)
     found = [(now - frame_milliseconds(changed, host, correction), code, text) for code, text, changed in changes]
@@ -125,10 +126,12 @@ def _without_silu(graph: Graph, mapped: Sequence[Operator], work: Workload) -> I
     yield "relu6", change, replace(work, cycles=work.cycles - saved)
 
 
-def _without_softmax(mapped: Sequence[Operator], work: Workload) -> Iterator[_Change]:
-    saved = sum(cycles(op) for op in mapped if op.kind == "SOFTMAX")
+def _without_softmax(graph: Graph, mapped: Sequence[Operator], work: Workload) -> Iterator[_Change]:
+    softmaxes = [op for op in mapped if op.kind == "SOFTMAX"]
     change = "Keep SOFTMAX off the Edge TPU. A build with a tail moves a large one at the model's end to the host."
-    yield "softmax", change, replace(work, cycles=work.cycles - saved)
+    if any(reader.kind == "BATCH_MATMUL" for op in softmaxes for reader in graph.consumers(op.output)):
+        change = "Train with convolutions in place of attention, whose SOFTMAX is slow on the Edge TPU."
+    yield "softmax", change, replace(work, cycles=work.cycles - sum(map(cycles, softmaxes)))
 
 
 def _scaled(work: CpuWork, factor: float) -> CpuWork:
