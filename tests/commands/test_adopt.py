@@ -148,3 +148,10 @@ def test_one_segment_brings_the_others(cli, project):
     compiled_elsewhere("--num_segments", "2")
     assert cli("adopt", "colab/colours_quant_segment_1_of_2_edgetpu.tflite", "--out", OUT)[0] == 0
     assert len(Report.load(OUT).files_of("compiled")) == 2
+
+
+def test_segments_are_refused_for_a_program_that_loads_one_file(cli, project):
+    build(**{"output.consumer": "pycoral"})
+    compiled_elsewhere("--num_segments", "2")
+    code, output = cli("adopt", "colab/colours_quant_segment_0_of_2_edgetpu.tflite", "--out", OUT)
+    assert code == 2 and "in one piece" in output and not Report.load(OUT).compiled

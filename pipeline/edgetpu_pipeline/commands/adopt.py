@@ -8,6 +8,7 @@ from typing import Any
 from edgetpu_pipeline.board.release import verified_files
 from edgetpu_pipeline.consumers.base import File
 from edgetpu_pipeline.consumers.metadata import with_archive
+from edgetpu_pipeline.consumers.segments import check_segment_outputs, check_segments
 from edgetpu_pipeline.edgetpu.compiler.compiled import CompiledModel, read_compiled
 from edgetpu_pipeline.edgetpu.compiler.compiling import Compiled, compiled_result
 from edgetpu_pipeline.edgetpu.compiler.log import decode_log, parse_log
@@ -63,6 +64,7 @@ def adopt(file: Path, folder: Path, log: Path | None, keys: Mapping[str, Any], s
     name = report.files_of("quantized")[0].name
     settings = recipe.compiler.model_copy(update={"segments": len(paths)})
     job = CompilerCall(read_graph(contents[name]), Path(name).stem, settings)
+    _check_segments_suit(report, recipe.model_copy(update={"compiler": settings}), job)
     logs = [log] if log else [beside for path in paths if (beside := path.with_suffix(".log")).is_file()]
     run, evidence = _checked_run(job, paths, logs, skip_weights)
     record = Compilation(status="compiled", command=job.command, compiler_version=run.log.compiler_version)
@@ -83,6 +85,15 @@ def _segments(file: Path) -> list[Path]:
     if not (match := _SEGMENT.search(file.name)) or not (count := int(match[1])):
         return [file]
     return [file.with_name(_SEGMENT.sub(f"_segment_{index}_of_{count}", file.name)) for index in range(count)]
+
+
+def _check_segments_suit(report: Report, recipe: Recipe, job: CompilerCall) -> None:
+    """The compiler divides any model, though not every build can be run in segments."""
+    try:
+        check_segments(recipe)
+        check_segment_outputs(recipe, job.graph, is_split=bool(report.files_of("tail")))
+    except InputError as error:
+        raise InputError(error.cause, f"Compile it in one piece: `{report.compilation.command}`") from error
 
 
 def _checked_run(

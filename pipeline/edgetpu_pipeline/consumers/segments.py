@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from edgetpu_pipeline.consumers.base import Delivery
 from edgetpu_pipeline.errors import InputError
+from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.recipe import Recipe
 
 
@@ -15,11 +15,10 @@ def check_segments(recipe: Recipe) -> None:
         )
 
 
-def check_segment_outputs(recipe: Recipe, delivery: Delivery) -> None:
+def check_segment_outputs(recipe: Recipe, model: Graph, is_split: bool) -> None:
     """The runner takes each byte of an output for one element (google-coral/pycoral#36)."""
-    wide = [tensor for tensor in delivery.model.outputs if np.dtype(tensor.dtype).itemsize > 1]
+    wide = [tensor for tensor in model.outputs if np.dtype(tensor.dtype).itemsize > 1]
     if recipe.compiler.segments > 1 and wide:
-        is_split = delivery.tail_mode == "split"
         raise InputError(
             f"A model in segments can return only 8-bit outputs, and {wide[0].name} is {np.dtype(wide[0].dtype)}.",
             "Leave out --segments." if is_split or not recipe.output.tail else "Leave out --tail, or --segments.",

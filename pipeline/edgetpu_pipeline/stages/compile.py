@@ -24,7 +24,7 @@ from edgetpu_pipeline.support.progress import announce
 
 def deliver(build: Build) -> None:
     build.delivery = build.inputs.consumer.deliver(build.model.body, build.model.tail)
-    check_segment_outputs(build.recipe, build.delivery)
+    check_segment_outputs(build.recipe, build.delivery.model, is_split=build.delivery.tail_mode == "split")
 
 
 def compile(build: Build) -> None:
