@@ -70,7 +70,8 @@ def test_a_video_gets_an_answer_and_a_picture_for_each_frame(cli, detector, cora
         for seed in range(4):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame(145, 97, seed), "rgb24")))
         container.mux(stream.encode())
-    code, printed = cli("predict", "clip.mkv", "--out", detector, "--device", "cpu", "--max-frames", 3)
+    next(read_frames(tmp_path / "clip.mkv")).thumbnail()  # As a build from videos does, before it predicts.
+    code, printed = cli("predict", "clip.mkv", "--out", detector, "--device", "cpu", "--max-frames", 3, "--compare")
 
     assert code == 0 and "3 video frames" in printed
     model, entries = Model(detector, "cpu"), saved(tmp_path)["predictions"]
@@ -95,6 +96,14 @@ def test_bad_input_is_named_and_nothing_is_saved(cli, detector, coral, tmp_path,
         (tmp_path / name).write_text("text")
     code, printed = cli("predict", *arguments, "--out", detector, "--device", "cpu")
     assert code == 2 and message in printed and not list(tmp_path.glob("predictions/*"))
+
+
+def test_only_its_own_predictions_are_overwritten(cli, detector, coral, tmp_path):
+    for code in 0, 0, 2:
+        if code:
+            (tmp_path / "predictions.json").write_text("[]")
+        assert cli("predict", "a.png", "--out", detector, "--device", "cpu", "--save", ".")[0] == code
+    assert (tmp_path / "predictions.json").read_text() == "[]"
 
 
 def test_a_copy_without_its_source_runs_but_cannot_be_compared(cli, detector, coral, tmp_path):

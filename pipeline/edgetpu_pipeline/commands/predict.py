@@ -34,12 +34,13 @@ from edgetpu_pipeline.runtime.runner import CPU, tensor_names
 from edgetpu_pipeline.runtime.tensors import pixel_bytes
 from edgetpu_pipeline.stages.load import open_inputs
 from edgetpu_pipeline.stages.state import Inputs
-from edgetpu_pipeline.support.files import readable
+from edgetpu_pipeline.support.files import read_bytes, readable
 from edgetpu_pipeline.support.isolation import isolated
 from edgetpu_pipeline.support.progress import announce, track, warn
 from edgetpu_pipeline.support.scratch import scratch_folder
 
 JSON_FILE = "predictions.json"
+_JSON_START = (b'{\n "format_version"', b'{\r\n "format_version"')
 _MARK = ".predicted"
 _FILES_SHOWN = 5
 
@@ -76,7 +77,9 @@ def predict(path: Path, recipe: Recipe, report: Report | None, options: PredictO
         source = stack.enter_context(_opened_source(recipe, report)) if options.compare else None
         options.save.mkdir(parents=True, exist_ok=True)
         staged = stack.enter_context(scratch_folder(options.save))
-        done = isolated("Predicting", _predict_all, files, recipe, source, replace(options, save=staged))
+        work = (files, recipe, source, replace(options, save=staged))
+        # If this process has read a video, a fork of it would wait for ever on the threads of FFmpeg's scaler.
+        done = isolated("Predicting", _predict_all, *work, fresh=any(map(_is_video, files)))
         for file in sorted(filter(Path.is_file, staged.rglob("*"))):
             (kept := options.save / file.relative_to(staged)).parent.mkdir(parents=True, exist_ok=True)
             file.replace(kept)
@@ -90,6 +93,9 @@ def _check_options(path: Path, options: PredictOptions) -> None:
         raise InputError(f"--max-frames is {options.max_frames}.", "Give 1 or more.")
     if options.save.resolve() == path.resolve() or options.save.is_file():
         raise InputError(f"Cannot save into {options.save}: it is a file, or the input.", "Give another --save folder.")
+    earlier = options.save / JSON_FILE
+    if earlier.exists() and not read_bytes(earlier).startswith(_JSON_START):
+        raise InputError(f"`predict` would overwrite {earlier}, which it did not write.", "Give another --save folder.")
 
 
 def _media_files(path: Path, save: Path) -> dict[Path, Path]:
