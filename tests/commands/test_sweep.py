@@ -9,6 +9,8 @@ from edgetpu_pipeline.commands.sweep import parse_sizes, sweep
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.records.report import Report
+from tests.board.sshd import CORAL_DOUBLE
+from tests.helpers import fake_compiler
 from tests.helpers.small_project import run, write_pictures, write_project
 from tests.stages.test_size import network
 
@@ -37,6 +39,15 @@ def test_each_row_has_its_own_builds_figures(tmp_path):
         assert row["size"] in done.stdout
     assert rows[0]["frame"]["typical"]["value"] < rows[1]["frame"]["typical"]["value"]
     assert page.count('<a class="point') == 2
+
+
+def test_a_size_that_crashes_the_coral_has_failed(project, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(CORAL_DOUBLE))
+    monkeypatch.setenv("CORAL_DOUBLE", str(project / "coral.json"))
+    (project / "coral.json").write_text('{"fault": "segfault"}')
+    keys = {"compiler.path": fake_compiler.install(project / "bin"), "board.local": True, "quantize.effort": "fast"}
+    (row,) = sweep(Recipe.load(project, keys), [(16, 16)], project / "out").sizes
+    assert row.outcome == "failed" and "crashed" in row.message
 
 
 def test_a_refused_size_is_listed_and_accuracy_needs_labels(tmp_path):

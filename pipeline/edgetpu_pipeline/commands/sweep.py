@@ -64,8 +64,8 @@ def _measured(recipe: Recipe, report: Report) -> tuple[Report, str]:
         return report, ""
     try:
         return benchmark(recipe, report), ""
-    except PipelineError as error:
-        return report, f" It was not measured: {error.cause} {error.remedy}"
+    except PipelineError as error:  # A crash on the Coral is in the stored report, and fails the size.
+        return Report.load(recipe.out), f" It was not measured: {error.cause} {error.remedy}"
 
 
 def _row(size: str, report: Report, problem: str) -> SweptSize:
