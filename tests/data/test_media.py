@@ -177,6 +177,19 @@ def test_a_table_that_leaves_doubt_is_refused(tmp_path, text, message):
         opened(tmp_path, FEATURES, eval=write_text(tmp_path / "a.csv", text))
 
 
+def test_two_tables_whose_features_are_in_different_orders_are_refused(tmp_path):
+    train = write_text(tmp_path / "train.csv", "a,b,c,label\n0.5,1.5,2.5,1\n")
+    same = write_text(tmp_path / "same.csv", "label,A,B,C\n1,0.5,1.5,3.5\n")
+    assert opened(tmp_path, FEATURES, data=train, eval=same).evaluation.labelled
+    with pytest.raises(InputError, match="another order: c, a, b"):
+        opened(tmp_path, FEATURES, data=train, eval=write_text(tmp_path / "val.csv", "c,a,b,label\n2.5,0.5,1.5,1\n"))
+
+
+def test_an_empty_column_of_labels_is_a_warning(tmp_path):
+    dataset = opened(tmp_path, FEATURES, eval=write_text(tmp_path / "a.csv", "a,b,c,label\n0.5,1.5,2.5,\n"))
+    assert "labels_not_used" in codes(dataset.notices)
+
+
 def test_a_label_that_stands_in_for_a_missing_feature_is_a_warning(tmp_path):
     dataset = opened(tmp_path, FEATURES, eval=write_text(tmp_path / "a.csv", "1,0.5,0.5\n0,0.5,0.7\n"))
     assert "label_column_unclear" in codes(dataset.notices)

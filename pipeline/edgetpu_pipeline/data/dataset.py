@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgetpu_pipeline.data.bit_depth import settle_bit_depth
 from edgetpu_pipeline.data.choosing import Role, at_most, divide, sample_limits, shuffled, sources_by_role
+from edgetpu_pipeline.data.features import check_same_order
 from edgetpu_pipeline.data.heads import Head, check_logits, describe_heads, head_for
 from edgetpu_pipeline.data.inputs import InputSpec, describe_inputs, quantized_input
 from edgetpu_pipeline.data.label_kinds import Boxes
@@ -104,6 +105,7 @@ def _of_fed_inputs(
         role: list_stream(source, hopeful, whole, state, scratch, limits[role], recipe.data.label_columns)
         for role, source in sources.items()
     }
+    check_same_order(listings.values())
     labelling = _attach_labels(listings, recipe, graph, own or Classes(None), heads, scratch)
     chosen = {
         role: replace(listing, entries=at_most(listing.entries, limits[role], recipe.data.seed, in_order))

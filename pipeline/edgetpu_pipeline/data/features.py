@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,11 @@ def list_features(file: Path, spec: InputSpec, label_columns: Sequence[str], scr
         )
     values = _stored(_values(file, rows, features).reshape(-1, *shape), scratch)
     listing = Listing(file, [Entry(f"{file.name}[{index}]", (row,)) for index, row in enumerate(values)])
-    if labels:
+    listing.headings = tuple(header[column] for column in features) if header else ()
+    if labels and not any(row[column] for row in rows for column in labels):
+        message = f"The labels are not used: column {few(column + 1 for column in labels)} of {file.name} is empty."
+        listing.notices.append(Notice(code="labels_not_used", message=message, remedy=_NAME_THE_LABEL))
+    elif labels:
         listing.label_rows = _stored(np.array([[row[column] for column in labels] for row in rows]), scratch)
         listing.label_place = f"column {few(column + 1 for column in labels)}"
     elif not header and len(whole := _whole_columns(rows, features)) == 1 and whole[0] in (0, size - 1):
@@ -52,6 +57,17 @@ def list_features(file: Path, spec: InputSpec, label_columns: Sequence[str], scr
         remedy = f"If it is the label, a feature is missing: the model takes {size}."
         listing.notices.append(Notice(code="label_column_unclear", message=message, remedy=remedy))
     return listing
+
+
+def check_same_order(listings: Iterable[Listing]) -> None:
+    """Features go to the model by position, so of two tables with their columns in different orders, one is misread."""
+    for first, second in pairwise(listings):
+        if first.headings != second.headings and sorted(first.headings) == sorted(second.headings):
+            raise InputError(
+                f"{first.origin} has the features {few(first.headings, 8)}, and {second.origin} has them in another "
+                f"order: {few(second.headings, 8)}.",
+                "Put the columns of both in the model's order.",
+            )
 
 
 def _table(file: Path, size: int) -> tuple[Row, list[Row]]:

@@ -28,6 +28,7 @@ class Listing:
     label_rows: list[ArrayRow] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     label_place: str = ""  # Where in `origin` the label rows are, such as "column 1".
+    headings: tuple[str, ...] = ()  # Of a table's features.
 
     def add_arrays(self, name: str, arrays: Mapping[str, ArrayRow], inputs: Sequence[InputSpec]) -> None:
         """Add the samples of arrays that belong together: one for each input, and perhaps one of labels."""
