@@ -7,12 +7,13 @@ import pytest
 from edgetpu_pipeline.data.dataset import Dataset, open_dataset
 from edgetpu_pipeline.data.labels.class_names import read_class_names
 from edgetpu_pipeline.data.labels.classes import Classes
+from edgetpu_pipeline.detection.operators import with_ssd_outputs
 from edgetpu_pipeline.detection.recognition import find_decoder
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.graph import write_graph
 from edgetpu_pipeline.stages.load import open_inputs
 from tests.helpers.datasets import codes, labels_of, opened, recipe_of, shaped_model, write_images, write_text
-from tests.helpers.detectors import INPUTS, nms_free, recipe_with, samples, yolov8
+from tests.helpers.detectors import INPUTS, decoder_of, nms_free, recipe_with, samples, ssd, yolov8
 
 CLASSIFIER = shaped_model(ending="SOFTMAX")
 DETECTOR = shaped_model(outputs=(1, 84, 100))
@@ -255,7 +256,12 @@ def test_a_damaged_export_is_refused(tmp_path, name, text, message):
         opened(tmp_path, DETECTOR, eval=tmp_path / "set")
 
 
-@pytest.mark.parametrize("make", [yolov8, nms_free])
+def with_our_ssd_outputs(classes):
+    """Its post-process has no column for the background."""
+    return with_ssd_outputs(graph := yolov8(classes), decoder_of(graph))
+
+
+@pytest.mark.parametrize("make", [yolov8, nms_free, ssd, with_our_ssd_outputs])
 def test_a_build_checks_the_names_against_the_classes_that_a_detector_has(tmp_path, make):
     (tmp_path / "net.tflite").write_bytes(write_graph(make(classes=5)))
     folder = write_images(tmp_path / "set", 4)

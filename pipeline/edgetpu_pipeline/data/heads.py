@@ -1,8 +1,11 @@
 """What a model's outputs look like, which says what its task may be and which labels can score it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+
+from flatbuffers import flexbuffers
 
 from edgetpu_pipeline.data.inputs import InputSpec, plain_name
 from edgetpu_pipeline.errors import InputError
@@ -142,5 +145,11 @@ def _chosen_among(op: Operator | None) -> int:
 
 
 def _post_processed_classes(op: Operator | None) -> int:
-    """Count the classes of a detection post-process. Its scores have one more column, for the background."""
-    return op.input(1).shape[-1] - 1 if op and op.input(1).shape else 0
+    """Count the classes of a detection post-process. Its scores usually have one more column, for the background."""
+    if not (op and op.input(1).shape):
+        return 0
+    columns = op.input(1).shape[-1]
+    with suppress(Exception):  # The decoder of damaged options may raise anything. The interpreter names the fault.
+        if flexbuffers.GetRoot(op.custom_options).AsMap["num_classes"].AsInt == columns:
+            return columns
+    return columns - 1
