@@ -33,12 +33,17 @@ def relu_0_to_1(net):
     return net.unary("RELU_0_TO_1", net.image())
 
 
-@case("gelu", absent=("GELU",), tolerance=0.021 / 2.7, decibels=28)
+@case("gelu", absent=("GELU",), tolerance=0.008, decibels=28)
 def gelu(net):
     return net.unary("GELU", net.image(), approximate=net.choose(True, False))
 
 
-@case("gelu", absent=("POW", "TANH"), tolerance=0.021 / 2.7, decibels=28)
+@case("gelu", types=FLOAT, absent=("GELU",), tolerance=0.008)
+def gelu_between_layers(net):
+    return net.layer(net.unary("GELU", net.layer(net.image())))
+
+
+@case("gelu", absent=("POW", "TANH"), tolerance=0.008, decibels=28)
 def gelu_spelled_with_tanh(net):
     x = net.image()
     cube = net.choose(lambda: net.binary("POW", x, 3.0), lambda: net.binary("MUL", net.binary("MUL", x, x), x))()
@@ -46,7 +51,7 @@ def gelu_spelled_with_tanh(net):
     return net.binary("MUL", net.binary("MUL", x, 0.5), net.binary("ADD", net.unary("TANH", inner), 1.0))
 
 
-@case("gelu", types=FLOAT, absent=("EXP", "DIV", "SIGN"), tolerance=0.022 / 2.7)
+@case("gelu", types=FLOAT, absent=("EXP", "DIV", "SIGN"), tolerance=0.008)
 def gelu_spelled_with_a_series_for_erf(net):
     x = net.image()
     z = net.binary("DIV", x, 2**0.5)

@@ -312,6 +312,12 @@ def scale_and_shift_before_layers(net):
     ]
 
 
+@case("input-scaling", types=FLOAT, absent=("MUL", "ADD"))
+def scale_before_a_reshape_and_a_layer(net):
+    x = net.binary("ADD", net.binary("MUL", net.image(4), net.normal(4)), net.normal(4))
+    return net.conv(net.reshape(x, (1, x.size // 4, 1, 4)), net.normal(3, 1, 1, 4))
+
+
 @case("pads", absent=("PAD",))
 def padding_that_is_same(net):
     x, kernel, stride = net.layer(net.image(), activation="RELU"), net.choose(3, 5), (net.between(1, 2),) * 2

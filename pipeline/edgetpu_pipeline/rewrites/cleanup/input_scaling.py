@@ -2,7 +2,8 @@
 
     CONV_2D(ADD(MUL(x, scale), shift), w, b)  ->   CONV_2D(x, w * scale, b + w . shift)
 
-A shift stays where the layer pads, since the border would no longer be zero.
+A reshape that keeps the channels may lie between. A shift stays where the layer pads, since the border would
+no longer be zero.
 """
 
 import numpy as np
@@ -18,10 +19,19 @@ from edgetpu_pipeline.rewrites.engine import Draft, Edit, rewrite
 def input_scaling(op: Operator, graph: Draft) -> Edit | None:
     if op.activation != "NONE" or op.output in graph.outputs or not (line := affine(op)):
         return None
-    layers = graph.consumers(op.output)
-    if not all(_can_absorb(layer, line) for layer in layers):
+    readers = {op.output: list(graph.consumers(op.output))}
+    for reshape in graph.consumers(op.output):
+        y = reshape.output
+        if reshape.kind == "RESHAPE" and y.shape[-1:] == op.output.shape[-1:] and y not in graph.outputs:
+            readers[op.output].remove(reshape)
+            readers[y] = list(graph.consumers(y))
+    if not all(_can_absorb(layer, line) for layers in readers.values() for layer in layers):
         return None
-    return Edit(op).add(*(absorbing(layer, line) for layer in layers))
+    new = Edit(op)
+    for tensor, layers in readers.items():
+        shaped = line._replace(x=new.shaped(line.x, tensor.shape))
+        new.add(*(absorbing(layer, shaped) for layer in layers))
+    return new
 
 
 def absorbing(layer: Operator, line: Affine) -> Operator:
