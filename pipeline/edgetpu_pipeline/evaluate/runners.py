@@ -14,6 +14,7 @@ from edgetpu_pipeline.graph import Graph, Tensor, read_graph, write_graph
 from edgetpu_pipeline.graph.interpreter import PerThread
 from edgetpu_pipeline.graph.kinds import KEEPING_VALUES
 from edgetpu_pipeline.records.detection import BoxDecoder
+from edgetpu_pipeline.runtime.tensors import in_source_layout
 
 Outputs = tuple[np.ndarray, ...]
 # Stands in for the CPU: takes the model's raw inputs, and gives its raw outputs in the same order.
@@ -69,8 +70,7 @@ class BuiltModel:
     def finish(self, raw: Outputs) -> Outputs:
         """The body's raw outputs, taken through the tail."""
         final = _real(self._final, self._run_tail(raw) if self._run_tail else raw)
-        transposed = self._built.transposed_outputs
-        return tuple(np.moveaxis(array, -1, 1) if index in transposed else array for index, array in enumerate(final))
+        return tuple(in_source_layout(final, self._built.transposed_outputs))
 
     def output_scales(self) -> tuple[float | None, ...]:
         """The size of each output's LSB, or None for one that is computed in float."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from edgetpu_pipeline.data.parallel import Arrays
 from edgetpu_pipeline.graph import Graph, Operator, Tensor
@@ -16,7 +16,8 @@ from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.qparams import QParams, assign_qparams
 from edgetpu_pipeline.quantize.ranges import final_tensors, least_error_range
-from edgetpu_pipeline.quantize.saturation import clip_saturated, live_ranges, with_bounded_masks
+from edgetpu_pipeline.quantize.rotation import residual_streams, rotate_streams
+from edgetpu_pipeline.quantize.saturation import LiveRanges, clip_saturated, live_ranges, with_bounded_masks
 from edgetpu_pipeline.quantize.spare_channels import use_spare_channels
 from edgetpu_pipeline.quantize.split_weights import split_coarse_weights
 from edgetpu_pipeline.quantize.weights import IntegerWeights, nearest_weights
@@ -28,6 +29,7 @@ Weights = dict[Operator, IntegerWeights]
 class Methods:
     """The PTQ methods that are switched on. With none of them, quantization is plain min/max."""
 
+    rotate: bool = False
     correct_bias: bool = False
     clip_saturated: bool = False
     headroom: bool = False  # Lets the ranges of the outputs and their logits widen.
@@ -50,12 +52,13 @@ class Candidate:
 
 
 class Candidates:
-    """Calibration runs once for all of them. `tail` is all that follows the graph, and shows what saturates."""
+    """They share one calibration. `tail` is all that follows the graph, and shows what saturates."""
 
     def __init__(self, graph: Graph, tail: Graph | None, feeds: Sequence[Arrays]) -> None:
         self.observed = calibrate(graph, feeds)
         self.live = live_ranges(graph, tail, self.observed)
         self.logits = rare_logits(graph, self.observed, self.live)
+        self.streams = residual_streams(graph)
         self._graph, self._tail, self._feeds = graph, tail, feeds
         self._firing = Firing(graph, self.logits, feeds)
         self._prepared = lru_cache(maxsize=2)(self._prepare)
@@ -79,10 +82,18 @@ class Candidates:
             return graph, qparams, fit_layers(graph, qparams, self._feeds, methods.gptq)
         return graph, qparams, _rounded_weights(graph, observed, qparams, methods.correct_bias)
 
+    @cached_property
+    def _rotated(self) -> tuple[Graph, Observations, LiveRanges]:
+        graph = rotate_streams(self._graph, self.streams)
+        observed = calibrate(graph, self._feeds)
+        return graph, observed, live_ranges(graph, self._tail, observed)
+
     def _prepare(self, methods: Methods) -> tuple[Graph, Observations]:
-        graph, observed = self._graph, self.observed
+        graph, observed, live = self._graph, self.observed, self.live
+        if methods.rotate and self.streams:
+            graph, observed, live = self._rotated
         if methods.clip_saturated:
-            graph, observed = with_bounded_masks(graph, observed, self.live), clip_saturated(observed, self.live)
+            graph, observed = with_bounded_masks(graph, observed, live), clip_saturated(observed, live)
         if methods.centre:
             graph, observed = centre_channels(graph, observed)
         if methods.equalization:

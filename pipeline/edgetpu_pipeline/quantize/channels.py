@@ -79,7 +79,7 @@ class _Ties:
         inputs = [tensor for tensor in real_inputs(op) if not tensor.is_constant]
         if not inputs or not real_outputs(op) or not all(tensor in self.numbers for tensor in inputs):
             return None
-        if op.kind == "SPLIT" and op.input(0).is_constant and _is_last(op.input(0).values, inputs[0]):
+        if op.kind == "SPLIT" and op.input(0).is_constant and is_last_axis(op.input(0).values, inputs[0]):
             return np.split(self.numbers[inputs[0]], len(op.outputs))
         if op.kind in ("MUL", "CONCATENATION", *_COMBINING):
             numbers = self._through_several(op, inputs)
@@ -97,7 +97,7 @@ class _Ties:
             return self.numbers[carrier]
         if len(inputs) < len(op.operands):
             return None
-        if op.kind == "CONCATENATION" and _is_last(op.options["axis"], op.output):
+        if op.kind == "CONCATENATION" and is_last_axis(op.options["axis"], op.output):
             return np.concatenate(parts)
         if any(len(part) != len(parts[0]) for part in parts):
             return None
@@ -107,7 +107,7 @@ class _Ties:
 
     def _through_one(self, op: Operator, source: Tensor) -> np.ndarray | None:
         numbers = self.numbers[source]
-        if op.kind in _CHANNELWISE or (op.kind in _REDUCING and not _is_last(op.input(1).values, source)):
+        if op.kind in _CHANNELWISE or (op.kind in _REDUCING and not is_last_axis(op.input(1).values, source)):
             return numbers
         if op.kind in (*RESHAPING, "SPACE_TO_DEPTH"):
             return np.tile(numbers, _width(op.output) // len(numbers))
@@ -135,7 +135,7 @@ class _Ties:
             self._parents[higher] = lower
 
 
-def _is_last(axes: np.ndarray | int, tensor: Tensor) -> bool:
+def is_last_axis(axes: np.ndarray | int, tensor: Tensor) -> bool:
     return bool((np.asarray(axes) % tensor.rank == tensor.rank - 1).any())
 
 

@@ -5,7 +5,7 @@ the SQNR, which is steadier, decides the rest.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from edgetpu_pipeline.evaluate.losses.base import Answers
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.quantize.observers import Range
 from edgetpu_pipeline.records.base import Figure
+from edgetpu_pipeline.runtime.tensors import in_source_layout
 from edgetpu_pipeline.support.sqnr import energy, mean_sqnr_db
 
 # Samples that both candidates get nearly right say little, however large the ratio of their errors.
@@ -122,14 +123,11 @@ class Ending:
     """What turns the body's outputs into the source's. `transposed` outputs are NHWC where the source's are NCHW."""
 
     tail: Graph | None = None
-    transposed: Collection[int] = ()
+    transposed: Sequence[int] = ()
 
     def __call__(self, results: Sequence[Arrays]) -> list[Answers]:
         final = run_all(self.tail, results) if self.tail else results
-        return [
-            [np.moveaxis(y, -1, 1) if at in self.transposed else np.atleast_1d(y) for at, y in enumerate(outputs)]
-            for outputs in final
-        ]
+        return [in_source_layout(outputs, self.transposed) for outputs in final]
 
 
 class HoldoutScorer:

@@ -87,16 +87,17 @@ _CHEAP = (
 )
 # It trades error in the background, which the SQNR mostly measures, for error in the objects.
 _CONFIDENCE = Trial("confidence correction", {"correct_confidence": True}, allowed_loss_db=_MOST_LOSS_DB)
+_ROTATION = Trial("rotation of residual streams", {"rotate": True})
 _GPTQ = "layer fitting"
 _FULL_NAMES = {
     "flat clipping and headroom": "clipping of saturated ranges, with headroom for the outputs",
     "channel equalization": "cross-layer equalization (CLE)",
     _GPTQ: "layer-wise reconstruction (GPTQ)",
 }
-ALL_CHEAP = {key: value for trial in _CHEAP for key, value in trial.changes.items()}
+ALL_CHEAP = {key: value for trial in (_ROTATION, *_CHEAP) for key, value in trial.changes.items()}
 
 
-def trials(effort: Effort, objective: Objective, has_rare_logits: bool) -> list[Trial]:
+def trials(effort: Effort, objective: Objective, has_rare_logits: bool, has_streams: bool) -> list[Trial]:
     weight = _DETECTORS_CLIPPING_WEIGHT if objective.is_detection else 1.0
     if effort == "fast":
         changes = ALL_CHEAP | {"clipping_weight": weight}
@@ -117,6 +118,7 @@ def trials(effort: Effort, objective: Objective, has_rare_logits: bool) -> list[
         Trial("narrower ranges", {"clipping_weight": weight / 4}, needs_proof=True),
         Trial("wider ranges", {"clipping_weight": weight * 4}, needs_proof=True),
     ]
+    cheap = [_ROTATION, *cheap] if has_streams else cheap
     return [*cheap, fit, *(variants if effort == "best" else ()), *([_CONFIDENCE] if corrects else ())]
 
 
@@ -141,7 +143,7 @@ def select(
 
     best = plain = measure(Methods())
     choices = []
-    for trial in trials(effort, objective, bool(candidates.logits)):
+    for trial in trials(effort, objective, bool(candidates.logits), bool(candidates.streams)):
         progress.announce(f"Trying {_FULL_NAMES.get(trial.name, trial.name)}")
         tried = measure(replace(best.methods, **trial.changes))
         kept, reason = trial.verdict(tried.score, best.score, judged_on)
