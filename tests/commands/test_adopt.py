@@ -78,6 +78,16 @@ def test_a_failure_on_the_device_stands_until_the_device_passes(cli, coral, faul
     assert cli("deploy", *RELEASES)[0] == 0 and headline(Report.load(OUT)).startswith("Passed")
 
 
+def test_neither_the_same_build_again_nor_skipping_accuracy_clears_a_failure_on_the_device(cli, coral, project):
+    compiler = {"compiler.path": fake_compiler.install(project / "bin")}
+    build(**compiler)
+    coral.write_text('{"fault": "miscompiled"}')
+    checks = ("benchmark", "--out", OUT, "--local", "--runs", 1, "--max-parity-steps", 255)
+    assert cli(*checks)[0] == 1 and not build(**compiler).passed
+    assert cli(*checks, "--skip-accuracy")[0] == 1 and not Report.load(OUT).passed
+    assert build(**compiler, **{"output.output_type": "int8"}).passed
+
+
 def test_a_coral_that_does_not_open_is_no_failure_of_the_model(cli, coral):
     build()
     cli("adopt", compiled_elsewhere(), "--out", OUT)

@@ -73,9 +73,8 @@ def adopt(file: Path, folder: Path, log: Path | None, keys: Mapping[str, Any], s
     files = [(r, n, with_archive(data, archive) if r == "compiled" else data) for r, n, data in compiled.files]
     report = _judged_again(report, recipe, compiled, contents, evidence)
     report = _with_files(report, files, folder)
-    if before.files_of("compiled") == report.files_of("compiled"):  # A device's verdict is on these very bytes.
-        verdict = {"device": before.device, "device_failure": before.device_failure}
-        report = report.model_copy(update=verdict | {"passed": report.passed and not before.failed_on_device})
+    if before.files_of("compiled") == report.files_of("compiled"):
+        report = report.with_device_verdict(before)
     offered = [path.name for path in (*paths, *logs) if path.parent.samefile(folder)]
     return write_build(report, contents | {name: content for _, name, content in files}, folder, offered)
 

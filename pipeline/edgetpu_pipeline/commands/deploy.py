@@ -25,6 +25,7 @@ from edgetpu_pipeline.support.files import read_bytes
 from edgetpu_pipeline.support.progress import warn
 
 FAILURE_KEPT = "device_failure_kept"
+_ALWAYS_CHECKED = ("parity", "latency")
 
 
 @dataclass(frozen=True)
@@ -163,12 +164,21 @@ def _checked(
 ) -> DeviceRun:
     """A model that does not even run on the Edge TPU has failed there, and an earlier run's figures no longer hold."""
     try:
-        return run_checks(machine, subject, models, tail)
+        run = run_checks(machine, subject, models, tail)
     except DeviceRunError as error:
         if subject.recipe.board.device != "cpu":
             failed = report.model_copy(update={"device": None, "device_failure": error.gate, "passed": False})
             save_report(failed, subject.recipe.out)
         raise
+    return _with_accuracy_failures(run, report.device)
+
+
+def _with_accuracy_failures(run: DeviceRun, before: DeviceRun | None) -> DeviceRun:
+    """A run that skips accuracy cannot overrule one that measured it."""
+    if run.accuracy or not before or before.provenance != run.provenance:
+        return run
+    failed = {gate.name: gate for gate in before.gates if gate.status == "failed" and gate.name not in _ALWAYS_CHECKED}
+    return run.model_copy(update={"gates": tuple(({gate.name: gate for gate in run.gates} | failed).values())})
 
 
 def _saved(report: Report, run: DeviceRun, recipe: Recipe) -> Report:

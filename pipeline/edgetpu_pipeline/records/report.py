@@ -78,6 +78,11 @@ class Report(Record):
     def failed_on_device(self) -> bool:
         return bool(self.device_failure or (self.device and not self.device.passed))
 
+    def with_device_verdict(self, before: "Report") -> "Report":
+        """`before` is a report of the same compiled files, so what a device showed of them still holds."""
+        verdict = {"device": before.device, "device_failure": before.device_failure}
+        return self.model_copy(update=verdict | {"passed": self.passed and not before.failed_on_device})
+
     def files_of(self, role: Role) -> tuple[OutputFile, ...]:
         return tuple(file for file in self.files if file.role == role)
 

@@ -57,6 +57,9 @@ def folder_for(out: Path, *, compiler_is_missed: bool) -> Path:
 
 def publish(build: Build) -> None:
     folder = folder_for(build.recipe.out, compiler_is_missed=build.compiler_is_missed)
+    before = previous_report(folder)
+    if before and before.failed_on_device and before.files == build.report.files:
+        build.report = build.report.with_device_verdict(before)  # The same bytes would fail there again.
     build.report = write_build(build.report, {name: content for _, name, content in build.files}, folder)
     remember_consent(build.report.recipe, folder)
     if build.compiler_is_missed:
