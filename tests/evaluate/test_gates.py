@@ -38,6 +38,29 @@ def test_a_drop_of_over_two_points_fails(tmp_path, lost, gates):
     assert failed(result, max_accuracy_drop=5, min_agreement=99, min_sqnr_db=30) == {"agreement", "sqnr"}
 
 
+def two_classes(margins):
+    """Logits of samples that alternate between two classes, each ahead of the other by its margin."""
+    return np.eye(2)[np.arange(len(margins)) % 2] * np.array(margins)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("samples", "lost", "margin", "status"),
+    [(60, 2, 0.05, "not_checked"), (60, 2, 6, "failed"), (60, 3, 0.05, "failed"), (30, 2, 0.05, "failed")],
+)
+def test_two_near_ties_in_a_small_set_fail_no_build(tmp_path, samples, lost, margin, status):
+    own, ours = (two_classes([sign * margin] * lost + [6] * (samples - lost)) for sign in (1, -1))
+    result = scored(tmp_path, own, labels=np.arange(samples) % 2, answers=ours, ending="SOFTMAX")
+    assert statuses(accuracy_gates(result.accuracy, GatesSection()))["accuracy_drop"] == status
+
+
+def test_damage_that_a_few_labels_hide_is_not_passed(tmp_path):
+    own, ours, labels = two_classes([6] * 30), two_classes([-6] * 6 + [6] * 24), np.arange(30) % 2
+    labels[:3] = 1 - labels[:3]  # So half of the changed answers happen to become right.
+    result = scored(tmp_path, own, labels=labels, answers=ours, ending="SOFTMAX")
+    (gate,) = (gate for gate in accuracy_gates(result.accuracy, GatesSection()) if gate.name == "accuracy_drop")
+    assert (gate.figure.value, gate.status) == (0, "not_checked")
+
+
 def test_what_was_not_measured_is_not_checked(tmp_path):
     assert set(statuses(accuracy_gates(None, GatesSection(min_sqnr_db=1))).values()) == {"not_checked"}
     too_few = scored(tmp_path, HUNDRED[:4], ending="SOFTMAX").accuracy

@@ -11,6 +11,7 @@ ROUNDING = 1e-9  # So that 2 samples lost of 100 are 2 points, and not a hair mo
 _LEAST_SAMPLES, _LEAST_BOXES = 5, 10
 _DOUBT = 1.5  # Times the limit. Up to this, an estimate whose interval holds the limit decides nothing.
 _DOUBT_ON_A_FEW = 5  # One near-tie can cost a healthy model this much.
+_FEW_LABELS, _NEAR_TIES, _MOST_FROM_NEAR_TIES = 100, 2, 5.0  # Samples, samples and points.
 _MORE_SAMPLES = "Give more samples with --eval."
 _CALIBRATE = "Calibrate on samples like those that the model will see."
 
@@ -26,6 +27,24 @@ def estimated_drop_gate(estimate: Estimate, samples: int, limit: float) -> Gate 
     telling = [gate for gate in gates if gate.figure] or gates
     order = ("passed", "not_checked", "failed")
     return max(telling, key=lambda g: (order.index(g.status), g.figure.value if g.figure else 0), default=None)
+
+
+def with_second_opinion(on_labels: Gate, estimate: Estimate, samples: int, limit: float) -> Gate:
+    """For too few labels to decide. If the estimate clearly says the opposite, neither is taken for the verdict."""
+    losses = [loss for loss in estimate.losses if loss.has_labels and not loss.blind_spot]
+    if not (losses and on_labels.figure):
+        return on_labels
+    loss = max(losses, key=lambda each: each.drop.value)
+    if on_labels.status == "passed":
+        is_contradicted = _status(loss, samples, limit) == "failed"
+    else:
+        is_near_ties = loss.kind == "classes" and loss.interval is not None and loss.interval[1] <= limit / 2
+        excusable = min(100 * _NEAR_TIES / samples, _MOST_FROM_NEAR_TIES) if samples < _FEW_LABELS else 0
+        is_contradicted = is_near_ties and on_labels.figure.value <= excusable + ROUNDING
+    if not is_contradicted:
+        return on_labels
+    message = f"{on_labels.message} {_described(loss)}. A set of {samples} is too small to tell which is right."
+    return on_labels.model_copy(update={"status": "not_checked", "message": message, "remedy": _MORE_SAMPLES})
 
 
 def found_boxes_gate(estimate: Estimate, limit: float) -> Gate | None:

@@ -6,6 +6,7 @@ from edgetpu_pipeline.evaluate.estimate_gates import (
     estimated_drop_gate,
     found_boxes_gate,
     ignored_input_gate,
+    with_second_opinion,
 )
 from edgetpu_pipeline.recipe.gates import GatesSection
 from edgetpu_pipeline.records.accuracy import Accuracy, Metric
@@ -99,7 +100,10 @@ def _drop_gate(accuracy: Accuracy | None, limits: GatesSection) -> Gate:
         return _not_compared("accuracy_drop", limit, accuracy)
     on_labels = _labelled_drop_gate(_gated_metric(accuracy), limit)
     estimated = estimated_drop_gate(accuracy.estimate, accuracy.samples, limit) if accuracy.estimate else None
-    if estimated and (on_labels is None or (on_labels.status, estimated.status) == ("passed", "failed")):
+    if on_labels and accuracy.estimate and undecided(accuracy, limits):
+        on_labels = with_second_opinion(on_labels, accuracy.estimate, accuracy.samples, limit)
+    is_over = estimated and estimated.status != "passed" and estimated.figure and estimated.figure.value > limit
+    if estimated and (on_labels is None or (is_over and on_labels.status != "failed")):
         return estimated
     unscored = "No metric was scored on labels.", "Give labelled samples with --eval."
     return on_labels or not_checked("accuracy_drop", limit, *unscored)
