@@ -12,7 +12,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from edgetpu_pipeline.edgetpu.target.latency import HOSTS, frame_milliseconds
+from edgetpu_pipeline.edgetpu.target.hosts import HOSTS
+from edgetpu_pipeline.edgetpu.target.latency import frame_milliseconds
 from edgetpu_pipeline.edgetpu.target.workload import workload
 from edgetpu_pipeline.graph import Builder, Graph, Operator
 from edgetpu_pipeline.graph.kinds import CLAMPS
