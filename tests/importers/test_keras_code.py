@@ -4,6 +4,7 @@ import pytest
 
 from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.importers.keras_code import code_in
+from edgetpu_pipeline.importers.keras_file import KerasFile, check_is_defined
 from edgetpu_pipeline.importers.load import import_model
 from edgetpu_pipeline.recipe import Recipe
 from tests.importers.test_formats import hdf5
@@ -33,6 +34,7 @@ def function(module, name):
         function("keras.activations", "os.system"),
         function("tensorflow.python.ops.gen_io_ops", "write_file"),
         function("os", "mkdir"),
+        {"class_name": "Absent", "module": "keras.utils", "registered_name": "get_file", "config": {}},
     ],
 )
 def test_more_than_arithmetic_is_code(item):
@@ -46,11 +48,27 @@ def test_more_than_arithmetic_is_code(item):
         layer("TensorFlowOpLayer", node_def={"op": "AddV2"}),
         function("builtins", "hard_swish"),
         function("tensorflow.python.ops.nn_ops", "relu6"),
+        {"class_name": "Dense", "module": "keras.layers", "registered_name": None, "config": {}},
         function("my_project.blocks", "mish"),  # --custom-objects decides that.
     ],
 )
 def test_arithmetic_is_no_code(item):
     assert code_in(item) is None
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        function("installed", "other"),
+        {"class_name": "Other", "module": "installed", "config": {}},
+        {"class_name": "mine", "module": "installed", "registered_name": "Other", "config": {}},
+    ],
+)
+def test_custom_objects_admit_only_what_they_provide(item):
+    provided = {"mine": object()}.get
+    check_is_defined("net.keras", KerasFile(False, layer("Dense", activation=function("installed", "mine"))), provided)
+    with pytest.raises(InputError, match=r"module installed.*--trust-code"):
+        check_is_defined("net.keras", KerasFile(False, layer("Dense", activation=item)), provided)
 
 
 def test_a_layer_that_writes_a_file_is_refused(tmp_path):

@@ -40,8 +40,10 @@ def code_in(item: dict[str, Any]) -> str | None:
         return layer
     if called := _impure_call(kind, settings):
         return f"{layer}, which calls {called}"
-    module, name = str(item.get("module") or ""), str(config if kind == "function" else kind)
-    return f"{module}.{name}" if module and _is_foreign_call(module, name, kind) else None
+    module, name = str(item.get("module") or ""), str(config if kind == "function" else item.get("spec_name", kind))
+    # Where a module lacks the name, Keras 2 looks there for the registered name.
+    names = (name, *filter(str.isidentifier, [str(item.get("registered_name"))]))
+    return next((f"{module}.{each}" for each in names if module and _is_foreign_call(module, each, kind)), None)
 
 
 def _impure_call(kind: str, settings: dict[str, Any]) -> str | None:

@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,10 +57,19 @@ def check_code_is_allowed(path: Path, file: KerasFile, options: SourceSection) -
                 f"Loading {path} would run code that it stores or names: {code}.",
                 f"If you trust the file, add --trust-code. {_EXPORT_INSTEAD}",
             )
-        package = str(item.get("module") or "keras").partition(".")[0]
-        is_named_function = package == "builtins" and item["class_name"] == "function"
-        if package not in KNOWN_PACKAGES and not is_named_function and not options.custom_objects:
+        if _is_custom(item) and not options.custom_objects:
             raise missing_definition(path, _name(item) if item["class_name"] == "function" else item["class_name"])
+
+
+def check_is_defined(path: Path, file: KerasFile, look_up: Callable[[str], object]) -> None:
+    """For an object that `look_up` does not find among the user's own, Keras imports the module that the file names."""
+    for item in filter(_is_custom, file.objects()):
+        name = str(item.get("config") if item["class_name"] == "function" else _registered_name(item))
+        if look_up(name) is None:
+            raise InputError(
+                f"{path} uses {name!r} from the module {item['module']}, and --custom-objects does not provide it.",
+                "Define or import it in that file. If you trust the model to import modules, add --trust-code.",
+            )
 
 
 def check_is_stateless(file: KerasFile) -> None:
@@ -78,6 +87,16 @@ def missing_definition(path: Path, name: str) -> InputError:
         f"{path} uses {name!r}, a custom layer or function whose code is not in the file.",
         f"Give the Python file that defines it as --custom-objects FILE.py; it will be run. {_EXPORT_INSTEAD}",
     )
+
+
+def _is_custom(item: dict[str, Any]) -> bool:
+    package = str(item.get("module") or "keras").partition(".")[0]
+    is_named_function = package == "builtins" and item["class_name"] == "function"
+    return package not in KNOWN_PACKAGES and not is_named_function
+
+
+def _registered_name(item: dict[str, Any]) -> object:
+    return item.get("registered_name", item["class_name"])
 
 
 def _name(item: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from edgetpu_pipeline.errors import InputError, ToolError
-from edgetpu_pipeline.importers.keras_file import KerasFile, missing_definition, read_keras_file
+from edgetpu_pipeline.importers.keras_file import KerasFile, check_is_defined, missing_definition, read_keras_file
 from edgetpu_pipeline.importers.source import Format
 from edgetpu_pipeline.recipe.source import SourceSection
 
@@ -35,6 +35,8 @@ def load_keras_model(path: Path, format: Format, options: SourceSection, scratch
     else:
         loadable = _with_suffix(path, f".{format}", scratch)
     with _optimization_scopes(path, file), keras.utils.custom_object_scope(definitions):
+        if not options.trust_code:
+            check_is_defined(path, file, keras.saving.get_registered_object)
         try:
             if format == "keras" and file.class_names() & _QUANTIZATION_WRAPPERS:
                 return _load_quantization_aware(keras, loadable, file, options)
