@@ -275,6 +275,15 @@ def test_min_max_is_chosen_when_nothing_beats_it():
     assert "8 held-out samples" in choices[0].reason
 
 
+def test_min_max_still_leaves_the_outputs_headroom(monkeypatch):
+    monkeypatch.setattr("edgetpu_pipeline.quantize.search.trials", lambda *arguments: [])
+    case = Case(graph_of(lambda b, x: b.conv(x, normal(3, 1, 1, 8)), (1, 1, 1, 8)), count=200)
+    result = case.quantize()
+
+    assert [choice.method for choice in result.choices if choice.kept] == ["min/max", "output headroom"]
+    assert result.graph.outputs[0].quantization.scale > made(case).graph.outputs[0].quantization.scale
+
+
 def test_held_out_samples_are_not_calibrated_on():
     samples = Case(graph_of(swish)).samples
     calibration, held_out = ([entry.name for entry in part.entries] for part in split_holdout(samples))

@@ -87,6 +87,7 @@ _CHEAP = (
 )
 # It trades error in the background, which the SQNR mostly measures, for error in the objects.
 _CONFIDENCE = Trial("confidence correction", {"correct_confidence": True}, allowed_loss_db=_MOST_LOSS_DB)
+_HEADROOM = Trial("output headroom", {"headroom": True}, allowed_loss_db=0.5)
 _ROTATION = Trial("rotation of residual streams", {"rotate": True})
 _GPTQ = "layer fitting"
 _FULL_NAMES = {
@@ -152,13 +153,24 @@ def select(
     change, gain = best.score.loss_change_from(plain.score), best.score.gain_over(plain.score)
     is_worse = change.points > 0 if change.is_clear or best.methods.box_ranges else gain.decibels <= 0
     if is_worse:
-        reason = f"No other candidate was closer to the float model on {judged_on}."
-        dropped = (choice.model_copy(update={"kept": False}) for choice in choices)
-        return plain.methods, plain.candidate, (plain.choice("min/max", True, reason), *dropped)
+        return _back_to_min_max(plain, measure, choices, judged_on)
     reason = f"The methods kept gain {gain} over it on {judged_on}."
     if gain.decibels <= 0:
         reason = f"Together, the methods kept lose less on {judged_on}: their result {change}."
     return best.methods, best.candidate, (plain.choice("min/max", False, reason), *choices)
+
+
+def _back_to_min_max(
+    plain: _Measured, measure: Callable[[Methods], _Measured], choices: Sequence[MethodChoice], judged_on: str
+) -> tuple[Methods, Candidate, tuple[MethodChoice, ...]]:
+    """Headroom is still tried alone, since the held-out samples seldom show what it is for."""
+    reason = f"No other candidate was closer to the float model on {judged_on}."
+    dropped = (plain.choice("min/max", True, reason), *(each.model_copy(update={"kept": False}) for each in choices))
+    guarded = measure(Methods(**_HEADROOM.changes))
+    kept, reason = _HEADROOM.verdict(guarded.score, plain.score, judged_on)
+    if not kept or guarded.score.sqnr_db == plain.score.sqnr_db:
+        return plain.methods, plain.candidate, dropped
+    return guarded.methods, guarded.candidate, (*dropped, guarded.choice(_HEADROOM.name, True, reason))
 
 
 def without_gptq(choices: Sequence[MethodChoice], reason: str) -> tuple[MethodChoice, ...]:
