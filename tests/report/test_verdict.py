@@ -5,10 +5,11 @@ import pytest
 
 from edgetpu_pipeline.records.compilation import Compilation
 from edgetpu_pipeline.records.device import Parity
+from edgetpu_pipeline.report.highlights import highlights
 from edgetpu_pipeline.report.html import render_report
 from edgetpu_pipeline.report.verdict import all_gates, headline, next_steps
 from edgetpu_pipeline.support import wording
-from tests.helpers.reports import COMMAND, changed, compiled, device_run, figure, gate, report
+from tests.helpers.reports import COMMAND, changed, compiled, device_run, figure, gate, mapping, report
 
 CRASHED = Compilation(status="failed", command=COMMAND, cause="It crashed.", remedy="Try a smaller input.")
 INACCURATE = gate("accuracy_drop", "failed", remedy="Run diagnose.")
@@ -65,6 +66,13 @@ def test_parity_and_the_tails_latency_are_shown():
     run = changed(device_run(), parity=(parity,), tail_latency=device_run(p50=7.5, provenance="cpu").latency)
     page = render_report(report(device=run))
     assert "3 LSB" in page and "7.50 ms" in page
+
+
+def test_the_tile_of_cpu_operators_leaves_out_an_inline_tail_as_the_gate_does():
+    *body, last = (whole := mapping()).operators
+    with_tail = changed(whole, operators=(*body, changed(last, expected_on_cpu=True)))
+    tile = highlights(report(mapping=with_tail, compilation=compiled(cpu_operators=1)))[1]
+    assert tile.value == "0" and "besides 1 of post-processing" in tile.detail
 
 
 def test_a_name_that_is_not_unicode_can_still_be_written():
