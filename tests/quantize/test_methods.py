@@ -277,7 +277,11 @@ def test_min_max_is_chosen_when_nothing_beats_it():
 
 def test_min_max_still_leaves_the_outputs_headroom(monkeypatch):
     monkeypatch.setattr("edgetpu_pipeline.quantize.search.trials", lambda *arguments: [])
-    case = Case(graph_of(lambda b, x: b.conv(x, normal(3, 1, 1, 8)), (1, 1, 1, 8)), count=200)
+    case = Case(
+        graph_of(
+            lambda b, x: b.conv(b.conv(x, normal(8, 1, 1, 8), activation="RELU"), normal(3, 1, 1, 8)), (1, 1, 1, 8)
+        )
+    )
     result = case.quantize()
 
     assert [choice.method for choice in result.choices if choice.kept] == ["min/max", "output headroom"]
