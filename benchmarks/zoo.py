@@ -98,7 +98,7 @@ def cells(tool: str, recipe: Recipe) -> list[str]:
     try:
         report = TOOLS[tool](recipe)
     except PipelineError as error:
-        return [f"{error.exit_code}: {' '.join(error.cause.split())}", "", "", ""]
+        return [f"{error.exit_code}: {error.cause.partition('. ')[0]}", "", "", ""]
     mapping, accuracy = report.mapping, report.accuracy
     worst = accuracy.estimate.worst
     return [

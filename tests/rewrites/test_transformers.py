@@ -59,6 +59,17 @@ def test_a_division_is_rewritten_if_its_divisor_is_positive_in_every_sample(shif
     np.testing.assert_allclose(results(result.graph, feeds[1])[0], results(graph, feeds[1])[0], rtol=1e-5)
 
 
+def test_a_custom_operator_between_layers_is_refused_at_once():
+    net = Net()
+    x = net.layer(net.input(1, 4, 4, 2), channels=2)
+    warped = net.emit("CUSTOM", [x], x.shape, Tensor("warp", x.shape))
+    net.operators[-1] = net.operators[-1].but(custom_code="Warp")
+    check_can_be_quantized(net.graph(net.inputs, [warped]))
+    output = net.layer(warped)
+    with pytest.raises(InputError, match="custom operators between its layers: Warp"):
+        check_can_be_quantized(net.graph(net.inputs, [output]))
+
+
 def test_sampling_at_computed_places_between_layers_is_refused_at_once():
     net = Net()
     x = net.layer(net.input(1, 4, 4, 2), channels=2)
