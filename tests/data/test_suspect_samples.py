@@ -77,6 +77,12 @@ def test_calibration_images_that_are_unlike_the_evaluation_set_are_named(tmp_pat
         assert "calibration_unlike_evaluation" not in said
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grey_samples_alone_cannot_speak_for_colour(tmp_path, channels):
+    np.save(tmp_path / "all.npy", scenes(0)[..., :channels].repeat(3 // channels, 3).astype(np.uint8))
+    assert ("grey_samples" in codes(audit(opened(tmp_path, data=tmp_path / "all.npy")))) == (channels == 1)
+
+
 def test_values_in_other_units_are_named(tmp_path):
     said = audited(tmp_path, scenes(0).reshape(40, -1) / 255, scenes(1).reshape(40, -1), shaped_model((1, 192)))
     assert "smaller in value" in said["calibration_unlike_evaluation"]

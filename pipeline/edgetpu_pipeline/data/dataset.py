@@ -44,6 +44,11 @@ class Dataset:
     head: Head | None = None
     state: State = ()
 
+    @property
+    def evaluation_is_set_aside(self) -> bool:
+        """Whether it was taken from the calibration samples, and so shares their faults."""
+        return any(notice.code == "set_aside" for notice in self.notices)
+
     def fits_detector(self, classes: int) -> bool:
         """Only running a detector counts its classes. If they do not fit, open the data set again with the count."""
         labels = [entry.label for entry in self.evaluation.entries] if self.evaluation else []

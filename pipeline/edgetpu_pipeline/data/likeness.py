@@ -1,4 +1,4 @@
-"""Names the calibration samples that are nearly black, or unlike those of the evaluation set."""
+"""Names the calibration samples that are nearly black, all grey, or unlike those of the evaluation set."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,6 +13,7 @@ from edgetpu_pipeline.support.wording import few, number
 Statistics = dict[tuple[str, str], float]
 
 _NEARLY_BLACK = 32  # For all but the brightest 0.5 % of an image's values.
+_GREY = 1.0  # The mean difference between channels, in pixel levels.
 _MAX_SIDE = 128
 _MIN_COMPARED, _MAX_COMPARED = 10, 100
 _MIN_UNLIKE_SHARE = 1 / 3  # Of like samples, a twentieth lie beyond each end of the usual range.
@@ -44,6 +45,16 @@ def dark_notices(calibration: Mapping[str, Statistics]) -> Iterator[Notice]:
         message = f"{len(dark)} of {len(calibration)} calibration images are nearly black: {few(dark)}."
         remedy = "Unless the model will see such pictures, replace them. Check how they were exposed and saved."
         yield Notice(code="dark_samples", message=message, remedy=remedy)
+
+
+def grey_notices(calibration: Mapping[str, Statistics], inputs: Sequence[InputSpec]) -> Iterator[Notice]:
+    """For an evaluation set that was taken from these samples, and so cannot show what colour would cost."""
+    for spec in inputs:
+        saturations = [each[spec.name, "saturation"] for each in calibration.values() if spec.image]
+        if spec.image and spec.image.channels == 3 and saturations and max(saturations) < _GREY:
+            message = f"All the calibration images are grey, but {spec.name} takes colour. No sample tests colour."
+            remedy = "If the model will see colour, calibrate on that. If not, give grey pictures with --eval."
+            yield Notice(code="grey_samples", message=message, remedy=remedy)
 
 
 def unlike_notices(calibration: Mapping[str, Statistics], evaluation: Samples) -> Iterator[Notice]:

@@ -43,7 +43,7 @@ class SourceComparison:
     def result(self, model: BuiltModel | None, metrics: Sequence[Metric]) -> Estimate:
         """`model` lets altered samples be tried, which a device's answers do not."""
         scoring, dataset, facts = self._scoring, self._scoring.dataset, self._facts
-        set_aside = any(notice.code == "set_aside" for notice in dataset.notices)
+        set_aside = dataset.evaluation_is_set_aside
         heads = [head for head in facts.heads if head.index not in facts.state]
         reference = ReferenceModel(self._source, dataset.inputs) if model and len(dataset.inputs) > 1 else None
         return Estimate(
