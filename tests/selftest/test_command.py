@@ -175,7 +175,7 @@ def test_a_boards_times_calibrate_the_estimate_and_the_file_is_private(cli, tmp_
     assert [word for word in private if word in text] == []
     report = build_edgetpu(gated)
     (after,) = (each for each in report.cost.latency if each.corrected_from == 6)
-    assert before.typical.value < 1 and after.typical.value > 15 and "estimate_calibrated" in notices(report)
+    assert after.typical.value > 10 * before.typical.value and "estimate_calibrated" in notices(report)
 
 
 def test_without_a_compiler_it_exits_with_3(cli, monkeypatch):

@@ -14,7 +14,10 @@ from edgetpu_pipeline.runtime.manifest import model_files
 from edgetpu_pipeline.support.files import read_bytes, sha256
 
 MANIFEST = "model.json"
-_INSTALL_COMPILER = "Get the compiler with `edgetpu-pipeline install-compiler`, and build again."
+_INSTALL_COMPILER = (
+    "Get the compiler with `edgetpu-pipeline install-compiler`, and build again. "
+    "Or compile it elsewhere, and take the file back with `edgetpu-pipeline adopt`."
+)
 _PACKAGE = Path(__file__).parents[1]
 # Shipped as they are. coral_model.py holds all but the first too; earlier applications import them by these names.
 _PROGRAMS = (

@@ -16,7 +16,7 @@ from edgetpu_pipeline.importers.wrong_format import damaged
 from edgetpu_pipeline.recipe.source import SourceSection
 from edgetpu_pipeline.support import limits
 
-_EXPORT_INSTEAD = "Or export a SavedModel where the model was trained, which needs no code."
+_EXPORT_INSTEAD = "Or export a SavedModel where the model was trained, which seldom needs any code."
 
 
 @dataclass(frozen=True)

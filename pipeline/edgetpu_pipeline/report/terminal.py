@@ -72,6 +72,8 @@ def device_summary(run: DeviceRun, cost: Cost | None = None) -> Iterator[Rendera
     yield f"Latency      {timings}, {PROVENANCE_WORDS[run.provenance]}"
     if cost and (comparison := speed.comparison(cost, run)):
         yield f"Estimate     {comparison}"
+    if run.front_latency:
+        yield f"Front        p50 {figure_text(run.front_latency.p50)}, {PROVENANCE_WORDS['cpu']}"
     if run.tail_latency:
         yield f"Tail         p50 {figure_text(run.tail_latency.p50)}, {PROVENANCE_WORDS['cpu']}"
     if run.clock:
