@@ -22,6 +22,7 @@ from tests.helpers.quantizing import Case, closeness, kinds, normal, stacked
 SHAPE = (1, 12, 12, 8)
 FIT = Budget(samples=40, memory=1 << 26, patches_per_input=8, patch_values=1 << 20)
 SPREAD = np.array([60, 1, 1, 2, 1, 3, 1, 1], np.float32)
+SHUFFLE = np.eye(8, dtype=np.float32).reshape(8, 2, 2, 2).swapaxes(0, 3).copy()
 
 
 def graph_of(build, shape=SHAPE):
@@ -57,6 +58,10 @@ def swish(b, x):
         (lambda b, x: b.unary("RELU", b.reshape(x, (144, 8))), 0, math.inf),
         (lambda b, x: b.binary("MUL", b.unary("RELU", x), b.transpose(x, (0, 2, 1, 3))), -math.inf, math.inf),
         (lambda b, x: b.unary("RELU", b.pool("AVERAGE_POOL_2D", x, (2, 2), (2, 2))), -math.inf, math.inf),
+        (lambda b, x: b.unary("RELU", b.conv(x, np.eye(8, dtype=np.float32)[::-1, None, None])), 0, math.inf),
+        (lambda b, x: b.unary("RELU", b.conv(x, np.ones((1, 1, 1, 8), np.float32))), -math.inf, math.inf),
+        (lambda b, x: b.unary("RELU", b.transpose_conv(x, SHUFFLE, stride=(2, 2))), 0, math.inf),
+        (lambda b, x: b.unary("RELU", b.transpose_conv(x, SHUFFLE, stride=(1, 1))), -math.inf, math.inf),
         (lambda b, x: b.binary("MUL", x, 1e-9), -math.inf, math.inf),
     ],
 )

@@ -146,6 +146,16 @@ def layer_of(op: Operator) -> Layer | None:
     return layer if layer.weights.is_constant and layer.weights.is_float and not layer.input.is_constant else None
 
 
+def moves_values(op: Operator) -> bool:
+    """Whether `op` is a layer that takes each value from one input value, as a legalized pixel shuffle does."""
+    if not ((layer := layer_of(op)) and op.activation == "NONE" and layer.only_copies):
+        return False
+    if op.kind != "TRANSPOSE_CONV":
+        return bool(layer.matrix.sum(1).max() <= 1)
+    taps_overlap = layer.weights.shape[1] > op.options["stride_h"] or layer.weights.shape[2] > op.options["stride_w"]
+    return not taps_overlap and bool(layer.weights.values.sum(3).max() <= 1)
+
+
 def layers_of(graph: Graph) -> list[Layer]:
     return [layer for op in graph.operators if (layer := layer_of(op))]
 

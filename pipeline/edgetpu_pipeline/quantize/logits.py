@@ -14,7 +14,7 @@ import numpy as np
 from edgetpu_pipeline.data.parallel import Arrays, map_runs
 from edgetpu_pipeline.evaluate.losses.base import sigmoid
 from edgetpu_pipeline.graph import Builder, Graph, Operator, Tensor
-from edgetpu_pipeline.graph.layers import layers_of
+from edgetpu_pipeline.graph.layers import layers_of, moves_values
 from edgetpu_pipeline.quantize.observers import Observations, Range
 from edgetpu_pipeline.quantize.ranges import final_tensors
 from edgetpu_pipeline.quantize.saturation import LiveRanges
@@ -49,7 +49,8 @@ def rare_logits(graph: Graph, observed: Observations, live: LiveRanges) -> Logit
     final, found = final_tensors(graph), {}
     for layer in layers_of(graph):
         tensor = layer.op.output
-        if tensor in final and layer.op.activation == "NONE" and layer.takes_bias and tensor.size > layer.channels:
+        is_last = tensor in final and layer.op.activation == "NONE" and not moves_values(layer.op)
+        if is_last and layer.takes_bias and tensor.size > layer.channels:
             lows, highs = live.of_channels(tensor)
             is_logit = (highs - lows > _SIGMOID_WIDTHS[0]) & (highs - lows < _SIGMOID_WIDTHS[1]) & (highs > 0)
             if (is_rare := is_logit & (np.median(observed[tensor].rows, axis=0) < _QUIET_LOGIT)).any():

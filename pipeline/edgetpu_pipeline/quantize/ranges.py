@@ -10,6 +10,7 @@ import numpy as np
 
 from edgetpu_pipeline.graph import Graph, Tensor
 from edgetpu_pipeline.graph.kernels import kernel_of
+from edgetpu_pipeline.graph.layers import moves_values
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Range
 
 _SCALE_PER_DEVIATION = np.sqrt(6) / np.pi
@@ -60,7 +61,7 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     found, pending = set(), list(graph.outputs)
     while pending:
         found.add(tensor := pending.pop())
-        if (op := graph.producer(tensor)) and (kernel_of(op).shares_qparams or op.kind in _DECIDING):
+        if (op := graph.producer(tensor)) and (kernel_of(op).shares_qparams or op.kind in _DECIDING or moves_values(op)):
             pending.extend(source for source in op.computed_inputs if source not in found)
     return found
 

@@ -14,6 +14,7 @@ from edgetpu_pipeline.graph import Graph, Operator, Tensor
 from edgetpu_pipeline.graph.interpreter import Interpreter
 from edgetpu_pipeline.graph.kernels import kernel_of, real_inputs, real_outputs
 from edgetpu_pipeline.graph.kinds import JOINS, REARRANGING, SLICES, SPLITS
+from edgetpu_pipeline.graph.layers import moves_values
 from edgetpu_pipeline.graph.qparams import ACTIVATION_SPANS
 from edgetpu_pipeline.quantize.observers import ActivationStatistics, Observations, Range
 
@@ -188,7 +189,7 @@ class _LiveRangeAnalysis:
         return [*wanted, self._at_outputs[tensor]] if tensor in self._at_outputs else wanted
 
     def _wanted_by(self, op: Operator, tensor: Tensor) -> Range:
-        if kernel_of(op).copies:
+        if kernel_of(op).copies or moves_values(op):
             return _union([self._live[result] for result in real_outputs(op)])
         if op.kind == "ADD" and len(set(op.computed_inputs)) == 2:
             return self._wanted_by_sum(op, tensor)
