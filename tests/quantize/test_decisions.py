@@ -65,6 +65,27 @@ def test_scores_that_the_tail_joins_with_boxes_and_parts_again_are_bounded_alone
     assert live[body.outputs[1]] == pytest.approx((-8.5, 8.5), abs=0.1)
 
 
+def test_extremes_of_the_background_are_clipped_where_that_saves_the_scores():
+    def draw(rng, tensor):
+        is_background = rng.random(tensor.shape[:3]) < 0.9
+        level = np.where(is_background, -rng.uniform(0.2, 4, is_background.shape), 0)
+        return level[..., None] * [1, 0] + rng.normal(size=tensor.shape) * [0, 1]
+
+    def build(b, x):
+        hidden = b.conv(x, np.array([[127, 2], [127, -1]], np.float32)[:, None, None])
+        return b.reshape(b.conv(hidden, np.array([[[[1.27, -0.3]]]], np.float32)), (1, 144, 1))
+
+    case = Case(graph_of(build, (1, 12, 12, 2)), draw)
+    use = use_of(case, logits=frozenset({0}))
+    firing = case.expected()[0] > -2
+    errors = {
+        effort: np.abs(case.outputs(case.quantize(effort, use).graph)[0] - case.expected()[0])[firing].mean()
+        for effort in ("fast", "default")
+    }
+
+    assert errors["default"] < errors["fast"] / 3
+
+
 def test_a_level_that_never_fired_in_calibration_can_still_give_a_high_score():
     case = before_a_sigmoid(graph_of(lambda b, x: b.conv(x, normal(4, 1, 1, 8), np.full(4, -14.0))))
     low, high = span(case.quantize().graph.outputs[0])

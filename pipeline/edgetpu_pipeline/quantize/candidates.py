@@ -12,6 +12,7 @@ from edgetpu_pipeline.quantize.centering import centre_channels
 from edgetpu_pipeline.quantize.equalization import equalize
 from edgetpu_pipeline.quantize.gptq import Budget, fit_layers
 from edgetpu_pipeline.quantize.logits import HIGHEST_LOGIT, Firing, rare_logits
+from edgetpu_pipeline.quantize.loss_aware import Judge, clip_by_loss
 from edgetpu_pipeline.quantize.lowering import lower
 from edgetpu_pipeline.quantize.observers import Observations, Range, calibrate
 from edgetpu_pipeline.quantize.qparams import QParams, assign_qparams
@@ -39,6 +40,7 @@ class Methods:
     search_ranges: bool = False
     clipping_weight: float = 1.0  # Multiplies the cost of clipping, in equalization and in the search.
     box_ranges: bool = False
+    clip_by_loss: float = 0.0  # The headroom that loss-aware clipping leaves, as a factor.
     gptq: Budget | None = None
     correct_confidence: bool = False
 
@@ -54,12 +56,12 @@ class Candidate:
 class Candidates:
     """They share one calibration. `tail` is all that follows the graph, and shows what saturates."""
 
-    def __init__(self, graph: Graph, tail: Graph | None, feeds: Sequence[Arrays]) -> None:
+    def __init__(self, graph: Graph, tail: Graph | None, feeds: Sequence[Arrays], judge: Judge | None = None) -> None:
         self.observed = calibrate(graph, feeds)
         self.live = live_ranges(graph, tail, self.observed)
         self.logits = rare_logits(graph, self.observed, self.live)
         self.streams = residual_streams(graph)
-        self._graph, self._tail, self._feeds = graph, tail, feeds
+        self._graph, self._tail, self._feeds, self._judge = graph, tail, feeds, judge
         self._firing = Firing(graph, self.logits, feeds)
         self._prepared = lru_cache(maxsize=2)(self._prepare)
         self._rounded = lru_cache(maxsize=2)(self._round)
@@ -72,14 +74,19 @@ class Candidates:
 
     def _round(self, methods: Methods) -> tuple[Graph, QParams, Weights]:
         graph, observed = self._prepared(
-            replace(methods, correct_bias=False, search_ranges=False, box_ranges=False, gptq=None)
+            replace(methods, correct_bias=False, search_ranges=False, box_ranges=False, clip_by_loss=0.0, gptq=None)
         )
         ranges = self._ranges(graph, observed, methods)
         if methods.clip_saturated:
             graph, ranges = split_coarse_weights(graph, observed, ranges, self.logits)
-        qparams = assign_qparams(graph, ranges)
+        clipped: dict[Tensor, Range] = {}
+        if methods.clip_by_loss and self._judge:
+            if not (clipped := clip_by_loss(graph, ranges, self._feeds, self._judge, methods.clip_by_loss)):
+                return self._rounded(replace(methods, clip_by_loss=0.0))
+            observed = observed | {x: observed[x].clipped(*clipped[x]) for x in clipped if x in observed}
+        qparams = assign_qparams(graph, ranges | clipped)
         if methods.gptq:
-            return graph, qparams, fit_layers(graph, qparams, self._feeds, methods.gptq)
+            return graph, qparams, fit_layers(graph, qparams, self._feeds, methods.gptq, clipped)
         return graph, qparams, _rounded_weights(graph, observed, qparams, methods.correct_bias)
 
     @cached_property

@@ -9,7 +9,7 @@ Each layer is fitted to the int8 activations that the layers before it really gi
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,18 +57,19 @@ class Budget:
 
 
 def fit_layers(
-    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget
+    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget, clipped: Mapping[Tensor, Range]
 ) -> dict[Operator, IntegerWeights]:
+    """The tensors in `clipped` lose their extremes on purpose, so no layer is fitted to restore those."""
     if not (layers := layers_of(graph)):
         return {}
     # On small matrices, BLAS's threads spend more time waiting for each other than they save.
     is_large = sum(layer.weights.size for layer in layers) >= _LEAST_WEIGHTS_FOR_THREADS
     with threadpool_limits(None if is_large else 1, "blas"):
-        return _fit_in_turn(graph, qparams, feeds, budget)
+        return _fit_in_turn(graph, qparams, feeds, budget, clipped)
 
 
 def _fit_in_turn(
-    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget
+    graph: Graph, qparams: QParams, feeds: Sequence[Arrays], budget: Budget, clipped: Mapping[Tensor, Range]
 ) -> dict[Operator, IntegerWeights]:
     segments = list(_segments(graph))
     peak = max(sum(tensor.size for tensor in (*alive, *segment.outputs)) for segment, alive in segments)
@@ -83,6 +84,7 @@ def _fit_in_turn(
             weights[layer.op] = _fit(layer, exact[layer.input], rounded[layer.input], qparams, budget)
         if segment.outputs:
             _advance(exact, segment, segment, count)
+            exact |= {y: [np.clip(each, *clipped[y]) for each in exact[y]] for y in segment.outputs if y in clipped}
             _advance(rounded, segment, lower(segment, qparams, weights), count)
     return weights
 

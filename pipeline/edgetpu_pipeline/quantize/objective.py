@@ -1,16 +1,20 @@
 """What the quantizer is to keep: the measures of loss in a model's final outputs, and which outputs are logits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from edgetpu_pipeline.data.inputs import InputSpec
+from edgetpu_pipeline.data.parallel import Arrays
 from edgetpu_pipeline.data.samples import Sample
-from edgetpu_pipeline.evaluate.losses import Measure, OutputFacts, loss_measures
+from edgetpu_pipeline.evaluate.losses import Measure, OutputFacts, loss_measures, sample_losses
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.quantize.logits import with_sigmoids
 from edgetpu_pipeline.quantize.scoring import Ending, float_results
 from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.support.wording import listed
+
+# In points: a little under the accuracy gate's default. A recipe's own gates judge a build, and never change it.
+MOST_LOSS = 1.5
 
 _DETECTION_KINDS = {"boxes", "scores", "coordinates"}
 
@@ -34,6 +38,11 @@ class Objective:
     notices: tuple[Notice, ...] = ()
     logits: frozenset[int] = frozenset()
     most_loss: float | None = None
+
+    def judge(self, exact: Sequence[Arrays]) -> Callable[[Sequence[Arrays]], float]:
+        """Takes the float body's outputs. The result gives the loss in another body's, summed over the measures."""
+        wanted = self.ending(exact)
+        return lambda results: float(sample_losses(self.measures, wanted, self.ending(results)).mean(0).sum())
 
     @property
     def is_detection(self) -> bool:

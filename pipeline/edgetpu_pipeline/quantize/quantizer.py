@@ -95,7 +95,7 @@ class _Search:
         held_out: Sequence[Sample],
     ) -> None:
         self.graph, self.inputs, self.objective = graph, inputs, objective
-        self.candidates = Candidates(graph, objective.tail_with_sigmoids, self.feeds(calibration))
+        self.candidates = Candidates(graph, objective.tail_with_sigmoids, self.feeds(calibration), objective.judge)
         self.notices = objective.notices
         self._held_out, self._is_split = held_out, len(calibration) > len(held_out)
         self._limits = [self.candidates.live.get(tensor, EVERYTHING) for tensor in graph.outputs]

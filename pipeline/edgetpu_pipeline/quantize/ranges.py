@@ -61,7 +61,9 @@ def final_tensors(graph: Graph) -> set[Tensor]:
     found, pending = set(), list(graph.outputs)
     while pending:
         found.add(tensor := pending.pop())
-        if (op := graph.producer(tensor)) and (kernel_of(op).shares_qparams or op.kind in _DECIDING or moves_values(op)):
+        if (op := graph.producer(tensor)) and (
+            kernel_of(op).shares_qparams or op.kind in _DECIDING or moves_values(op)
+        ):
             pending.extend(source for source in op.computed_inputs if source not in found)
     return found
 

@@ -14,7 +14,7 @@ from edgetpu_pipeline.data.samples import Samples
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.quantize.candidates import Candidate, Candidates, Methods
 from edgetpu_pipeline.quantize.gptq import Budget
-from edgetpu_pipeline.quantize.objective import Objective
+from edgetpu_pipeline.quantize.objective import MOST_LOSS, Objective
 from edgetpu_pipeline.quantize.scoring import Gain, Score
 from edgetpu_pipeline.recipe.model import Effort
 from edgetpu_pipeline.records.quantization import MethodChoice
@@ -59,6 +59,7 @@ class Trial:
     needs_proof: bool = False
     allowed_loss_db: float = 0.0
     heeds_sqnr: bool = True  # Not so for a change that clips the background on purpose.
+    above_loss: float | None = None  # A slow method is tried only if more points than this are still lost.
 
     def passes(self, gain: Gain) -> bool:
         margin = _STANDARD_ERRORS * gain.standard_error
@@ -120,7 +121,9 @@ def trials(effort: Effort, objective: Objective, has_rare_logits: bool, has_stre
         Trial("wider ranges", {"clipping_weight": weight * 4}, needs_proof=True),
     ]
     cheap = [_ROTATION, *cheap] if has_streams else cheap
-    return [*cheap, fit, *(variants if effort == "best" else ()), *([_CONFIDENCE] if corrects else ())]
+    headroom = {"clip_by_loss": 2.0 if objective.fires_rarely else 1.25}
+    by_loss = Trial("loss-aware clipping", headroom, allowed_loss_db=_MOST_LOSS_DB, above_loss=MOST_LOSS)
+    return [*cheap, fit, by_loss, *(variants if effort == "best" else ()), *([_CONFIDENCE] if corrects else ())]
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,8 @@ def select(
     best = plain = measure(Methods())
     choices = []
     for trial in trials(effort, objective, bool(candidates.logits), bool(candidates.streams)):
+        if trial.above_loss is not None and not (best.score.loss and best.score.loss.value > trial.above_loss):
+            continue
         progress.announce(f"Trying {_FULL_NAMES.get(trial.name, trial.name)}")
         tried = measure(replace(best.methods, **trial.changes))
         kept, reason = trial.verdict(tried.score, best.score, judged_on)

@@ -15,7 +15,7 @@ from edgetpu_pipeline.errors import InputError
 from edgetpu_pipeline.evaluate.model_file import OUR_MARK
 from edgetpu_pipeline.quantize.islands import close_islands
 from edgetpu_pipeline.quantize.logits import with_sigmoids
-from edgetpu_pipeline.quantize.objective import OutputUse
+from edgetpu_pipeline.quantize.objective import MOST_LOSS, OutputUse
 from edgetpu_pipeline.quantize.overrides import with_stated_ranges
 from edgetpu_pipeline.quantize.quantizer import quantize_graph
 from edgetpu_pipeline.rewrites import dead_channels, passes, versions
@@ -36,8 +36,6 @@ from edgetpu_pipeline.support.progress import announce
 
 _SAMPLES_FOR_REWRITES = 8
 _SAMPLES_FOR_LAYER_ERRORS = 4
-# In points: a little under the accuracy gate's default. A recipe's own gates judge a build, and never change it.
-_MOST_LOSS = 1.5
 
 
 Pass = Callable[[LoweredModel, Context], LoweredModel]
@@ -128,7 +126,7 @@ def quantize(model: LoweredModel, context: Context) -> LoweredModel:
     consumer, stated, facts = context.consumer, context.stated, context.facts
     # Another's program needs the outputs that it knows.
     may_grow = stated.float_head and consumer.settings.tail != "none" and not consumer.stated.consumer
-    most_loss = _MOST_LOSS if may_grow and not model.state_outputs else None
+    most_loss = MOST_LOSS if may_grow and not model.state_outputs else None
     use = OutputUse(facts, model.transposed_outputs, most_loss) if facts else None
     result = quantize_graph(model.body, model.tail, model.inputs, context.samples, context.effort, use)
     model = model.after(Rewritten(result.graph, result.applied, notices=result.notices))
