@@ -17,14 +17,15 @@ _PACKAGE = f"{runtime.__name__}."
 # From here on, runner.py serves its own command line and a deploy's checks.
 _END_OF_LIBRARY = re.compile(r"^Model = LoadedModel\b.*", re.MULTILINE | re.DOTALL)
 
+_Modules = dict[str, tuple[str, ast.Module]]
+
 
 @cache
 def standalone_program() -> bytes:
-    sources = dict(_with_imported(Path(PROGRAM).stem))
+    modules = _with_imported(Path(PROGRAM).stem, {})
     imports: list[ast.Import | ast.ImportFrom] = []
     sections, defined = [], set[str]()
-    for module, source in sources.items():
-        tree = ast.parse(source)
+    for module, (source, tree) in modules.items():
         header = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports += [node for node in header if not _runtime_module(node)]
         code = "".join(source.splitlines(keepends=True)[header[-1].end_lineno :]).strip()
@@ -39,12 +40,15 @@ def standalone_program() -> bytes:
     return "\n\n".join([head, *sections]).encode()
 
 
-def _with_imported(module: str) -> Iterator[tuple[str, str]]:
-    """Each module's name and source, after those that it imports."""
-    source = Path(runtime.__file__).with_name(f"{module}.py").read_text("utf-8")
-    for imported in filter(None, map(_runtime_module, ast.parse(source).body)):
-        yield from _with_imported(imported)
-    yield module, _END_OF_LIBRARY.sub("", source)
+def _with_imported(module: str, found: _Modules) -> _Modules:
+    """Adds a module's source and syntax tree to `found`, after those of the modules that it imports."""
+    if module not in found:
+        source = _END_OF_LIBRARY.sub("", Path(runtime.__file__).with_name(f"{module}.py").read_text("utf-8"))
+        tree = ast.parse(source)
+        for imported in filter(None, map(_runtime_module, tree.body)):
+            _with_imported(imported, found)
+        found[module] = source, tree
+    return found
 
 
 def _runtime_module(node: ast.stmt) -> str | None:

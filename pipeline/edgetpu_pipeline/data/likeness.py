@@ -14,7 +14,7 @@ Statistics = dict[tuple[str, str], float]
 
 _NEARLY_BLACK = 32  # For all but the brightest 0.5 % of an image's values.
 _GREY = 1.0  # The mean difference between channels, in pixel levels.
-_MAX_SIDE = 128
+_MAX_SIDE = 48
 _MIN_COMPARED, _MAX_COMPARED = 10, 100
 _MIN_UNLIKE_SHARE = 1 / 3  # Of like samples, a twentieth lie beyond each end of the usual range.
 _MIN_RATIO = 1.5
@@ -94,7 +94,7 @@ def _measures(array: np.ndarray, spec: InputSpec) -> dict[str, float]:
     rows = pixels[:: max(1, len(pixels) // _MAX_SIDE)].astype(np.float32)
     some = rows[:, :: max(1, rows.shape[1] // _MAX_SIDE)]
     return {
-        "peak": np.percentile(some, 99.5),
+        "peak": np.partition(some.ravel(), brightest := some.size * 199 // 200)[brightest],
         "brightness": some.mean(),
         "contrast": some.std(),
         "saturation": np.abs(some - np.roll(some, 1, axis=2)).mean(),
