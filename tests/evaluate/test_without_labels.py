@@ -39,6 +39,14 @@ def test_the_limit_applies_to_an_estimate_that_says_what_it_is(tmp_path):
     assert gates(result, max_accuracy_drop=8)["accuracy_drop"].status == "passed"
 
 
+@pytest.mark.parametrize(("lead", "status"), [(0, "not_checked"), (0.6, "failed")], ids=["untrained", "cosine head"])
+def test_an_untrained_source_has_no_accuracy_to_lose(tmp_path, lead, status):
+    random = np.random.default_rng(0)
+    own = random.normal(0, 0.1, (20, 1000)) + lead * np.eye(20, 1000)
+    result = scored(tmp_path, own, answers=own + random.normal(0, 0.2, own.shape))
+    assert gates(result)["accuracy_drop"].status == status
+
+
 @pytest.mark.parametrize(
     ("drop", "low", "status"), [(2, 0, "passed"), (2.5, 1, "not_checked"), (2.5, 2.1, "failed"), (3.1, 0, "failed")]
 )

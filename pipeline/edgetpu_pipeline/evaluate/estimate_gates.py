@@ -86,6 +86,8 @@ def ignored_input_gate(estimate: Estimate) -> Gate | None:
 def _status(loss: LossEstimate, samples: int, limit: float) -> Status:
     if loss.drop.value <= limit + ROUNDING:
         return "passed"
+    if loss.looks_untrained:
+        return "not_checked"
     doubt = _DOUBT if samples >= _LEAST_SAMPLES else _DOUBT_ON_A_FEW
     in_doubt = loss.drop.value <= doubt * limit and (loss.interval is None or loss.interval[0] <= limit)
     return "not_checked" if in_doubt else "failed"
@@ -94,6 +96,10 @@ def _status(loss: LossEstimate, samples: int, limit: float) -> Status:
 def _gate(loss: LossEstimate, samples: int, limit: float) -> Gate:
     status, stated = _status(loss, samples, limit), f"{_described(loss)}; the limit is {limit:g}."
     gate = Gate(name="accuracy_drop", status=status, figure=loss.drop, limit=limit, message=stated)
+    if status != "passed" and loss.looks_untrained:
+        message = f"{stated} But the source's own scores are as flat as random weights give, so that proves nothing."
+        remedy = "Build the trained model. If this is it, check --mean and --std."
+        return gate.model_copy(update={"status": "not_checked", "message": message, "remedy": remedy})
     if status == "failed":
         return gate.model_copy(update={"remedy": f"{_CALIBRATE} {DIAGNOSE} Labels would give the true drop."})
     if loss.blind_spot:

@@ -64,6 +64,7 @@ class LossTotals:
             interval=interval,
             has_labels=has_labels,
             blind_spot=self._blind_spot(),
+            looks_untrained=measure.looks_untrained,
         )
 
     def _blind_spot(self) -> str:

@@ -32,6 +32,7 @@ class LossEstimate(Record):
     interval: tuple[float, float] | None = None  # 95 %, for the choice of samples alone.
     has_labels: bool = False  # Labels score this output, so the gate goes by those.
     blind_spot: str = ""  # Why these samples could not show a loss.
+    looks_untrained: bool = False  # The source's scores are like noise, so a drop in them proves nothing.
 
 
 class ContrastCheck(Record):

@@ -25,6 +25,7 @@ class Measure(ABC):
         self.outputs: tuple[int, ...] = (head.index,)
         # Why the source's answers on these samples could not show a loss, if that is so.
         self.blind_spot = ""
+        self.looks_untrained = False
 
     @abstractmethod
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:

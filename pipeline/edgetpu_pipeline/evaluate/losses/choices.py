@@ -1,7 +1,7 @@
 """Losses of outputs that choose a class: once, at each step of a sequence, or at each pixel.
 
-If the source's probabilities are honest, a changed answer costs the probability of its own answer less that of ours.
-A near-tie that flips then costs nearly nothing, as it does against labels.
+If the source's probabilities are well calibrated, a changed answer costs the probability of its own answer less that
+of ours. A near-tie that flips then costs nearly nothing, as it does against labels.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from edgetpu_pipeline.records.estimate import LossKind
 # From an output to its scores as logits, with a row for each choice and a column for each class.
 Logits = Callable[[np.ndarray], np.ndarray]
 
+_MANY_CLASSES, _FLAT_LOGITS = 100, 0.75
 _RIVALS = 8
 _DRAWS = 128
 _SHIFT, _SHIFT_SAMPLES = 1.4, 20  # The shifts' deviation in logits, on a set of this size or less.
@@ -48,12 +49,20 @@ def sharpening(logits: np.ndarray) -> float:
     return float(next((f for f in factors if softmax(f * logits).max(axis=-1).mean() >= halfway), factors[-1]))
 
 
+def look_untrained(scores: np.ndarray) -> bool:
+    """Whether the scores of many classes are nearly flat, and the best stands out no more than it would in noise."""
+    classes, spreads = scores.shape[1], scores.std(axis=1)
+    if classes < _MANY_CLASSES or spreads.mean() > _FLAT_LOGITS:
+        return False
+    return bool((scores.max(axis=1) - scores.mean(axis=1)).mean() <= np.sqrt(2 * np.log(classes)) * spreads.mean())
+
+
 class ClassLoss(Measure):
     """The expected drop in top-1."""
 
-    def __init__(self, head: Head, logits: Logits, samples: int) -> None:
+    def __init__(self, head: Head, logits: Logits, samples: int, looks_untrained: bool) -> None:
         super().__init__(head, "classes")
-        self._logits, self._samples = logits, samples
+        self._logits, self._samples, self.looks_untrained = logits, samples, looks_untrained
 
     def tally(self, wanted: Answers, given: Answers) -> np.ndarray:
         own, ours = self._logits(wanted[self.index])[0], self._logits(given[self.index])[0]

@@ -13,7 +13,15 @@ from edgetpu_pipeline.data.streams import only_state
 from edgetpu_pipeline.evaluate.losses.anchors import anchor_measures
 from edgetpu_pipeline.evaluate.losses.base import SLACK, Answers, Measure, are_probabilities, rows_of, sigmoid, softmax
 from edgetpu_pipeline.evaluate.losses.boxes import BoxLoss
-from edgetpu_pipeline.evaluate.losses.choices import ClassLoss, DecidedLoss, Logits, MaskLoss, SequenceLoss, sharpening
+from edgetpu_pipeline.evaluate.losses.choices import (
+    ClassLoss,
+    DecidedLoss,
+    Logits,
+    MaskLoss,
+    SequenceLoss,
+    look_untrained,
+    sharpening,
+)
 from edgetpu_pipeline.evaluate.losses.instances import InstanceMaskLoss, KeypointLoss
 from edgetpu_pipeline.evaluate.losses.logits import mask_logits, score_logits
 from edgetpu_pipeline.evaluate.losses.values import EmbeddingLoss, ValueLoss
@@ -132,7 +140,7 @@ def _measure(head: Head, facts: OutputFacts, answers: Sequence[Answers], samples
     rows = _some_rows(head, values)
     if task != Task.REGRESSION and (logits := _class_logits(head, rows, task, head.index in facts.logits)):
         if head.form == "vector":
-            return ClassLoss(head, logits, samples)
+            return ClassLoss(head, logits, samples, look_untrained(rows))
         return MaskLoss(head, logits) if head.form == "map" else SequenceLoss(head, logits, answers)
     if head.index in facts.logits:
         return ValueLoss(head, "scores", answers, sigmoid, _LEAST_SCORE_CHANGE / np.sqrt(values[0].size))
