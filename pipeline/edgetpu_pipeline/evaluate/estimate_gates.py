@@ -125,7 +125,4 @@ def _contrast_gate(check: ContrastCheck, limit: float) -> Gate:
 
 def _described(loss: LossEstimate) -> str:
     interval = f" ({loss.interval[0]:.1f} to {loss.interval[1]:.1f})" if loss.interval else ""
-    return (
-        f"Estimated without labels, the {ESTIMATED[loss.kind]} of {loss.output} drops by "
-        f"{loss.drop.value:.1f} points{interval}"
-    )
+    return f"Estimated without labels, the {ESTIMATED[loss.kind]} of {loss.output} {loss.change}{interval}"

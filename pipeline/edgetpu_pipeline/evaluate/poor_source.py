@@ -11,7 +11,7 @@ _NEAR_CHANCE = 0.1  # Of the way from guessing to a full score.
 _LEAST_SAMPLES = 10  # On fewer, a good model may score as low as guessing does.
 _NOTHING = 0.05  # A score that shows as 0.0.
 _GUESSED_MAE = 80.0  # Always answering the mean gives this relative MAE, on normally distributed labels.
-_LARGE_GAIN = 10.0
+LARGE_GAIN = 10.0
 _LEAST_BOXES, _MALFORMED_SHARE = 5, 0.3
 _SUSPICIONS = ("label_offset_suspected", "class_numbering_suspected")
 
@@ -23,23 +23,35 @@ def poor_source(scoring: Scoring, scores: Scores, boxes: BoxCounter | None, is_q
         cause, remedy = _likely_cause(scoring, ())
         return Notice(code="boxes_malformed", message=f"{symptom} {cause}", remedy=remedy)
     labelled = [metric for metric in scores.metrics if metric.against == "labels" and metric.reference]
-    if labelled and (score := _symptom(labelled, scores.chance, len(scoring.dataset.evaluation or ()), is_quantized)):
+    requantized = is_quantized and scoring.recipe.quantize.requantize
+    if labelled and (score := _symptom(labelled, scores.chance, len(scoring.dataset.evaluation or ()), requantized)):
+        if is_quantized and labelled[0].drop and labelled[0].drop.value < -LARGE_GAIN:
+            return ruined_by_its_scales(labelled[0].name, -labelled[0].drop.value)
         cause, remedy = _likely_cause(scoring, scores.notices)
         return Notice(code="source_is_poor", message=f"{score} {cause}", remedy=remedy)
     return None
 
 
-def _symptom(metrics: Sequence[Metric], chance: float, samples: int, is_quantized: bool) -> str | None:
+def ruined_by_its_scales(metric: str, gain: float) -> Notice:
+    return Notice(
+        code="source_is_poor",
+        message=f"The source's own {metric} is {gain:.0f} points below the build's, so it is no reference to judge by. "
+        "The likely cause is its activation scales, most of which the build has kept.",
+        remedy="Build with --requantize, or from the float model.",
+    )
+
+
+def _symptom(metrics: Sequence[Metric], chance: float, samples: int, requantized: bool) -> str | None:
     main = metrics[0]
     # A weak detector places its boxes loosely, but a broken one does not find the objects at all.
     judged = next((metric for metric in metrics if metric.name == "mAP50"), main)
     assert main.reference and main.drop and judged.reference
     # Requantizing can mend a source that its own scales had ruined.
-    mended = is_quantized and not _is_guessing(judged, judged.built.value, chance, samples)
+    mended = requantized and not _is_guessing(judged, judged.built.value, chance, samples)
     if _is_guessing(judged, judged.reference.value, chance, samples) and not mended:
         return f"The source model's own {judged.name} is {judged.reference.value:.1f} %, little better than guessing."
     is_sure = main.drop_interval is not None and main.drop_interval[1] < 0
-    if main.drop.value < -_LARGE_GAIN and is_sure and not is_quantized:
+    if main.drop.value < -LARGE_GAIN and is_sure and not requantized:
         return (
             f"The source model's own {main.name} is {main.reference.value:.1f} %, far worse than the build's "
             f"{main.built.value:.1f} %, which quantization cannot explain."

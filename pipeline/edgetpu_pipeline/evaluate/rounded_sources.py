@@ -8,15 +8,18 @@ from dataclasses import replace
 from edgetpu_pipeline.data.dataset import Dataset
 from edgetpu_pipeline.evaluate.accuracy import Evaluation, evaluate, output_watches, paired_outputs, rounds_activations
 from edgetpu_pipeline.evaluate.fidelity import OutputWatch
+from edgetpu_pipeline.evaluate.poor_source import LARGE_GAIN, ruined_by_its_scales
 from edgetpu_pipeline.evaluate.runners import Built, BuiltModel, ReferenceModel
-from edgetpu_pipeline.graph import Graph
+from edgetpu_pipeline.graph import Graph, write_graph
 from edgetpu_pipeline.importers.source import Source
 from edgetpu_pipeline.importers.starved_weights import starved_layers
 from edgetpu_pipeline.recipe import Recipe
 from edgetpu_pipeline.records.accuracy import Accuracy, OutputFidelity
+from edgetpu_pipeline.records.estimate import ESTIMATED, Estimate
 from edgetpu_pipeline.rewrites.repairs.dequantize import dequantize
 
 _LEAST_SAMPLES = 8  # Fewer may all be of one class.
+_CLEAR_GAIN = 1.0  # In points. Two models that are both ruined lose alike.
 
 
 def without_rounding(source: Source) -> Graph | None:
@@ -31,11 +34,42 @@ def evaluate_build(built: Built, source: Source, dataset: Dataset, recipe: Recip
     if recipe.quantize.requantize:
         evaluation = _requantized(built, source.reference, unrounded, dataset, recipe)
     else:
-        evaluation = evaluate(built, source.reference, dataset, recipe)
+        evaluation = _with_its_own_scales(built, source.reference, unrounded, dataset, recipe)
     accuracy, watches = evaluation.accuracy, _watched_until_varied(built, unrounded, dataset, evaluation.accuracy)
     lost_weights = accuracy.samples >= _LEAST_SAMPLES and bool(starved_layers(source.graph))
     outputs = tuple(_judged(*pair, dataset.task, lost_weights) for pair in zip(accuracy.outputs, watches, strict=True))
     return replace(evaluation, accuracy=accuracy.model_copy(update={"outputs": outputs}))
+
+
+def _with_its_own_scales(
+    built: Built, rounded: Graph, unrounded: Graph, dataset: Dataset, recipe: Recipe
+) -> Evaluation:
+    """A float tail can spare the build a ruinous rounding at the source's end. That difference is no loss.
+
+    So where they differ much, both are compared with the float reference, and the drop is the difference of the two.
+    """
+    evaluation = evaluate(built, rounded, dataset, recipe)
+    estimate = evaluation.accuracy.estimate
+    if not (estimate and any(loss.drop.value > recipe.gates.max_accuracy_drop for loss in estimate.losses)):
+        return evaluation
+    source = Built(write_graph(rounded), boxes=built.boxes, takes_pixels=False)
+    ours, theirs = (evaluate(each, unrounded, dataset, recipe).accuracy.estimate for each in (built, source))
+    assert ours and theirs
+    drops = [loss.drop.value - own.drop.value for loss, own in zip(ours.losses, theirs.losses, strict=True)]
+    if max(drops) > 0 or min(drops) > -_CLEAR_GAIN:
+        return evaluation
+    losses = tuple(
+        loss.model_copy(update={"drop": loss.drop.model_copy(update={"value": drop}), "interval": None})
+        for loss, drop in zip(ours.losses, drops, strict=True)
+    )
+    best, poor = min(losses, key=lambda loss: loss.drop.value), evaluation.accuracy.poor_source
+    is_unexplained = poor.code == "boxes_malformed" if poor else not best.has_labels
+    if is_unexplained and best.drop.value < -LARGE_GAIN:
+        poor = ruined_by_its_scales(f"{ESTIMATED[best.kind]}, estimated without labels,", -best.drop.value)
+    estimate = Estimate(losses=losses, set_aside=ours.set_aside)
+    accuracy = evaluation.accuracy.model_copy(update={"estimate": estimate, "poor_source": poor})
+    notices = tuple(notice for notice in evaluation.notices if notice.code != "output_is_noisy")
+    return Evaluation(accuracy, notices)
 
 
 def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Dataset, recipe: Recipe) -> Evaluation:
@@ -44,7 +78,8 @@ def _requantized(built: Built, rounded: Graph, unrounded: Graph, dataset: Datase
     if not (dataset.evaluation and dataset.evaluation.labelled):
         return evaluation
     scored = evaluate(built, rounded, dataset, recipe)
-    accuracy = scored.accuracy.model_copy(update={"outputs": evaluation.accuracy.outputs})
+    compared = {key: getattr(evaluation.accuracy, key) for key in ("outputs", "estimate", "poor_source")}
+    accuracy = scored.accuracy.model_copy(update=compared)
     noise = [notice for notice in evaluation.notices if notice.code == "output_is_noisy"]
     return Evaluation(accuracy, (*(notice for notice in scored.notices if notice.code != "output_is_noisy"), *noise))
 

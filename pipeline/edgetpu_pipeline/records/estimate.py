@@ -34,6 +34,11 @@ class LossEstimate(Record):
     blind_spot: str = ""  # Why these samples could not show a loss.
     looks_untrained: bool = False  # The source's scores are like noise, so a drop in them proves nothing.
 
+    @property
+    def change(self) -> str:
+        """Only a quantized source can be bettered."""
+        return f"{'rises' if self.drop.value <= -0.05 else 'drops'} by {abs(self.drop.value):.1f} points"
+
 
 class ContrastCheck(Record):
     """The loss on dim samples that were set aside, once their pixels are stretched to cover 0 to 255."""

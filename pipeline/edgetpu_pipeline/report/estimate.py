@@ -33,7 +33,7 @@ def measured_on(accuracy: Accuracy) -> str:
 
 def _loss_text(loss: LossEstimate) -> str:
     interval = f" (95 % interval {loss.interval[0]:.1f} to {loss.interval[1]:.1f})" if loss.interval else ""
-    return f"read as {loss.kind}, its {ESTIMATED[loss.kind]} drops by {loss.drop.value:.1f} points{interval}"
+    return f"read as {loss.kind}, its {ESTIMATED[loss.kind]} {loss.change}{interval}"
 
 
 def _box_lines(boxes: BoxCounts) -> Iterator[str]:

@@ -68,6 +68,14 @@ def test_stock_yolov10n_maps_wholly_with_its_attention(tmp_path):
     assert run_both_halves_as_on_a_board(tmp_path)[0].shape == (1, 300, 6)
 
 
+def test_a_source_that_its_scales_ruined_is_blamed_and_its_better_build_is_not(tmp_path):
+    keys = {"preprocess__mean": 0, "preprocess__std": 255, "data__calibration": shared("data/coco/calibration")}
+    report = build(tmp_path, "compiler/pairs/yolov10n_192.tflite", with_data=False, **keys)
+    (failed,) = (gate for gate in report.gates if gate.status == "failed")
+    assert failed.name == "source_accuracy" and "--requantize" in failed.remedy
+    assert report.accuracy.estimate.worst.drop.value < -10  # On labels, it gains 12.8.
+
+
 def test_fastestdet_stays_within_a_point(tmp_path):
     keys = {"preprocess__bgr": True, "preprocess__resize": "stretch", "quantize__effort": "default"}
     report = build(tmp_path, "models/fastestdet_float.tflite", **keys)
