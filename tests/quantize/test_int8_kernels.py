@@ -5,6 +5,7 @@ import pytest
 
 from edgetpu_pipeline.graph import Builder, Tensor
 from edgetpu_pipeline.graph.kernels import COMPARISONS, KERNELS
+from edgetpu_pipeline.quantize.loss_aware import clip_by_loss
 from edgetpu_pipeline.quantize.quantizer import UnsupportedOperatorError
 from edgetpu_pipeline.rewrites.versions import set_versions
 from tests.helpers.quantizing import Case, kinds, normal
@@ -172,6 +173,16 @@ def test_old_runtimes_give_the_float_answer(name):
             assert case.sqnr(quantized, runtime) > 30, runtime
         else:
             assert (case.expected()[0] == case.outputs(quantized, runtime)[0]).mean() > 0.95, runtime
+
+
+def test_loss_aware_clipping_runs_through_a_layer_with_state():
+    case = case_of(lambda b, x: lstm("UNIDIRECTIONAL_SEQUENCE_LSTM")(b, b.binary("MUL", x, 50.0)))
+    feeds, scaled = [sample.arrays for sample in case.unseen], case.graph.operators[0].output
+
+    def judge(exact):
+        return lambda results: 100 * float(np.abs(np.subtract(results, exact)).mean())
+
+    assert clip_by_loss(case.graph, {scaled: (-1e4, 1e4)}, feeds, judge, 1.0)[scaled][1] < 2000
 
 
 def test_dense_has_one_scale_and_convolutions_one_for_each_channel():

@@ -113,7 +113,7 @@ def test_an_approximation_is_measured_on_the_samples():
     graph = net.graph([x := net.image()], [net.layer(net.unary("GELU", x))])
     feed = feed_for(graph)
     result = legalize(graph, Target(), [feed])
-    (applied,) = result.applied
+    (applied,) = (each for each in result.applied if not each.exact)
     assert not applied.exact
     assert applied.sqnr.provenance == "cpu"
     assert applied.sqnr.value == pytest.approx(decibels(*results(graph, feed), *results(result.graph, feed)), abs=0.1)

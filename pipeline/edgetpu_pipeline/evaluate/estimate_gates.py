@@ -38,7 +38,8 @@ def with_second_opinion(on_labels: Gate, estimate: Estimate, samples: int, limit
     if on_labels.status == "passed":
         is_contradicted = _status(loss, samples, limit) == "failed"
     else:
-        is_near_ties = loss.kind == "classes" and loss.interval is not None and loss.interval[1] <= limit / 2
+        is_top_1 = loss.kind == "classes" and on_labels.figure.unit == "points"
+        is_near_ties = is_top_1 and loss.interval is not None and loss.interval[1] <= limit / 2
         excusable = min(100 * _NEAR_TIES / samples, _MOST_FROM_NEAR_TIES) if samples < _FEW_LABELS else 0
         is_contradicted = is_near_ties and on_labels.figure.value <= excusable + ROUNDING
     if not is_contradicted:

@@ -65,7 +65,7 @@ def _rounded_alone(
     """For a range, the loss if only this tensor is rounded."""
     after = graph.downstream(graph.consumers(tensor))
     read = (*(x for op in graph.operators if op in after for x in op.computed_inputs), *graph.outputs)
-    held = list(dict.fromkeys((tensor, *(x for x in read if graph.producer(x) not in after))))
+    held = list(dict.fromkeys((tensor, *(x for x in read if graph.producer(x) not in after and not x.is_variable))))
     rest, values = graph.between(held, graph.outputs), run_all(graph.between(graph.inputs, held), feeds)
 
     def loss(span: Range) -> float:
