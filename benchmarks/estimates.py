@@ -3,7 +3,7 @@
     python benchmarks/estimates.py REFERENCE_FOLDER [--models mobilenet ...] [--keep FOLDER]
 
 The folder holds the models and labelled photos that MODELS names. Each model is built with `--effort fast`, once
-soundly and then damaged in several ways. The last column judges many random sets of 20 of the evaluation samples.
+as it should be and then damaged in several ways. The last column judges many random sets of 20 of the evaluation samples.
 """
 
 import argparse
@@ -57,7 +57,7 @@ MODELS = {
     "yolov8": Model("YOLOv8n", "yolov8n_320_float.tflite", "coco", {"preset": "yolo"}, 128),
 }
 CALIBRATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "sound": lambda photo: photo,
+    "healthy": lambda photo: photo,
     "calibrated at 2/3 brightness": lambda photo: photo.point(lambda value: 2 * value // 3),
     "calibrated at 1/4 brightness": lambda photo: photo.point(lambda value: value // 4),
     "calibrated on blurred photos": lambda photo: photo.filter(ImageFilter.GaussianBlur(photo.width / 30)),
@@ -108,7 +108,7 @@ def cases(reference: Path, model: Model, folder: Path) -> Iterator[Case]:
         builds = {
             name: built_file(reference, model, name, folder).as_built(source, boxes, True) for name in CALIBRATIONS
         }
-        builds |= {f"{bits}-bit weights": with_fewer_bits(builds["sound"], bits) for bits in WEIGHT_BITS}
+        builds |= {f"{bits}-bit weights": with_fewer_bits(builds["healthy"], bits) for bits in WEIGHT_BITS}
         samples = list(dataset.evaluation)
         wanted = list(map(ReferenceModel(source, dataset.inputs), samples))
         for name, built in builds.items():
