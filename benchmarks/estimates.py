@@ -3,7 +3,7 @@
     python benchmarks/estimates.py REFERENCE_FOLDER [--models mobilenet ...] [--keep FOLDER]
 
 The folder holds the models and labelled photos that MODELS names. Each model is built with `--effort fast`, once
-as it should be and then damaged in several ways. The last column judges many random sets of 20 of the evaluation samples.
+as it should be and then damaged in several ways. The last column judges many random sets of 20 evaluation samples.
 """
 
 import argparse
