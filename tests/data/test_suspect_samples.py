@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgetpu_pipeline import InputError, Recipe
 from edgetpu_pipeline.data.audit import audit
@@ -81,6 +82,25 @@ def test_calibration_images_that_are_unlike_the_evaluation_set_are_named(tmp_pat
 def test_grey_samples_alone_cannot_speak_for_colour(tmp_path, channels):
     np.save(tmp_path / "all.npy", scenes(0)[..., :channels].repeat(3 // channels, 3).astype(np.uint8))
     assert ("grey_samples" in codes(audit(opened(tmp_path, data=tmp_path / "all.npy")))) == (channels == 1)
+
+
+@pytest.mark.parametrize(
+    ("resampling", "gain", "has_evaluation", "warns"),
+    [
+        (Image.Resampling.BILINEAR, 1, False, True),
+        (Image.Resampling.BILINEAR, 1, True, False),
+        (Image.Resampling.NEAREST, 1, False, False),
+        (Image.Resampling.NEAREST, 0.05, False, False),
+    ],
+    ids=["blurred", "blurred, with --eval", "sharp", "sharp but dim"],
+)
+def test_blurred_samples_alone_cannot_speak_for_sharp_ones(tmp_path, resampling, gain, has_evaluation, warns):
+    for seed, name in enumerate(("all.npy", "val.npy")):
+        small = (scenes(seed)[:, ::2, ::2] * gain).astype(np.uint8)
+        np.save(tmp_path / name, [Image.fromarray(each).resize((64, 64), resampling) for each in small])
+    evaluation = {"eval": tmp_path / "val.npy"} if has_evaluation else {}
+    dataset = opened(tmp_path, shaped_model((1, 64, 64, 3)), data=tmp_path / "all.npy", **evaluation)
+    assert ("blurred_samples" in codes(audit(dataset))) == warns
 
 
 def test_values_in_other_units_are_named(tmp_path):

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.likeness import Statistics, dark_notices, grey_notices, statistics_of, unlike_notices
+from edgetpu_pipeline.data.likeness import (
+    Statistics,
+    blur_notices,
+    dark_notices,
+    grey_notices,
+    statistics_of,
+    unlike_notices,
+)
 from edgetpu_pipeline.data.parts import ImageFile, open_image
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.records.base import Notice
@@ -32,6 +39,7 @@ def audit(dataset: Dataset) -> tuple[Notice, ...]:
         notices += dark_notices(statistics)
     if dataset.evaluation_is_set_aside:
         notices += grey_notices(statistics, dataset.inputs)
+        notices += blur_notices(statistics, dataset.inputs)
     if dataset.calibration and dataset.evaluation:
         notices += _overlap_notices(dataset.calibration, dataset.evaluation)
         notices += unlike_notices(statistics, dataset.evaluation)

@@ -1,4 +1,4 @@
-"""Names the calibration samples that are nearly black, all grey, or unlike those of the evaluation set."""
+"""Names the calibration samples that are nearly black, all grey, blurred, or unlike those of the evaluation set."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,6 +14,9 @@ Statistics = dict[tuple[str, str], float]
 
 _NEARLY_BLACK = 32  # For all but the brightest 0.5 % of an image's values.
 _GREY = 1.0  # The mean difference between channels, in pixel levels.
+# The steepest steps between neighbouring pixels, as a share of an image's range. Sharp photos have 0.3 or more.
+_BLURRED = 0.1
+_MIN_BLURRED_SHARE = 0.9
 _MAX_SIDE = 48
 _MIN_COMPARED, _MAX_COMPARED = 10, 100
 _MIN_UNLIKE_SHARE = 1 / 3  # Of like samples, a twentieth lie beyond each end of the usual range.
@@ -57,6 +60,19 @@ def grey_notices(calibration: Mapping[str, Statistics], inputs: Sequence[InputSp
             yield Notice(code="grey_samples", message=message, remedy=remedy)
 
 
+def blur_notices(calibration: Mapping[str, Statistics], inputs: Sequence[InputSpec]) -> Iterator[Notice]:
+    """For an evaluation set that was taken from these samples, and so cannot show what sharp edges would cost."""
+    for spec in inputs:
+        blurred = sum(each[spec.name, "sharpness"] < _BLURRED for each in calibration.values() if spec.image)
+        if blurred and blurred >= _MIN_BLURRED_SHARE * len(calibration):
+            message = (
+                f"{blurred} of {len(calibration)} calibration images for {spec.name} are blurred, or were enlarged "
+                "from small ones. The accuracy on sharp pictures is untested, and may be far lower."
+            )
+            remedy = "If the model will see sharp pictures, calibrate on those. If not, give soft ones with --eval."
+            yield Notice(code="blurred_samples", message=message, remedy=remedy)
+
+
 def unlike_notices(calibration: Mapping[str, Statistics], evaluation: Samples) -> Iterator[Notice]:
     """Report the first measure by which many calibration samples lie well outside the evaluation set's usual range."""
     if min(len(calibration), len(evaluation)) < _MIN_COMPARED:
@@ -93,10 +109,18 @@ def _measures(array: np.ndarray, spec: InputSpec) -> dict[str, float]:
         pixels = pixels[inside.any(axis=1)][:, inside.any(axis=0)]
     rows = pixels[:: max(1, len(pixels) // _MAX_SIDE)].astype(np.float32)
     some = rows[:, :: max(1, rows.shape[1] // _MAX_SIDE)]
+    steps = np.abs(np.diff(rows, axis=1)).ravel()
     return {
-        "peak": np.partition(some.ravel(), brightest := some.size * 199 // 200)[brightest],
+        "peak": _quantile(some, 0.995),
         "brightness": some.mean(),
         "contrast": some.std(),
         "saturation": np.abs(some - np.roll(some, 1, axis=2)).mean(),
         "detail": np.abs(rows - np.roll(rows, 1, axis=1)).mean(),
+        "sharpness": _quantile(steps, 0.999) / np.ptp(rows) if steps.any() else 1,
     }
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    """Several times as fast as `np.quantile` on so few values."""
+    at = int(values.size * share)
+    return np.partition(values.ravel(), at)[at]
