@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from edgetpu_pipeline import Report
 from edgetpu_pipeline.graph import Builder, Tensor, write_graph
@@ -47,6 +47,32 @@ def test_dark_calibration_fails_with_or_without_other_samples(cli, colours, proj
     assert code == 1 and gates["accuracy_drop"].figure.value > 5
     scoring = ("evaluate", "out/colours_quant.tflite", "--model", "colours.tflite", "--max-accuracy-drop")
     assert (cli(*scoring, 1)[0], cli(*scoring, 100)[0]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda photo: photo.convert("L"), "are grey"),
+        (lambda photo: photo.filter(ImageFilter.BoxBlur(8)), "are blurred"),
+    ],
+    ids=["grey", "blurred"],
+)
+def test_spoiled_samples_alone_do_not_verify_a_build(cli, project, spoil, cause):
+    build, image, random = Builder(), Tensor("image", (1, 48, 48, 3)), np.random.default_rng(0)
+    features = build.conv(image, random.normal(size=(4, 3, 3, 3)))
+    (project / "filter.tflite").write_bytes(write_graph(build.graph([image], [features])))
+    blocks = random.choice(np.uint8([0, 255]), (40, 2, 2, 1)) ^ random.integers(0, 40, (40, 2, 2, 3), np.uint8)
+    sharp = [Image.fromarray(each.repeat(24, 0).repeat(24, 1)) for each in blocks]
+    np.save("sharp.npy", sharp)
+    np.save("spoiled.npy", spoiled := [spoil(photo).convert("RGB") for photo in sharp])
+    np.save("more.npy", np.flip(spoiled, 1))
+    flags = ("--model", "filter.tflite", "--preset", "unit", "--data")
+
+    code, printed, _, gates = built(cli, "out", *flags, "spoiled.npy")
+    assert (code, gates["accuracy_drop"].status) == (0, "not_checked")
+    assert cause in gates["accuracy_drop"].message and "Its accuracy was not verified." in printed
+    for samples in (["sharp.npy"], ["spoiled.npy", "--eval", "more.npy"]):
+        assert built(cli, "out", *flags, *samples)[3]["accuracy_drop"].status == "passed"
 
 
 def test_without_samples_the_headline_says_that_accuracy_was_not_verified(cli, colours):

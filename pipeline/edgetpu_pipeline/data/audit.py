@@ -6,14 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgetpu_pipeline.data.dataset import Dataset
-from edgetpu_pipeline.data.likeness import (
-    Statistics,
-    blur_notices,
-    dark_notices,
-    grey_notices,
-    statistics_of,
-    unlike_notices,
-)
+from edgetpu_pipeline.data.likeness import Statistics, common_faults, dark_notices, statistics_of, unlike_notices
 from edgetpu_pipeline.data.parts import ImageFile, open_image
 from edgetpu_pipeline.data.samples import Sample, Samples
 from edgetpu_pipeline.records.base import Notice
@@ -38,8 +31,7 @@ def audit(dataset: Dataset) -> tuple[Notice, ...]:
         notices += _calibration_notices(dataset.calibration, statistics)
         notices += dark_notices(statistics)
     if dataset.evaluation_is_set_aside:
-        notices += grey_notices(statistics, dataset.inputs)
-        notices += blur_notices(statistics, dataset.inputs)
+        notices += common_faults(statistics.values(), dataset.inputs)
     if dataset.calibration and dataset.evaluation:
         notices += _overlap_notices(dataset.calibration, dataset.evaluation)
         notices += unlike_notices(statistics, dataset.evaluation)

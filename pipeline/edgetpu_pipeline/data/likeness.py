@@ -1,6 +1,6 @@
 """Names the calibration samples that are nearly black, all grey, blurred, or unlike those of the evaluation set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -50,24 +50,19 @@ def dark_notices(calibration: Mapping[str, Statistics]) -> Iterator[Notice]:
         yield Notice(code="dark_samples", message=message, remedy=remedy)
 
 
-def grey_notices(calibration: Mapping[str, Statistics], inputs: Sequence[InputSpec]) -> Iterator[Notice]:
-    """For an evaluation set that was taken from these samples, and so cannot show what colour would cost."""
+def common_faults(calibration: Collection[Statistics], inputs: Sequence[InputSpec]) -> Iterator[Notice]:
+    """Faults of nearly all the images. An evaluation set that was taken from them cannot show what those cost."""
     for spec in inputs:
-        saturations = [each[spec.name, "saturation"] for each in calibration.values() if spec.image]
-        if spec.image and spec.image.channels == 3 and saturations and max(saturations) < _GREY:
+        if not (spec.image and calibration):
+            continue
+        if spec.image.channels == 3 and all(each[spec.name, "saturation"] < _GREY for each in calibration):
             message = f"All the calibration images are grey, but {spec.name} takes colour. No sample tests colour."
             remedy = "If the model will see colour, calibrate on that. If not, give grey pictures with --eval."
             yield Notice(code="grey_samples", message=message, remedy=remedy)
-
-
-def blur_notices(calibration: Mapping[str, Statistics], inputs: Sequence[InputSpec]) -> Iterator[Notice]:
-    """For an evaluation set that was taken from these samples, and so cannot show what sharp edges would cost."""
-    for spec in inputs:
-        blurred = sum(each[spec.name, "sharpness"] < _BLURRED for each in calibration.values() if spec.image)
-        if blurred and blurred >= _MIN_BLURRED_SHARE * len(calibration):
+        if np.mean([each[spec.name, "sharpness"] < _BLURRED for each in calibration]) >= _MIN_BLURRED_SHARE:
             message = (
-                f"{blurred} of {len(calibration)} calibration images for {spec.name} are blurred, or were enlarged "
-                "from small ones. The accuracy on sharp pictures is untested, and may be far lower."
+                f"Nearly all the calibration images for {spec.name} are blurred, or were enlarged from small ones. "
+                "The accuracy on sharp pictures may be far lower."
             )
             remedy = "If the model will see sharp pictures, calibrate on those. If not, give soft ones with --eval."
             yield Notice(code="blurred_samples", message=message, remedy=remedy)

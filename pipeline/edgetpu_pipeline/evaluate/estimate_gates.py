@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from edgetpu_pipeline.records.base import Figure, Gate
+from edgetpu_pipeline.records.base import Figure, Gate, Notice
 from edgetpu_pipeline.records.estimate import ESTIMATED, ContrastCheck, Estimate, LossEstimate
 
 DIAGNOSE = "Run `diagnose` to see which layers lose it, or try --effort best."
@@ -21,6 +21,8 @@ Status = Literal["passed", "failed", "not_checked"]
 def estimated_drop_gate(estimate: Estimate, samples: int, limit: float) -> Gate | None:
     """None if labels score every output, and the samples hide nothing that we know of."""
     gates = [_gate(loss, samples, limit) for loss in estimate.losses if not loss.has_labels]
+    if estimate.sample_faults:
+        gates = [_in_doubt(gate, estimate.sample_faults[0]) if gate.status == "passed" else gate for gate in gates]
     if (check := estimate.full_contrast) and _status(check.worst, samples, limit) == "failed":
         gates.append(_contrast_gate(check, limit))
     # One output that cannot be judged, such as a flag that is always set, does not undo the evidence of the others.
@@ -111,6 +113,12 @@ def _gate(loss: LossEstimate, samples: int, limit: float) -> Gate:
         message = f"{stated} A set of {samples} is too small to decide."
         return gate.model_copy(update={"status": "not_checked", "message": message, "remedy": _MORE_SAMPLES})
     return gate
+
+
+def _in_doubt(gate: Gate, fault: Notice) -> Gate:
+    """It does not fail, since many models only ever see such pictures."""
+    message = f"{gate.message} {fault.message}"
+    return gate.model_copy(update={"status": "not_checked", "message": message, "remedy": fault.remedy})
 
 
 def _contrast_gate(check: ContrastCheck, limit: float) -> Gate:

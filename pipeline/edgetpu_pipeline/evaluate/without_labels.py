@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from edgetpu_pipeline.data.dataset import Dataset
+from edgetpu_pipeline.data.likeness import common_faults, statistics_of
 from edgetpu_pipeline.data.samples import Sample
 from edgetpu_pipeline.evaluate.box_counts import BoxCounter
 from edgetpu_pipeline.evaluate.contrast import check_contrast
@@ -13,8 +15,11 @@ from edgetpu_pipeline.evaluate.responses import input_responses
 from edgetpu_pipeline.evaluate.runners import BuiltModel, Outputs, ReferenceModel
 from edgetpu_pipeline.graph import Graph
 from edgetpu_pipeline.records.accuracy import Metric
+from edgetpu_pipeline.records.base import Notice
 from edgetpu_pipeline.records.detection import BoxDecoder
 from edgetpu_pipeline.records.estimate import ESTIMATED, Estimate
+
+_SURVEYED = 32
 
 
 class SourceComparison:
@@ -50,6 +55,7 @@ class SourceComparison:
             losses=self._estimator.results(scoring.provenance, self._labelled(metrics)),
             set_aside=set_aside,
             full_contrast=check_contrast(self._source, model, facts, dataset) if model and set_aside else None,
+            sample_faults=_sample_faults(dataset) if set_aside else (),
             inputs=input_responses(reference, model, heads, dataset) if model and reference else (),
             boxes=self.boxes.result(scoring.class_name, scoring.provenance) if self.boxes else None,
         )
@@ -61,3 +67,8 @@ class SourceComparison:
         if self._facts.main is not None:
             return [measure for measure in measures if names and measure.index == self._facts.main]
         return [measure for measure in measures if ESTIMATED[measure.kind] in names]
+
+
+def _sample_faults(dataset: Dataset) -> tuple[Notice, ...]:
+    surveyed = dataset.calibration.spread(_SURVEYED) if dataset.calibration else ()
+    return tuple(common_faults([statistics_of(sample, dataset.inputs) for sample in surveyed], dataset.inputs))

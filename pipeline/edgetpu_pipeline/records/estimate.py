@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from edgetpu_pipeline.records.base import Figure, Record
+from edgetpu_pipeline.records.base import Figure, Notice, Record
 
 LossKind = Literal[
     "classes", "mask", "boxes", "keypoints", "outlines", "scores", "coordinates", "embedding", "sequence", "values"
@@ -76,6 +76,7 @@ class Estimate(Record):
     losses: tuple[LossEstimate, ...]
     set_aside: bool = False  # The samples came from those given for calibration, and so are just like them.
     full_contrast: ContrastCheck | None = None
+    sample_faults: tuple[Notice, ...] = ()  # Those that the samples set aside share with the rest, and so hide.
     inputs: tuple[InputResponse, ...] = ()
     boxes: BoxCounts | None = None
 
